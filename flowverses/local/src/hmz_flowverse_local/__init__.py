@@ -1,0 +1,1 @@
+"""Finds the project's and the user's hmz flows."""

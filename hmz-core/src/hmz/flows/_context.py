@@ -1,0 +1,44 @@
+"""What a running flow knows of its own call."""
+
+from __future__ import annotations
+
+from collections.abc import MutableMapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from hmz.flows._budgets import Budget, Usage
+    from hmz.flows._definition import Flow
+
+
+class FlowState(MutableMapping[str, Any]):
+    """A mapping that outlives the run. Values are JSON, or sessions.
+
+    A write has been saved when it returns. A read gives a copy, so write a changed list back.
+    """
+
+
+class FlowContext(Protocol):
+    """The `ctx` of one call of a flow."""
+
+    @property
+    def flow(self) -> Flow[Any]: ...
+
+    @property
+    def budget(self) -> Budget:
+        """The most that `usage` can reach: the tighter of this call's limits and those above."""
+        ...
+
+    @property
+    def usage(self) -> Usage:
+        """What this call has spent so far, with the flows it called."""
+        ...
+
+    @property
+    def state(self) -> FlowState | None:
+        """None unless the flow is `resumable`."""
+        ...
+
+    @property
+    def resumed(self) -> bool:
+        """Whether this call picks up one from before the run was stopped."""
+        ...

@@ -1,0 +1,26 @@
+"""How a class becomes a capability that a role can declare."""
+
+from typing import NoReturn
+
+from hmz.flows.errors import CapabilityNotGranted
+
+
+class MethodNotGranted(CapabilityNotGranted, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` can ask."""
+
+
+def mixins_of(role_type: type, marker: type) -> frozenset[type]:
+    """The capabilities that a type holds: its ancestors that name `marker` as a base themselves."""
+    return frozenset(base for base in role_type.__mro__ if marker in base.__bases__)
+
+
+def refuse_attribute(holder: object, name: str, marker: type[object]) -> NoReturn:
+    """Say which mixin would have granted a missing attribute, if any would."""
+    if not name.startswith("_"):
+        for mixin in marker.__subclasses__():
+            if name in vars(mixin):
+                role = vars(holder)["_handle"].role
+                raise MethodNotGranted(
+                    f"{role!r} was not granted {name}: add {mixin.__name__} to the role's type"
+                )
+    raise AttributeError(f"{type(holder).__name__!r} object has no attribute {name!r}")

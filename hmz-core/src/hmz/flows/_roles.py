@@ -1,0 +1,118 @@
+"""A flow's roles, read from the two collections it declares."""
+
+import typing
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NotRequired, Required, TypedDict
+
+from hmz.flows._agents import Agent, AgentMixin, Outworlder
+from hmz.flows._envs import Env, EnvMixin, LocalEnv
+from hmz.flows._mixins import mixins_of
+from hmz.flows._permissions import Permission
+from hmz.flows.errors import FlowDefinitionError
+
+
+class AgentCollection(TypedDict):
+    """Subclass this to name a flow's agent roles."""
+
+
+class EnvCollection(TypedDict):
+    """Subclass this to name a flow's environment roles."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    """What a machine has, or a role needs. Memory is in bytes; `gpu_memory` is for each GPU."""
+
+    cpu_count: int = 0
+    memory: int = 0
+    gpu_count: int = 0
+    gpu_memory: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentRole:
+    """What one agent role asks for."""
+
+    name: str
+    cls: type[Agent]
+    required: bool
+    mixins: frozenset[type]
+    permission: Permission
+    skills: tuple[str, ...]
+    harness: str | None
+    is_person: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvRole:
+    """What one environment role asks for."""
+
+    name: str
+    cls: type[Env]
+    required: bool
+    mixins: frozenset[type]
+    needs: Resources
+    is_local: bool
+
+
+def agent_role(label: str, name: str, role_type: type[Agent], required: bool = True) -> AgentRole:
+    if not isinstance(role_type._permission, Permission):
+        raise FlowDefinitionError(f"{label}: the _permission of {name!r} must be a Permission")
+    skills = role_type._skills
+    if not isinstance(skills, list | tuple) or not all(isinstance(one, str) for one in skills):
+        raise FlowDefinitionError(f"{label}: the _skills of {name!r} must be a tuple of names")
+    return AgentRole(
+        name=name,
+        cls=role_type,
+        required=required,
+        mixins=mixins_of(role_type, AgentMixin),
+        permission=role_type._permission,
+        skills=tuple(skills),
+        harness=role_type._harness,
+        is_person=issubclass(role_type, Outworlder),
+    )
+
+
+def env_role(label: str, name: str, role_type: type[Env], required: bool = True) -> EnvRole:
+    needs = {field: getattr(role_type, f"_{field}", 0) for field in vars(Resources())}
+    for field, amount in needs.items():
+        if not isinstance(amount, int) or amount < 0:
+            raise FlowDefinitionError(f"{label}: the _{field} of {name!r} must be a whole number")
+    return EnvRole(
+        name=name,
+        cls=role_type,
+        required=required,
+        mixins=mixins_of(role_type, EnvMixin),
+        needs=Resources(**needs),
+        is_local=issubclass(role_type, LocalEnv),
+    )
+
+
+def declared_roles(
+    label: str, collection: Any, base: type, names: Mapping[str, Any]
+) -> Iterator[tuple[str, Any, bool]]:
+    """Each role's name and type, and whether it is required. `names` resolve string annotations."""
+    if not (isinstance(collection, type) and hasattr(collection, "__required_keys__")):
+        raise FlowDefinitionError(
+            f"{label}: {collection!r} must be a subclass of {base.__name__}Collection"
+        )
+    try:
+        hints = typing.get_type_hints(collection, localns=dict(names), include_extras=True)
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise FlowDefinitionError(
+            f"{label}: the roles of {collection.__name__} cannot be read ({error}): "
+            "import what their annotations name at runtime"
+        ) from None
+    for name, hint in hints.items():
+        # `__required_keys__` cannot see a NotRequired inside a string annotation.
+        required = name in collection.__required_keys__
+        while (origin := typing.get_origin(hint)) in (Required, NotRequired, typing.Annotated):
+            if origin is not typing.Annotated:
+                required = origin is Required
+            hint = typing.get_args(hint)[0]
+        if not (isinstance(hint, type) and issubclass(hint, base)):
+            raise FlowDefinitionError(
+                f"{label}: the type of {name!r} must be {base.__name__} or a subclass, not {hint!r}"
+            )
+        yield name, hint, required

@@ -1,0 +1,100 @@
+"""What a plugin's author imports: the hooks, the contracts behind them, and shared helpers."""
+
+from hmz.flows._roles import AgentRole, EnvRole, Resources
+from hmz.plugins import events, hints, limits
+from hmz.plugins._discovery import Plugin, Plugins, implementation_of
+from hmz.plugins._drivers import (
+    Answer,
+    Conversation,
+    Driver,
+    Json,
+    Prompt,
+    SessionSetup,
+    Spend,
+    TurnListener,
+    failure_for_status,
+)
+from hmz.plugins._environments import (
+    MACHINE_MIXINS,
+    EnvExtension,
+    EnvKind,
+    EnvRequest,
+    EnvUse,
+    Workspace,
+)
+from hmz.plugins._hookspecs import hookimpl
+from hmz.plugins._json_lines import JsonLines
+from hmz.plugins._json_rpc import JsonRpc, RpcError
+from hmz.plugins._machines import Completed, Fence, Machine, Process
+from hmz.plugins._people import Person, Question
+from hmz.plugins._requirements import agent_shortfall, env_shortfall
+from hmz.plugins._services import Folders, Level, PluginSettings, Services
+from hmz.plugins._skills import Skill, SkillFile, place_skills
+from hmz.plugins._sources import FlowSource, Place
+from hmz.plugins._specs import (
+    CommandSpec,
+    DriverSpec,
+    EnvExtensionSpec,
+    EnvKindSpec,
+    FlowSourceSpec,
+)
+from hmz.plugins._tasks import finish
+from hmz.plugins._text import inert, near_match, suggest, without_credentials
+
+__all__ = [
+    "MACHINE_MIXINS",
+    "AgentRole",
+    "Answer",
+    "CommandSpec",
+    "Completed",
+    "Conversation",
+    "Driver",
+    "DriverSpec",
+    "EnvExtension",
+    "EnvExtensionSpec",
+    "EnvKind",
+    "EnvKindSpec",
+    "EnvRequest",
+    "EnvRole",
+    "EnvUse",
+    "Fence",
+    "FlowSource",
+    "FlowSourceSpec",
+    "Folders",
+    "Json",
+    "JsonLines",
+    "JsonRpc",
+    "Level",
+    "Machine",
+    "Person",
+    "Place",
+    "Plugin",
+    "PluginSettings",
+    "Plugins",
+    "Process",
+    "Prompt",
+    "Question",
+    "Resources",
+    "RpcError",
+    "Services",
+    "SessionSetup",
+    "Skill",
+    "SkillFile",
+    "Spend",
+    "TurnListener",
+    "Workspace",
+    "agent_shortfall",
+    "env_shortfall",
+    "events",
+    "failure_for_status",
+    "finish",
+    "hints",
+    "hookimpl",
+    "implementation_of",
+    "inert",
+    "limits",
+    "near_match",
+    "place_skills",
+    "suggest",
+    "without_credentials",
+]

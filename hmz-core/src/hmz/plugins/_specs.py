@@ -1,0 +1,78 @@
+"""What a plugin declares. Each implementation is a `"module:name"`, imported on first use."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hmz.plugins._drivers import Driver
+from hmz.plugins._environments import EnvExtension, EnvKind
+from hmz.plugins._services import Services
+from hmz.plugins._sources import FlowSource
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriverSpec:
+    """An agent CLI: the `CLI` of `-a ROLE=CLI`. Declare only what the driver can keep."""
+
+    name: str
+    implementation: str | Callable[[Services], Driver]
+    program: str | None = None
+    """What must be on PATH. It answers `--version`."""
+    mixins: Collection[type] = ()
+    efforts: tuple[str, ...] = ()
+    reports: Literal["cost", "tokens", "nothing"] = "nothing"
+    """The most that `Spend` can be trusted to hold."""
+    resumes: bool = False
+    forks: bool = False
+    structured_output: bool = False
+    """Whether the CLI takes a schema itself. If not, the engine asks for JSON in the prompt."""
+    blocks_tools: bool = False
+    """Whether shell commands and edits wait for `before_tool`. If not, that hook only watches."""
+    skills: bool = False
+    install: str = ""
+    """The command that installs the CLI."""
+    sign_in: str = ""
+    """How to sign in, as the end of a sentence: "run `walrus login`"."""
+    oldest_tested: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvKindSpec:
+    """A kind of environment: the `KIND` of `-e ROLE=KIND`."""
+
+    name: str
+    implementation: str | Callable[[Services], EnvKind]
+    is_local: bool = False
+    """Whether its folders are on this machine."""
+    is_default: bool = False
+    """Whether it opens the folder that a run is started in."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvExtensionSpec:
+    """Environment mixins, served on every kind of environment."""
+
+    name: str
+    implementation: str | Callable[[Services], EnvExtension]
+    mixins: Collection[type]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowSourceSpec:
+    """A source of flows."""
+
+    name: str
+    implementation: str | Callable[[Services], FlowSource]
+    prefixes: tuple[str, ...] = ()
+    """How the locations that it fetches start."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandSpec:
+    """A subcommand of `hmz`: a `typer.Typer`, or a function that typer can make one of."""
+
+    name: str
+    implementation: str | Callable[..., Any]
+    help: str
+    is_default: bool = False
+    """Whether `hmz` with no subcommand runs it."""

@@ -1,0 +1,34 @@
+"""Text that is safe to show or store, and messages that help."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# An ssh URL's user is an address, not a secret; over HTTP a lone user is often a token.
+_CREDENTIALS = re.compile(
+    r"(?i)(?<=http://)[^/\s]*@|(?<=https://)[^/\s]*@|(?<=://)[^/\s:]*:[^/\s]*@"
+)
+
+
+def inert(text: str) -> str:
+    """`text` with nothing left in it that a terminal would act on, but newlines and tabs."""
+    return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
+
+
+def without_credentials(text: str) -> str:
+    """`text` with the passwords and tokens taken out of its URLs."""
+    return _CREDENTIALS.sub("", text)
+
+
+def near_match(word: str, known: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(word, list(known), n=1)), None)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: its near match, or else all the choices."""
+    choices = list(known)
+    if match := near_match(word, choices):
+        return f"did you mean {match!r}?"
+    return f"choose from {', '.join(choices)}" if choices else "there are none"

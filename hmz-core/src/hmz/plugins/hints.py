@@ -1,0 +1,40 @@
+"""To get X, install Y."""
+
+DRIVER_DISTRIBUTIONS = {
+    "claude": "hmz-driver-claude",
+    "codex": "hmz-driver-codex",
+    "kimi": "hmz-driver-kimi",
+    "qwen": "hmz-driver-acp",
+    "opencode": "hmz-driver-acp",
+    "fake": "hmz-driver-fake",
+}
+ENV_DISTRIBUTIONS = {
+    "local": "hmz-env-local",
+    "worktree": "hmz-env-worktree",
+    "ssh": "hmz-env-remote",
+    "slurm": "hmz-env-remote",
+}
+MIXIN_DISTRIBUTIONS = {
+    "GitWorktreeEnvMixin": "hmz-env-worktree",
+    "GitEnvMixin": "hmz-env-worktree",
+    "TemporaryClonedDirEnvMixin": "hmz-env-worktree",
+    "ScratchDirEnvMixin": "hmz-env-worktree",
+}
+SOURCE_DISTRIBUTIONS = {
+    "local": "hmz-flowverse-local",
+    "official": "hmz-flowverse-official",
+    "git": "hmz-flowverse-git",
+}
+COMMAND_DISTRIBUTIONS = {
+    "demo": "hmz-driver-fake",
+    "new": "hmz-testkit",
+    "verse": "hmz-flowverse-git",
+}
+DEFAULT_ENV_DISTRIBUTION = ENV_DISTRIBUTIONS["local"]
+FAKES_DISTRIBUTION = DRIVER_DISTRIBUTIONS["fake"]
+DISTRIBUTIONS = {
+    *DRIVER_DISTRIBUTIONS.values(),
+    *ENV_DISTRIBUTIONS.values(),
+    *SOURCE_DISTRIBUTIONS.values(),
+    *COMMAND_DISTRIBUTIONS.values(),
+}

@@ -1,0 +1,9 @@
+"""Sizes past which hmz refuses, so that one mistake cannot fill the memory or the disk."""
+
+MIB = 1024 * 1024
+
+TASK_BYTES = 16 * MIB
+STATE_VALUE_BYTES = 16 * MIB
+PROTOCOL_LINE_BYTES = 128 * MIB
+COMMAND_OUTPUT_BYTES = 64 * MIB
+CALL_DEPTH = 64

@@ -1,0 +1,1 @@
+"""Scripted agents and environments for testing hmz flows, and the demo."""

@@ -1,0 +1,1 @@
+"""This machine as an hmz environment: processes, files and the permission fence."""

@@ -1,0 +1,1 @@
+"""A scripted model, conformance suites and templates for hmz plugins."""
