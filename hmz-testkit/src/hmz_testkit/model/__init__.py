@@ -1,0 +1,27 @@
+"""A model provider on loopback that does what the prompt scripts, so agent CLIs run offline.
+
+It speaks Anthropic Messages, OpenAI Responses and OpenAI Chat Completions. The newest user
+message that holds steps is the script; the tool results after it say how far it has got.
+
+    [[bash: COMMAND]]     call the CLI's own shell tool
+    [[tool: NAME JSON]]   call any tool ({"_raw": TEXT} for a freeform tool)
+    [[say: TEXT]]         end the turn with TEXT (the default is "ok")
+
+These change the step that follows them:
+
+    [[tokens: N]]         report N output tokens (the default is 10)
+    [[reasoning: N]]      of which N were reasoning
+    [[input: N]]          report N input tokens (the default is 100)
+    [[cached: N]]         of which N were read from the cache
+    [[cache_write: N]]    and N were written to it
+    [[repeat: N]]         say the text N times over
+    [[sleep: SECONDS]]    wait before answering
+    [[fail: STATUS N]]    answer the first N tries with that HTTP status (all, without N)
+    [[drop: N]]           hang up midway through the first N tries (all, with a bare [[drop]])
+    [[limit: SECONDS]]    answer with a usage limit, which resets SECONDS after the first try
+"""
+
+from hmz_testkit.model._model import ScriptedModel
+from hmz_testkit.model._requests import ModelRequest
+
+__all__ = ["ModelRequest", "ScriptedModel"]

@@ -1,0 +1,147 @@
+"""A step as each provider's API would send it: whole, or as a stream of events."""
+
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from hmz_testkit.model._script import Json, Step
+
+
+@dataclass(frozen=True)
+class Dialect:
+    whole: Callable[[Step, str], Json]
+    stream: Callable[[Json], Iterator[str]]
+
+
+def _new_id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex[:20]}"
+
+
+def _event(kind: str, **fields: object) -> str:
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+
+def _message(step: Step, model: str) -> Json:
+    block: Json = {"type": "text", "text": step.said}
+    if step.tool:
+        block = {"type": "tool_use", "id": _new_id("toolu"), "name": step.tool}
+        block["input"] = step.arguments
+    return {
+        "id": _new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [block],
+        "stop_reason": "tool_use" if step.tool else "end_turn",
+        "usage": {
+            "input_tokens": step.input - step.cached - step.cache_write,
+            "cache_read_input_tokens": step.cached,
+            "cache_creation_input_tokens": step.cache_write,
+            "output_tokens": step.tokens,
+        },
+    }
+
+
+def _message_events(message: Json) -> Iterator[str]:
+    [block], usage = message["content"], message["usage"]
+    opening = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    yield _event("message_start", message=message | opening)
+    if block["type"] == "tool_use":
+        empty = block | {"input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+    else:
+        empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+    yield _event("content_block_start", index=0, content_block=empty)
+    yield _event("content_block_delta", index=0, delta=delta)
+    yield _event("content_block_stop", index=0)
+    stop = {"stop_reason": message["stop_reason"]}
+    yield _event("message_delta", delta=stop, usage={"output_tokens": usage["output_tokens"]})
+    yield _event("message_stop")
+
+
+def _output_item(step: Step) -> Json:
+    if not step.tool:
+        content = [{"type": "output_text", "text": step.said}]
+        return {"type": "message", "id": _new_id("msg"), "role": "assistant", "content": content}
+    namespace, _, name = step.tool.rpartition("/")
+    call = {"id": _new_id("fc"), "call_id": _new_id("call"), "name": name}
+    if namespace:
+        call["namespace"] = namespace
+    if "_raw" in step.arguments:
+        return call | {"type": "custom_tool_call", "input": step.arguments["_raw"]}
+    return call | {"type": "function_call", "arguments": json.dumps(step.arguments)}
+
+
+def _response(step: Step, model: str) -> Json:
+    cache = {"cached_tokens": step.cached, "cache_write_tokens": step.cache_write}
+    return {
+        "id": _new_id("resp"),
+        "object": "response",
+        "model": model,
+        "output": [_output_item(step)],
+        "usage": {
+            "input_tokens": step.input,
+            "input_tokens_details": cache,
+            "output_tokens": step.tokens,
+            "output_tokens_details": {"reasoning_tokens": step.reasoning},
+            "total_tokens": step.input + step.tokens,
+        },
+    }
+
+
+def _response_events(response: Json) -> Iterator[str]:
+    [item] = response["output"]
+    yield _event("response.created", response=response | {"output": [], "usage": None})
+    if item["type"] == "message":
+        text = item["content"][0]["text"]
+        yield _event("response.output_item.added", output_index=0, item=item | {"content": []})
+        yield _event("response.output_text.delta", item_id=item["id"], delta=text)
+    yield _event("response.output_item.done", output_index=0, item=item)
+    yield _event("response.completed", response=response)
+
+
+def _completion(step: Step, model: str) -> Json:
+    message: Json = {"role": "assistant", "content": step.said}
+    if step.tool:
+        function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
+        call = {"index": 0, "id": _new_id("call"), "type": "function", "function": function}
+        message = {"role": "assistant", "tool_calls": [call]}
+    finish = "tool_calls" if step.tool else "stop"
+    return {
+        "id": _new_id("chat"),
+        "object": "chat.completion",
+        "created": 0,
+        "model": model,
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+        "usage": {
+            "prompt_tokens": step.input,
+            "prompt_tokens_details": {"cached_tokens": step.cached},
+            "completion_tokens": step.tokens,
+            "completion_tokens_details": {"reasoning_tokens": step.reasoning},
+            "total_tokens": step.input + step.tokens,
+        },
+    }
+
+
+def _completion_events(completion: Json) -> Iterator[str]:
+    def chunk(delta: Json, finish: str | None, usage: Json | None) -> str:
+        choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+        fields = {"object": "chat.completion.chunk", "choices": choices, "usage": usage}
+        return f"data: {json.dumps(completion | fields)}\n\n"
+
+    [choice] = completion["choices"]
+    yield chunk(choice["message"], None, None)
+    yield chunk({}, choice["finish_reason"], completion["usage"])
+    yield "data: [DONE]\n\n"
+
+
+_BY_PATH = {
+    "/messages": Dialect(_message, _message_events),
+    "/responses": Dialect(_response, _response_events),
+    "/chat/completions": Dialect(_completion, _completion_events),
+}
+
+
+def dialect_at(path: str) -> Dialect | None:
+    return next((dialect for end, dialect in _BY_PATH.items() if path.endswith(end)), None)

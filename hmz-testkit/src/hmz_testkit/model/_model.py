@@ -1,0 +1,114 @@
+"""The scripted model: which reply a request gets."""
+
+import json
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Self
+
+from hmz_testkit.model._dialects import Dialect, dialect_at
+from hmz_testkit.model._http import Reply, Server
+from hmz_testkit.model._requests import ModelRequest, goal_verdict, position
+from hmz_testkit.model._script import ScriptError, Step, parse
+
+
+class ScriptedModel:
+    """Serves on a free loopback port, from threads of this process, for the length of a `with`.
+
+    `requests` fills with what it is sent, unless `record` takes each request instead.
+    `default_script` is followed when a prompt holds no script; a function picks one per request.
+    """
+
+    def __init__(self, record: Callable[[ModelRequest], object] | None = None) -> None:
+        self.requests: list[ModelRequest] = []
+        self.default_script: str | Callable[[ModelRequest], str] = ""
+        self._record = record or self.requests.append
+        self._tries: Counter[tuple[str, int]] = Counter()
+        self._resets: dict[tuple[str, int], int] = {}
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+
+    def __enter__(self) -> Self:
+        self._server = Server(self._answer)
+        # The interval is how long closing takes.
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def url(self) -> str:
+        """The base URL, without `/v1`."""
+        return f"http://127.0.0.1:{self._server.server_address[1]}"
+
+    @property
+    def agent_requests(self) -> list[ModelRequest]:
+        """`requests` without the CLI's side calls: one for each try at a step of a turn."""
+        return [one for one in self.requests if dialect_at(one.path) and one.tools]
+
+    def _answer(self, request: ModelRequest) -> Reply:
+        with self._lock:
+            self._record(request)
+        dialect = dialect_at(request.path)
+        if dialect is None:  # a count of tokens
+            return Reply(json.dumps({"input_tokens": Step.input}))
+        side_step = goal_verdict(request) or (None if request.tools else Step())
+        if side_step:
+            return _response(dialect, side_step, request)
+        script, done = position(request)
+        if not script:
+            default = self.default_script
+            script = default(request) if callable(default) else default
+        try:
+            steps = parse(script, request.tools)
+        except ScriptError as error:
+            return _error(400, "invalid_request_error", str(error))
+        step = steps[min(done, len(steps) - 1)]
+        self._closed.wait(step.sleep)
+        with self._lock:
+            self._tries[script, done] += 1
+            tries = self._tries[script, done]
+            reset = self._resets.setdefault((script, done), math.ceil(time.time() + step.limit))
+        if step.limit and time.time() < reset:
+            return _usage_limit(reset)
+        if tries <= step.failures:
+            headers = {"retry-after": "1"} if step.status == 429 else {}
+            return _error(step.status, "scripted_error", f"scripted HTTP {step.status}", headers)
+        return _response(dialect, step, request, dropped=tries <= step.failures + step.drops)
+
+
+def _response(dialect: Dialect, step: Step, request: ModelRequest, dropped: bool = False) -> Reply:
+    whole = dialect.whole(step, request.model)
+    if request.body.get("stream"):
+        content_type, pieces = "text/event-stream", list(dialect.stream(whole))
+    else:
+        text = json.dumps(whole)
+        content_type, pieces = "application/json", [text[:1], text[1:]]
+    sent = len(pieces) // 2 if dropped else len(pieces)
+    return Reply("".join(pieces[:sent]), content_type=content_type, missing="".join(pieces[sent:]))
+
+
+def _error(
+    status: int, kind: str, message: str, headers: dict[str, str] | None = None, **details: int
+) -> Reply:
+    error = {"type": kind, "message": message, **details}
+    return Reply(json.dumps({"type": "error", "error": error}), status, headers=headers or {})
+
+
+def _usage_limit(reset: int) -> Reply:
+    """A subscription's limit, with what both Claude Code and Codex look for."""
+    headers = {
+        "retry-after": str(math.ceil(reset - time.time())),
+        "anthropic-ratelimit-unified-status": "rejected",
+        "anthropic-ratelimit-unified-representative-claim": "five_hour",
+        "anthropic-ratelimit-unified-reset": str(reset),
+        "x-codex-primary-used-percent": "100",
+        "x-codex-primary-window-minutes": "300",
+        "x-codex-primary-reset-at": str(reset),
+    }
+    return _error(429, "usage_limit_reached", "scripted usage limit", headers, resets_at=reset)

@@ -1,0 +1,86 @@
+"""A request to the model, read alike in every dialect."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from hmz_testkit.model._script import Json, Step, last_script
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """What a CLI sent. Header names are in lower case, and `at` is a Unix time."""
+
+    path: str
+    body: Json = field(repr=False)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    at: float = field(default_factory=time.time)
+
+    @property
+    def model(self) -> str:
+        return str(self.body.get("model", ""))
+
+    @property
+    def tools(self) -> list[str]:
+        """The tools on offer. A CLI's own side calls, as for a title or a summary, have none."""
+        groups = [group for part in (self.body, *_items(self)) for group in part.get("tools") or []]
+        tools = [tool.get("function", tool) for one in groups for tool in one.get("tools", [one])]
+        return [tool["name"] for tool in tools if "name" in tool]
+
+    @property
+    def prompts(self) -> list[str]:
+        """Every text in the user's role, oldest first, with those that the CLI added."""
+        said = [item for item in _items(self) if item.get("role") == "user"]
+        return [part["text"] for item in said for part in _parts(item) if part.get("text")]
+
+    def mentions(self, text: str) -> bool:
+        """Whether the model could read `text` anywhere: instructions, history or tool results."""
+        return any(text in string for string in _strings(self.body))
+
+
+def position(request: ModelRequest) -> tuple[str, int]:
+    """The script in force, and how many tool results have come back since."""
+    script, done = "", 0
+    for item in _items(request):
+        role, parts = item.get("role"), _parts(item)
+        if role == "tool" or item.get("type", "").endswith("_call_output"):
+            done += 1
+        elif role == "assistant" and not item.get("tool_calls"):
+            if parts and all(part.get("type") != "tool_use" for part in parts):
+                script, done = "", 0
+        elif role == "user":
+            done += sum(part.get("type") == "tool_result" for part in parts)
+            for part in parts:
+                if found := last_script(part.get("text") or ""):
+                    script, done = found, 0
+    return script, done
+
+
+def goal_verdict(request: ModelRequest) -> Step | None:
+    """Claude Code's /goal judge: met, unless the agent's last words hold UNMET or IMPOSSIBLE."""
+    output_format = (request.body.get("output_config") or {}).get("format") or {}
+    if "impossible" not in output_format.get("schema", {}).get("properties", {}):
+        return None
+    said = json.dumps([item for item in _items(request) if item.get("role") == "assistant"][-1:])
+    impossible = "IMPOSSIBLE" in said
+    verdict = {"ok": not impossible and "UNMET" not in said, "impossible": impossible}
+    return Step(text=json.dumps({"parts": [], "failing": "none", "reason": "scripted", **verdict}))
+
+
+def _items(request: ModelRequest) -> list[Json]:
+    items = request.body.get("messages") or request.body.get("input") or []
+    return [{"role": "user", "content": items}] if isinstance(items, str) else items
+
+
+def _parts(item: Json) -> list[Json]:
+    content = item.get("content") or []
+    return [{"text": content}] if isinstance(content, str) else content
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _strings(inner)
