@@ -1,1 +1,8 @@
 """What this distribution declares to hmz."""
+
+from hmz.plugins import FlowSourceSpec, hookimpl
+
+
+@hookimpl
+def hmz_flow_sources() -> list[FlowSourceSpec]:
+    return [FlowSourceSpec(name="local", implementation="hmz_flowverse_local._source:LocalFlows")]

@@ -1,0 +1,54 @@
+"""With nobody there, as in a script, this is one turn."""
+
+from hmz.flows import (
+    Agent,
+    AgentCollection,
+    EnvCollection,
+    FlowContext,
+    FlowParams,
+    HarnessError,
+    LocalEnv,
+    Outworlder,
+    flow,
+)
+
+
+class Partner(Agent):
+    """Any CLI. If it can ask questions, they go to the person."""
+
+    _asks_person = True
+
+
+class Agents(AgentCollection):
+    agent: Partner
+    human: Outworlder
+
+
+class Envs(EnvCollection):
+    workspace: LocalEnv
+
+
+@flow(agents=Agents, envs=Envs, params=FlowParams, resumable=True)
+async def chat(
+    task: str, *, agents: Agents, envs: Envs, params: FlowParams, ctx: FlowContext
+) -> None:
+    """Talk with one agent, starting from the task, until you answer nothing."""
+    agent, human, state = agents["agent"], agents["human"], ctx.state
+    assert state is not None
+    session = state.get("session") or await agent.spawn()
+    human_session = await human.spawn()
+    prompt = state.get("unanswered", task)
+    while True:
+        if prompt:
+            try:
+                await agent.run(prompt, session=session, env=envs["workspace"])
+            except HarnessError as error:
+                if human.away:
+                    raise
+                print(f"That turn failed: {error}")
+            state.update(session=session, unanswered="")
+        # The person has just seen the answer, so there is nothing to repeat to them.
+        prompt = await human.run("", session=human_session)
+        if not prompt.strip():
+            return
+        state["unanswered"] = prompt

@@ -1,0 +1,26 @@
+"""For an agent that stops to report before the work is done."""
+
+from hmz.flows import Agent, AgentCollection, EnvCollection, FlowContext, FlowParams, LocalEnv, flow
+
+
+class Agents(AgentCollection):
+    agent: Agent
+
+
+class Envs(EnvCollection):
+    workspace: LocalEnv
+
+
+@flow(agents=Agents, envs=Envs, params=FlowParams, resumable=True)
+async def continue_loop(
+    task: str, *, agents: Agents, envs: Envs, params: FlowParams, ctx: FlowContext
+) -> None:
+    """Give the task once, then say "continue" until the budget is spent."""
+    agent, state = agents["agent"], ctx.state
+    assert state is not None
+    prompt = "continue" if "session" in state else task
+    session = state.get("session") or await agent.spawn()
+    while True:
+        await agent.run(prompt, session=session, env=envs["workspace"])
+        state["session"] = session
+        prompt = "continue"

@@ -1,0 +1,24 @@
+"""The agent remembers its earlier rounds, and each costs more as the conversation grows."""
+
+from hmz.flows import Agent, AgentCollection, EnvCollection, FlowContext, FlowParams, LocalEnv, flow
+
+
+class Agents(AgentCollection):
+    agent: Agent
+
+
+class Envs(EnvCollection):
+    workspace: LocalEnv
+
+
+@flow(agents=Agents, envs=Envs, params=FlowParams, resumable=True)
+async def stateful_ralph(
+    task: str, *, agents: Agents, envs: Envs, params: FlowParams, ctx: FlowContext
+) -> None:
+    """Repeat the task in one session until the budget is spent."""
+    agent, state = agents["agent"], ctx.state
+    assert state is not None
+    session = state.get("session") or await agent.spawn()
+    while True:
+        await agent.run(task, session=session, env=envs["workspace"])
+        state["session"] = session

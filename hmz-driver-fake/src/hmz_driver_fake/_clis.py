@@ -1,0 +1,35 @@
+"""What each CLI that a fake can stand in for serves, whether or not its driver is installed."""
+
+from hmz.flows import (
+    AskUserHookAgentMixin,
+    GoalCommandAgentMixin,
+    LoopCommandAgentMixin,
+    PermissionRequestHookAgentMixin,
+    SteeringAgentMixin,
+    SubagentStartHookAgentMixin,
+    SubagentStopHookAgentMixin,
+)
+
+_GOAL: frozenset[type] = frozenset({GoalCommandAgentMixin})
+_LOOP: frozenset[type] = frozenset({LoopCommandAgentMixin})
+_STEER: frozenset[type] = frozenset({SteeringAgentMixin})
+_PERMISSION: frozenset[type] = frozenset({PermissionRequestHookAgentMixin})
+_SUBAGENTS: frozenset[type] = frozenset({SubagentStartHookAgentMixin, SubagentStopHookAgentMixin})
+_ASK: frozenset[type] = frozenset({AskUserHookAgentMixin})
+
+AGENT_MIXINS = _GOAL | _LOOP | _STEER | _PERMISSION | _SUBAGENTS | _ASK
+
+CLI_MIXINS: dict[str, frozenset[type]] = {
+    "claude": AGENT_MIXINS,
+    "codex": _GOAL | _STEER | _PERMISSION | _SUBAGENTS | _ASK,
+    "kimi": _GOAL | _STEER | _PERMISSION | _ASK,
+    "cursor-agent": _SUBAGENTS,
+    "mcode": _SUBAGENTS,
+    "omp": _STEER | _ASK,
+    "pi": _STEER | _ASK,
+    "dsh": _GOAL,
+    **dict.fromkeys(("acp", "agy", "grok", "mimo", "opencode", "qwen"), frozenset()),
+}
+
+ONLY_WATCH_TOOLS = frozenset(CLI_MIXINS) - {"claude", "qwen"}
+"""The CLIs that run a tool whatever `on_pre_tool_use` answers."""

@@ -1,0 +1,155 @@
+"""An environment held in memory, whose commands answer from a script."""
+
+import asyncio
+import copy
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from hmz.flows import BashEnvMixin, EnvCommandTimeout, EnvUnavailable, ShellEnvMixin
+from hmz.plugins import MACHINE_MIXINS, Completed, Fence, Machine, Process, Resources, Workspace
+from hmz_driver_fake._commands import Command, Outcome, as_argv, run_builtin
+from hmz_driver_fake._disk import Disk, resolve
+from hmz_driver_fake._folders import FOLDER_MIXINS, MemoryFolders
+from hmz_driver_fake._replies import settled
+
+ENV_MIXINS = MACHINE_MIXINS | FOLDER_MIXINS
+RESOURCES = Resources(cpu_count=8, memory=64 * 1024**3)
+
+_Path: TypeAlias = str | os.PathLike[str]
+_Run: TypeAlias = Mapping[Any, Outcome | BaseException] | Callable[[Command, "FakeEnvDriver"], Any]
+
+
+class FakeEnvDriver:
+    """A workdir that starts with `files`, and serves every mixin unless given `capabilities`.
+
+    `run` gives a command's `(status, stdout, stderr)`. It is a table by argv tuple or script, or a
+    sync or async `(command, env)` that gives None for a command it does not know. `env` is this
+    fake, seen from the folder that the command runs in.
+    """
+
+    def __init__(
+        self,
+        files: Mapping[str, str | bytes] | None = None,
+        *,
+        workdir: _Path = "/workspace",
+        backend: str = "local",
+        provider: str = "",
+        capabilities: Collection[type] | None = None,
+        cpu_count: int = RESOURCES.cpu_count,
+        memory: int = RESOURCES.memory,
+        gpu_count: int = 0,
+        gpu_memory: int = 0,
+        run: _Run | None = None,
+    ) -> None:
+        self.workdir = resolve("/", os.fspath(workdir))
+        self.backend = backend
+        self.provider = provider
+        self.capabilities = ENV_MIXINS if capabilities is None else frozenset(capabilities)
+        if BashEnvMixin in self.capabilities:
+            self.capabilities |= {ShellEnvMixin}
+        self.commands: list[Command] = []
+        """Every argv and script that was run, here or in a folder derived from here."""
+        self._run = run or {}
+        self._disk = Disk({self._path(path): _bytes(data) for path, data in (files or {}).items()})
+        resources = Resources(
+            cpu_count=cpu_count, memory=memory, gpu_count=gpu_count, gpu_memory=gpu_memory
+        )
+        self._workspace = Workspace(
+            machine=_MemoryMachine(self, resources),
+            workdir=self.workdir,
+            backend=backend,
+            provider=provider,
+            is_local=backend == "local",
+            mixins=self.capabilities,
+            extensions=dict.fromkeys(FOLDER_MIXINS & self.capabilities, MemoryFolders(self._disk)),
+        )
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """A copy of what the workdir holds now, by relative path."""
+        return self._disk.under(self.workdir)
+
+    def text(self, path: _Path) -> str:
+        return self._disk.read(self._path(path)).decode()
+
+    async def read(self, path: _Path) -> bytes:
+        return self._disk.read(self._path(path))
+
+    async def write(self, path: _Path, data: bytes | str) -> None:
+        self._disk.files[self._path(path)] = _bytes(data)
+
+    def _path(self, path: _Path) -> str:
+        return resolve(self.workdir, os.fspath(path))
+
+    async def _answer(self, command: Command, cwd: str) -> Completed:
+        self.commands.append(command)
+        if callable(self._run):
+            here = self if cwd == self.workdir else copy.copy(self)
+            here.workdir = cwd
+            scripted = self._run(command, here)
+        else:
+            scripted = self._run.get(command) or self._run.get(as_argv(command))
+        outcome = await settled(scripted)
+        match await run_builtin(command, self._disk, cwd) if outcome is None else outcome:
+            case (int(status), str() | bytes() as stdout, str() | bytes() as stderr):
+                return Completed(status, _bytes(stdout), _bytes(stderr))
+        raise TypeError(f"run= must give (status, stdout, stderr) for {command!r}, not {outcome!r}")
+
+
+class _MemoryMachine(Machine):
+    home = "/home/fake"
+    run_folder = "/tmp/run"
+    can_fence = True
+
+    def __init__(self, env: FakeEnvDriver, resources: Resources) -> None:
+        self.variables = {"HOME": self.home}
+        self._env = env
+        self._resources = resources
+
+    async def start(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str,
+        variables: Mapping[str, str | None] | None = None,
+        fence: Fence | None = None,
+    ) -> Process:
+        raise EnvUnavailable(f"a fake environment is in memory, and cannot start {argv[0]}")
+
+    async def which(self, program: str) -> str | None:
+        return None
+
+    async def read(self, path: str) -> bytes:
+        return await self._env.read(path)
+
+    async def write(self, path: str, data: bytes, *, executable: bool = False) -> None:
+        await self._env.write(path, data)
+
+    async def make_folder(self, path: str) -> None:
+        """Any folder may be worked in, so there is nothing to make."""
+
+    async def resources(self) -> Resources:
+        return self._resources
+
+    async def run(
+        self,
+        command: Sequence[str] | str,
+        *,
+        cwd: str,
+        variables: Mapping[str, str | None] | None = None,
+        input: bytes = b"",
+        timeout: float = 0,
+    ) -> Completed:
+        command = command if isinstance(command, str) else tuple(command)
+        try:
+            async with asyncio.timeout(timeout or None) as limit:
+                return await self._env._answer(command, cwd)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise EnvCommandTimeout(f"{command!r} outlasted its timeout of {timeout:g}s") from None
+
+
+def _bytes(data: str | bytes) -> bytes:
+    return data.encode() if isinstance(data, str) else bytes(data)

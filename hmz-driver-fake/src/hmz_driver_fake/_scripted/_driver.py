@@ -1,0 +1,140 @@
+"""Following a script, one step at a time."""
+
+import asyncio
+import os
+from collections import Counter
+
+from hmz.flows import SessionError
+from hmz.plugins import (
+    Answer,
+    Conversation,
+    Driver,
+    Machine,
+    Prompt,
+    SessionSetup,
+    Spend,
+    TurnListener,
+    failure_for_status,
+)
+from hmz_driver_fake._replies import as_answer
+from hmz_driver_fake._scripted import _demo_model
+from hmz_driver_fake._scripted._steps import Step, has_steps, parse
+from hmz_driver_fake._scripted._toolbox import Toolbox, ToolFailed
+from hmz_driver_fake._tools import refusal_of
+from hmz_driver_fake.plugin import _FAKE_CLI
+
+# Made up, so that a budget in dollars has something to count.
+_INPUT_TOKENS = 100
+_INPUT_PRICE = 1e-6
+_OUTPUT_PRICE = 1e-5
+
+
+class ScriptedDriver(Driver):
+    """Keeps nothing: all that a conversation remembers is in its id."""
+
+    async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
+        name, _, memory = (setup.resume or "").partition(":")
+        if setup.resume is not None and not name.startswith("fake-"):
+            raise SessionError(f"the fake CLI has no conversation {setup.resume!r}")
+        if setup.fork or not name:
+            name = f"fake-{os.urandom(8).hex()}"
+        return ScriptedConversation(name, memory, setup, machine)
+
+
+class ScriptedConversation(Conversation):
+    def __init__(self, name: str, memory: str, setup: SessionSetup, machine: Machine) -> None:
+        self._name = name
+        self._remember(memory)
+        self._model = setup.model or "scripted"
+        self._toolbox = Toolbox(setup, machine)
+        self._failed = Counter[tuple[str, int]]()
+        """How often each step of a script has failed since a turn last answered."""
+        self._steers: list[str] | None = None
+        """None between turns."""
+
+    async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
+        is_demo = self._model == _demo_model.NAME
+        scripts = self._steers = [_demo_model.script_for(prompt.text) if is_demo else prompt.text]
+        try:
+            said = None
+            while scripts:
+                said = await self._follow(scripts, listener)
+        finally:
+            self._steers = None
+        self._failed.clear()
+        answer = as_answer(said, prompt.output_schema)
+        listener.saying(answer.text)
+        listener.said(answer.text)
+        return answer
+
+    async def steer(self, text: str, *, queued: bool) -> bool:
+        if not queued or self._steers is None:
+            return False
+        if has_steps(text):
+            self._steers[:] = [text]
+        return True
+
+    async def aclose(self) -> None:
+        """No process outlives the step that started it."""
+
+    async def _follow(self, scripts: list[str], listener: TurnListener) -> str | None:
+        """Take the steps of the waiting script, until it ends or a steer brings another."""
+        script, said = scripts.pop(), None
+        for number, step in enumerate(parse(script)):
+            if step.sleep:
+                await asyncio.sleep(step.sleep)
+            if self._failed[script, number] < step.failures:
+                self._failed[script, number] += 1
+                raise failure_for_status(step.status, f"scripted failure: HTTP {step.status}")
+            cost = _INPUT_TOKENS * _INPUT_PRICE + step.tokens * _OUTPUT_PRICE
+            listener.spent(
+                Spend(
+                    model=self._model,
+                    input_tokens=_INPUT_TOKENS,
+                    output_tokens=step.tokens,
+                    cost=cost,
+                )
+            )
+            if step.action != "say":
+                # If that spend crossed a hard limit, the turn is cancelled before the step acts.
+                await asyncio.sleep(0)
+            said = await self._act(step, listener)
+            if scripts:
+                break
+        return said
+
+    async def _act(self, step: Step, listener: TurnListener) -> str | None:
+        text = step.text or ""
+        match step.action:
+            case "say":
+                return step.text
+            case "recall":
+                return self._memory
+            case "remember":
+                self._remember(text)
+            case "tool":
+                await self._use_tool(text, step, listener)
+            case "notify":
+                await listener.notify(text)
+            case "ask":
+                question, *options = (part.strip() for part in text.split("|"))
+                self._remember(await listener.ask(question, options) or "")
+            case "subagent":
+                name, _, task = text.partition(" ")
+                await listener.subagent_started(name, task)
+                await listener.subagent_stopped(name, "ok")
+        return None
+
+    async def _use_tool(self, tool: str, step: Step, listener: TurnListener) -> None:
+        call = f"call-{os.urandom(8).hex()}"
+        listener.tool_called(call, tool, step.input)
+        try:
+            if (refusal := await refusal_of(tool, step.input, listener, _FAKE_CLI)) is not None:
+                raise ToolFailed(refusal)
+            listener.tool_finished(call, await self._toolbox.use(tool, step.input))
+        except ToolFailed as failure:
+            listener.tool_finished(call, str(failure), failed=True)
+
+    def _remember(self, memory: str) -> None:
+        self._memory = memory
+        self.id = f"{self._name}:{memory}" if memory else self._name

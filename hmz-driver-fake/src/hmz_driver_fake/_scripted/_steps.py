@@ -1,0 +1,68 @@
+"""The script language. Text outside `[[...]]` is ignored."""
+
+import json
+import math
+import re
+from dataclasses import dataclass, field
+
+from hmz.flows import HarnessUnrecoverable
+from hmz.plugins import Json
+
+_ACTIONS = ("bash", "tool", "say", "ask", "notify", "subagent", "remember", "recall")
+_MODIFIERS = ("tokens", "sleep", "fail")
+_STEP = re.compile(rf"\[\[({'|'.join(_ACTIONS + _MODIFIERS)}): ?(.*?)\]\](?!\])", re.DOTALL)
+
+
+@dataclass
+class Step:
+    """One response of the pretended model."""
+
+    action: str = "say"
+    text: str | None = None
+    """What follows the colon; for a tool, its name. None is the default answer."""
+    input: Json = field(default_factory=dict)
+    tokens: int = 10
+    sleep: float = 0
+    status: int = 0
+    failures: float = 0
+
+
+def has_steps(prompt: str) -> bool:
+    return _STEP.search(prompt) is not None
+
+
+def parse(prompt: str) -> list[Step]:
+    """The steps up to the first that ends the turn, or with a default answer added."""
+    steps = [Step()]
+    for kind, value in _STEP.findall(prompt):
+        try:
+            _read(steps[-1], kind, value)
+        except ValueError as error:
+            raise HarnessUnrecoverable(f"[[{kind}: {value}]] is not a step: {error}") from None
+        if kind in ("say", "recall"):
+            break
+        if kind in _ACTIONS:
+            steps.append(Step())
+    return steps
+
+
+def _read(step: Step, kind: str, value: str) -> None:
+    match kind:
+        case "tokens":
+            step.tokens = int(value)
+        case "sleep":
+            step.sleep = float(value)
+        case "fail":
+            status, _, times = value.strip().partition(" ")
+            step.status, step.failures = int(status), int(times) if times else math.inf
+        case "bash":
+            step.action, step.text, step.input = "tool", "Bash", {"command": value}
+        case "tool":
+            name, _, arguments = value.strip().partition(" ")
+            step.action, step.text, step.input = "tool", name, json.loads(arguments or "{}")
+            if not isinstance(step.input, dict):
+                raise ValueError("a tool's input is a JSON object")
+        case _:
+            step.action, step.text = kind, value
+    if not (step.tokens >= 0 and step.sleep >= 0):
+        raise ValueError("it must be zero or more")

@@ -1,0 +1,8 @@
+"""Test a flow on the real engine, with scripted agents and environments in memory."""
+
+from hmz_driver_fake._agents import FakeAgentDriver, FakeSession
+from hmz_driver_fake._envs import FakeEnvDriver
+from hmz_driver_fake._people import FakeOutworlder
+from hmz_driver_fake._rehearsal import run_fake
+
+__all__ = ["FakeAgentDriver", "FakeEnvDriver", "FakeOutworlder", "FakeSession", "run_fake"]
