@@ -1,1 +1,18 @@
-"""This machine as an hmz environment: processes, files and the permission fence."""
+"""This machine as an hmz environment, and the supervisor that other machines can run too."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hmz_env_local._local import LocalMachine
+    from hmz_env_local._machine import SupervisedMachine
+
+__all__ = ["LocalMachine", "SupervisedMachine"]
+
+_MODULES = {"LocalMachine": "._local", "SupervisedMachine": "._machine"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)

@@ -1,0 +1,214 @@
+"""One connection to one supervisor. It is driven by the event loop alone, so it needs no task."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+from hmz.flows.errors import (
+    EnvError,
+    EnvFileNotFound,
+    EnvPermissionDenied,
+    EnvUnavailable,
+)
+from hmz.plugins import inert
+from hmz_env_local._supervisor import wire
+
+# The program itself arrives as the first line of stdin. The last word is for people who run `ps`.
+PYTHON_ARGUMENTS = (
+    *("-I", "-S", "-X", "utf8"),
+    *("-c", "import sys;exec(eval(sys.stdin.buffer.readline() or repr(str())))"),
+    "hmz-supervisor",
+)
+
+_ERRORS: Mapping[str, type[EnvError]] = {
+    wire.MISSING: EnvFileNotFound,
+    wire.DENIED: EnvPermissionDenied,
+    wire.UNAVAILABLE: EnvUnavailable,
+    wire.FAILED: EnvError,
+}
+_COMPLAINT_BYTES = 2000
+_CLOSING_SECONDS = 5.0
+
+
+class Listener(Protocol):
+    """Hears what the supervisor says about one process."""
+
+    def hear(self, message: Mapping[str, Any], data: bytes) -> None: ...
+
+    def lose(self) -> None: ...
+
+
+class Link(asyncio.SubprocessProtocol):
+    def __init__(self, explain_loss: Callable[[str], EnvError], patience: float | None) -> None:
+        self.listeners: dict[int, Listener] = {}
+        self.numbers = itertools.count()
+        self.is_closing = False
+        self._explain_loss = explain_loss
+        self._patience = patience
+        self._loop = asyncio.get_running_loop()
+        self._transport: asyncio.SubprocessTransport | None = None
+        self._stdin: asyncio.WriteTransport | None = None
+        self._noise: bytes | None = b""
+        self._decoder = wire.Decoder()
+        self._complaint = b""
+        self._greeting: Mapping[str, Any] | None = None
+        self._greeted = asyncio.Event()
+        self._closed = asyncio.Event()
+        self._replies: dict[int, asyncio.Future[Any]] = {}
+        self._silent_beats = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def open(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str] | None,
+        root: str | None,
+        parent: int | None,
+    ) -> None:
+        """Launch the supervisor. A failure is raised by `greeting`."""
+        try:
+            # In a session of its own, a terminal's Ctrl-C reaches hmz alone.
+            self._transport, _ = await self._loop.subprocess_exec(
+                lambda: self, *command, env=variables, start_new_session=True
+            )
+        except (OSError, ValueError) as error:
+            self._complaint = f"cannot run {command[0]}: {error}".encode(errors="replace")
+            self._finish()
+            return
+        if not self.is_closing:
+            self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+            program = f"{_loader()}\nboot(SOURCES, {root!r}, {parent!r}, {self._patience!r})"
+            self._stdin.write(f"{program!a}\n".encode())
+            self._beat()
+
+    async def greeting(self) -> Mapping[str, Any]:
+        """What the supervisor says of its machine. Nothing may be sent before it."""
+        await self._greeted.wait()
+        if self._greeting is None:
+            raise self.loss()
+        description: Mapping[str, Any] = _outcome(self._greeting, b"")
+        return description
+
+    def tell(self, op: str, data: bytes | None = None, **fields: object) -> None:
+        if self._stdin is not None and not self._stdin.is_closing():
+            self._stdin.write(wire.encode({"op": op, **fields}, data))
+
+    async def ask(self, op: str, data: bytes | None = None, **fields: object) -> Any:
+        """Send a request, whole, and wait for its result."""
+        if self._closed.is_set():
+            raise self.loss()
+        number = next(self.numbers)
+        self.tell(op, data, id=number, **fields)
+        reply = self._replies[number] = self._loop.create_future()
+        try:
+            answer = await reply
+        finally:
+            del self._replies[number]
+        if answer is None:
+            raise self.loss()
+        return _outcome(*answer)
+
+    def loss(self) -> EnvError:
+        return self._explain_loss(inert(self._complaint.decode(errors="replace")).strip())
+
+    async def aclose(self) -> None:
+        self._hang_up()
+        await self._closed.wait()
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        assert isinstance(data, bytes)
+        if fd == 2:
+            self._complaint = (self._complaint + data)[-_COMPLAINT_BYTES:]
+            return
+        if self._noise is not None:
+            noise, found, data = (self._noise + data).partition(wire.OPENING)
+            if not found:
+                self._noise = noise[-len(wire.OPENING) :]
+                return
+            self._noise = None
+        self._silent_beats = 0
+        try:
+            for message, payload in self._decoder.feed(data):
+                self._dispatch(message, payload or b"")
+        except ValueError:
+            self._abandon("something other than the supervisor wrote to its output")
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd != 2:
+            self._hang_up()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # Each keeper holds stderr open, so by now even a killed supervisor's processes are gone.
+        self._finish()
+
+    def _dispatch(self, message: Mapping[str, Any], data: bytes) -> None:
+        if "id" in message:
+            reply = self._replies.get(message["id"])
+            if reply is not None and not reply.done():
+                reply.set_result((message, data))
+        elif "process" in message:
+            if listener := self.listeners.get(message["process"]):
+                listener.hear(message, data)
+        elif self._greeting is None:
+            self._greeting = message
+            self._greeted.set()
+
+    def _beat(self) -> None:
+        if self._patience is None:
+            return
+        # Beats are counted, not timed, so that a stalled event loop is not taken for silence.
+        if self._silent_beats >= wire.BEATS_OF_PATIENCE:
+            self._abandon(f"it has not answered for {self._patience:g}s")
+            return
+        self._silent_beats += 1
+        if self._greeting is not None:
+            self.tell("beat")
+        self._set_timer(self._patience / wire.BEATS_OF_PATIENCE, self._beat)
+
+    def _set_timer(self, seconds: float, callback: Callable[[], None]) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._loop.call_later(seconds, callback)
+
+    def _hang_up(self) -> None:
+        if not self.is_closing:
+            self.is_closing = True
+            if self._stdin is not None:
+                self._stdin.close()
+            self._set_timer(_CLOSING_SECONDS, self._finish)
+
+    def _abandon(self, reason: str) -> None:
+        self._complaint += f"\n{reason}".encode()
+        self._finish()
+
+    def _finish(self) -> None:
+        self.is_closing = True
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._transport is not None:
+            self._transport.close()
+        self._closed.set()
+        self._greeted.set()
+        for reply in self._replies.values():
+            if not reply.done():
+                reply.set_result(None)
+        while self.listeners:
+            self.listeners.popitem()[1].lose()
+
+
+def _outcome(message: Mapping[str, Any], data: bytes) -> Any:
+    if "refusal" in message:
+        raise _ERRORS[message["refusal"]](message["reason"])
+    return message.get("result", data)
+
+
+@cache
+def _loader() -> str:
+    """Source that defines `boot`, and the `SOURCES` of the supervisor's other modules."""
+    sources = {
+        file.stem: file.read_text("utf-8") for file in Path(wire.__file__).parent.glob("*.py")
+    }
+    return f"{sources.pop('boot')}\nSOURCES = {sources!r}"

@@ -1,0 +1,80 @@
+"""A run's private root on this machine. It holds the run folder, and a TMPDIR for each fence."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from contextlib import suppress
+
+from . import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+# Programs make sockets in TMPDIR, and a socket's whole path has room for about 100 bytes.
+_SHORT_PATH = 20
+
+
+def run_folder(root: str) -> str:
+    return os.path.join(root, "run")
+
+
+def make_root(variables: Mapping[str, str]) -> str:
+    chosen = [path for path in [variables.get("TMPDIR", "")] if os.path.isabs(path)]
+    places = sorted([*chosen, "/tmp", "/var/tmp"], key=lambda path: len(path) > _SHORT_PATH)
+    for place in places:
+        root = os.path.join(os.path.realpath(place), f"hmz-{os.urandom(5).hex()}")
+        with suppress(OSError):
+            os.mkdir(root, 0o700)
+            os.mkdir(run_folder(root), 0o700)
+            return root
+    raise wire.Refusal(
+        wire.UNAVAILABLE,
+        f"cannot make a folder in {' or '.join(places)}: set TMPDIR to one that is writable",
+    )
+
+
+def claim(root: str) -> int:
+    """Hold `root`, making it again if need be, so that an earlier supervisor leaves it alone."""
+    while True:
+        with suppress(FileExistsError):
+            os.mkdir(root, 0o700)
+        fd = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        if os.fstat(fd).st_uid != os.geteuid():
+            raise wire.Refusal(wire.UNAVAILABLE, f"{root} now belongs to another user")
+        # Not every file system has locks.
+        with suppress(OSError):
+            fcntl.flock(fd, fcntl.LOCK_SH)
+        if os.path.exists(root):
+            os.makedirs(run_folder(root), 0o700, exist_ok=True)
+            return fd
+        os.close(fd)
+
+
+def release(root: str, claim: int) -> None:
+    """Remove `root`, unless a later supervisor holds it."""
+    try:
+        fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    except OSError:
+        pass
+    remove(root)
+
+
+def remove(root: str) -> None:
+    """Remove as much as can be, following no link. Some tools make their folders read-only."""
+    found = [root]
+    for folder in found:
+        with suppress(OSError):
+            os.chmod(folder, 0o700)
+            for entry in list(os.scandir(folder)):
+                if entry.is_dir(follow_symlinks=False):
+                    found.append(entry.path)
+                else:
+                    with suppress(OSError):
+                        os.unlink(entry.path)
+    for folder in reversed(found):
+        with suppress(OSError):
+            os.rmdir(folder)

@@ -1,0 +1,87 @@
+"""The fence on Linux. See landlock(7)."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import stat
+import struct
+from contextlib import suppress
+
+from .paths import is_within
+from .tree import IS_LINUX, LIBC, prctl
+from .zones import ALL, NONE, READ, level_at
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION = 1
+_PATH_BENEATH = 1
+_PR_SET_NO_NEW_PRIVS = 38
+
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
+_MAKE_DEVICES = 1 << 6 | 1 << 11
+_REFER, _TRUNCATE = 1 << 13, 1 << 14
+_FIRST_RIGHTS = _REFER - 1
+_FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
+_SCOPE_SIGNAL = 2
+
+
+def abi() -> int:
+    """The kernel's version of Landlock, or 0 if it has none."""
+    try:
+        return _call(_CREATE_RULESET, None, 0, _ASK_VERSION) if IS_LINUX else 0
+    except OSError:
+        return 0
+
+
+def restrict(zones: dict[str, int]) -> None:
+    """Hold this process, and all that it starts, to `zones`."""
+    version = abi()
+    handled = _FIRST_RIGHTS | (_REFER if version >= 2 else 0) | (_TRUNCATE if version >= 3 else 0)
+    rights = {READ: _EXECUTE | _READ_FILE | _READ_DIR, ALL: handled & ~_MAKE_DEVICES}
+    # So that an agent's `pkill python` takes neither hmz nor the supervisor.
+    attributes = struct.pack("=QQQ", handled, 0, _SCOPE_SIGNAL if version >= 6 else 0)
+    ruleset = _call(_CREATE_RULESET, attributes, len(attributes), 0)
+    for zone in zones:
+        for path, level in _grants(zone, zones):
+            if level != NONE:
+                _allow(ruleset, path, rights[level])
+    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    _call(_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+def _grants(path: str, zones: dict[str, int]) -> Iterator[tuple[str, int]]:
+    """A rule covers all beneath it, so a narrower zone is left out by granting its siblings."""
+    level = level_at(path, zones)
+    narrowest = min([level, *(zones[zone] for zone in zones if is_within(zone, path))])
+    yield path, narrowest
+    if narrowest < level:
+        with suppress(OSError):
+            for name in os.listdir(path):
+                child = os.path.join(path, name)
+                if child not in zones and not os.path.islink(child):
+                    yield from _grants(child, zones)
+
+
+def _allow(ruleset: int, path: str, rights: int) -> None:
+    try:
+        fd = os.open(path, getattr(os, "O_PATH", 0) | os.O_NOFOLLOW)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return
+    try:
+        if not stat.S_ISDIR(os.fstat(fd).st_mode):
+            rights &= _FILE_RIGHTS
+        _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
+    finally:
+        os.close(fd)
+
+
+def _call(*arguments: int | bytes | None) -> int:
+    result: int = LIBC.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    if result < 0:
+        raise OSError(f"Landlock refused the fence: {os.strerror(ctypes.get_errno())}")
+    return result

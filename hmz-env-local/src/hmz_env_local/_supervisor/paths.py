@@ -1,0 +1,38 @@
+"""Small questions about paths."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+
+def which(program: str, variables: Mapping[str, str]) -> str | None:
+    for folder in [""] if "/" in program else variables.get("PATH", os.defpath).split(":"):
+        path = os.path.join(folder, program)
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return os.path.abspath(path)
+    return None
+
+
+def lineage(path: str) -> list[str]:
+    """`path`, then each folder above it."""
+    parent = os.path.dirname(path)
+    return [path] if parent == path else [path, *lineage(parent)]
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def read_text(path: str) -> str:
+    """How a regular file starts, stripped; nothing if there is none or it cannot be read."""
+    if not os.path.isfile(path):
+        return ""
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read(65536)).strip()
+    except OSError:
+        return ""
