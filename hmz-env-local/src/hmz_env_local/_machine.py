@@ -79,8 +79,8 @@ class SupervisedMachine(Machine):
         link = await self._connected()
         return await SupervisedProcess.start(
             link,
-            argv=[os.fspath(argument) for argument in argv],
-            cwd=os.fspath(cwd),
+            argv=list(argv),
+            cwd=cwd,
             inherited=self.variables,
             variables=dict(variables or {}),
             home=self.home,
@@ -93,15 +93,15 @@ class SupervisedMachine(Machine):
         return found
 
     async def read(self, path: str) -> bytes:
-        data: bytes = await self._errand("read", path=os.fspath(path))
+        data: bytes = await self._errand("read", path=path)
         return data
 
     async def write(self, path: str, data: bytes, *, executable: bool = False) -> None:
         # A write that was abandoned could land after a later one.
-        await finish(self._errand("write", data, path=os.fspath(path), executable=executable))
+        await finish(self._errand("write", data, path=path, executable=executable))
 
     async def make_folder(self, path: str) -> None:
-        await self._errand("make_folder", path=os.fspath(path))
+        await self._errand("make_folder", path=path)
 
     async def resources(self) -> Resources:
         await self.connect()

@@ -56,9 +56,10 @@ class _Server:
         self._loop.watch(0, self._receive)
         self._output.write(wire.OPENING)
         self._send({"result": host.describe(os.environ, self._root)})
+        tick = min(_TICK_SECONDS, patience / wire.BEATS_OF_PATIENCE) if patience else _TICK_SECONDS
         next_beat = 0.0
         while self._output.is_open and not self._is_stopping:
-            self._loop.turn(_TICK_SECONDS)
+            self._loop.turn(tick)
             # A flow's own fork would keep the pipe open after hmz has died.
             if parent is not None and os.getppid() != parent:
                 return

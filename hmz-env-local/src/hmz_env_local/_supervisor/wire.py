@@ -8,6 +8,7 @@ A request has an `op`, and an `id` if it wants a reply. The reply has that `id` 
 from __future__ import annotations
 
 import json
+import os
 import struct
 
 TYPE_CHECKING = False
@@ -50,7 +51,7 @@ def refusal_of(error: Exception, attempt: str) -> Message:
 
 
 def encode(message: Message, data: bytes | None = None) -> bytes:
-    text = json.dumps(message).encode()
+    text = json.dumps(message, default=os.fspath).encode()
     return b"".join(
         (_LENGTHS.pack(len(text), -1 if data is None else len(data)), text, data or b"")
     )

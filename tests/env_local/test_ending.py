@@ -1,0 +1,173 @@
+"""Nothing outlives its process, its machine or hmz."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from hmz.flows import Permission
+from hmz.flows.errors import EnvCommandTimeout, EnvConnectionError
+from hmz.plugins import Fence
+from hmz_env_local._supervisor import tree
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and subreapers")
+
+HMZ = """
+import asyncio, os, sys, time
+from hmz.flows import Permission
+from hmz.plugins import Fence
+from hmz_env_local import LocalMachine
+
+async def main():
+    machine = await LocalMachine.open()
+    script = f"trap '' TERM; echo $$ $({sys.argv[1]}) $TMPDIR; exec sleep 300"
+    fence = Fence(Permission(), machine.home)
+    process = await machine.start(["bash", "-c", script], cwd="/", fence=fence)
+    if sys.argv[2] == "forks" and os.fork() == 0:
+        sys.stdin.read()
+        os._exit(0)
+    print((await process.stdout.receive()).decode().strip(), machine.run_folder, flush=True)
+    time.sleep(300)
+
+asyncio.run(main())
+"""
+
+
+async def test_end_gives_a_program_time_to_tidy_up(machine):
+    script = "trap 'echo bye; exit 7' TERM; echo ready; sleep 300 & wait"
+    process = await machine.start(["bash", "-c", script], cwd="/")
+    await process.stdout.receive()
+    await process.end(grace=200)
+    await process.end()
+    assert (await process.wait(), await process.stdout.receive()) == (7, b"bye\n")
+
+
+async def test_end_kills_all_that_one_program_started_and_no_more(machine, processes):
+    process, *ended = await processes.start_with_stray(machine)
+    _, *spared = await processes.start_with_stray(machine)
+    await process.end(grace=0.05)
+    assert await process.wait() == -signal.SIGKILL
+    assert not any(map(processes.is_alive, ended))
+    assert all(map(processes.is_alive, spared))
+
+
+async def test_what_a_command_left_lives_until_the_machine_closes(machine, processes):
+    stray = int((await machine.run(processes.stray, cwd="/")).stdout)
+    assert processes.is_alive(stray)
+    await machine.aclose()
+    assert not processes.is_alive(stray)
+
+
+async def test_a_timeout_kills_the_whole_tree(machine, processes, tmp_path):
+    script = "set -m; trap '' TERM; (sleep 300 & echo $! >pid); sleep 300"
+    with pytest.raises(EnvCommandTimeout):
+        await machine.run(script, cwd=str(tmp_path), timeout=1)
+    assert not processes.is_alive(int((tmp_path / "pid").read_text()))
+
+
+async def test_a_cancelled_start_leaves_nothing(machine, processes):
+    await machine.connect()
+    name = f"300.{os.getpid()}"
+    starting = asyncio.ensure_future(machine.start(["sleep", name], cwd="/"))
+    await asyncio.sleep(0)
+    starting.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await starting
+    assert f"sleep {name}".encode() not in (await machine.run("ps axww", cwd="/")).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flow", ["plain", "forks"])
+async def test_killing_hmz_ends_everything(variables, processes, eventually, flow):
+    command = [sys.executable, "-c", HMZ, processes.stray, flow]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=variables, text=True, **pipes) as hmz:
+        try:
+            program, stray, temporary, run_folder = hmz.stdout.readline().split()
+            keeper = processes.parent(program)
+            supervisor = processes.parent(keeper)
+            assert os.getsid(supervisor) != os.getsid(hmz.pid)
+            assert os.path.isdir(temporary)
+        finally:
+            hmz.kill()
+        await eventually(lambda: not processes.is_alive(supervisor))
+    assert not any(map(processes.is_alive, [program, stray, keeper]))
+    assert not any(map(os.path.exists, [temporary, run_folder]))
+
+
+async def test_a_killed_supervisor_leaves_nothing_and_is_replaced(machine, processes):
+    script = f"echo $({processes.stray}); exec sleep 300"
+    process = await machine.start(["bash", "-c", script], cwd="/")
+    stray = int(await process.stdout.receive())
+    os.kill(await processes.supervisor(machine), signal.SIGKILL)
+    with pytest.raises(EnvConnectionError):
+        await process.wait()
+    await process.end()
+    assert not processes.is_alive(stray)
+    assert (await machine.run(["true"], cwd=machine.run_folder)).status == 0
+
+
+async def test_a_supervisor_told_to_stop_tidies_up(machine, processes, eventually):
+    stray = int((await machine.run(processes.stray, cwd="/")).stdout)
+    os.kill(await processes.supervisor(machine), signal.SIGTERM)
+    await eventually(lambda: not os.path.exists(machine.run_folder))
+    assert not processes.is_alive(stray)
+
+
+async def test_closing_after_the_supervisor_was_killed_removes_the_folders(machine, processes):
+    fence = Fence(Permission(), machine.home)
+    script = 'mkdir -p "$TMPDIR/a/b"; ln -s ~ "$TMPDIR/a/home"; chmod 0 "$TMPDIR/a"; touch ~/kept'
+    assert await (await machine.start(["sh", "-c", script], cwd="/", fence=fence)).wait() == 0
+    os.kill(await processes.supervisor(machine), signal.SIGKILL)
+    await machine.aclose()
+    assert not os.path.exists(os.path.dirname(machine.run_folder))
+    assert os.listdir(machine.home) == ["kept"]
+
+
+@linux
+async def test_a_killed_keeper_leaves_nothing(machine, processes):
+    process, program, stray = await processes.start_with_stray(machine)
+    other = await machine.start(["cat"], cwd="/")
+    os.kill(processes.parent(program), signal.SIGKILL)
+    assert await process.wait() == -signal.SIGKILL
+    assert not any(map(processes.is_alive, [program, stray]))
+    await other.stdin.send(b"alive")
+    assert await other.stdout.receive() == b"alive"
+
+
+def test_a_marker_finds_an_orphan_where_there_is_no_adoption():
+    marker = f"HMZ_KEEPER_{os.urandom(8).hex()}"
+    script = "sh -c 'echo $$; exec sleep 300 >&-' &"
+    orphan = int(subprocess.check_output(["/bin/sh", "-c", script], env={marker: "1"}))
+    try:
+        assert orphan in tree.marked(marker)
+        assert orphan not in tree.marked("HMZ_KEEPER_another")
+    finally:
+        os.kill(orphan, signal.SIGKILL)
+
+
+@linux
+@pytest.mark.slow
+async def test_hundreds_of_processes_leak_no_file_and_no_zombie(machine, processes, eventually):
+    await machine.connect()
+    supervisor = machine._link._transport.get_pid()
+
+    def held():
+        children = subprocess.run(["pgrep", "-P", str(supervisor)], capture_output=True).stdout
+        files = [len(os.listdir(f"/proc/{pid}/fd")) for pid in (supervisor, "self")]
+        return files, children, len(machine._link.listeners)
+
+    async def use():
+        for _ in range(8):
+            await machine.run(["true"], cwd="/")
+            await (await machine.start(["yes"], cwd="/")).end()
+            with pytest.raises(FileNotFoundError):
+                await machine.start(["no-such-program"], cwd="/")
+            await machine.which("sh")
+
+    before = held()
+    await asyncio.gather(*(use() for _ in range(16)))
+    await eventually(lambda: held() == before)

@@ -1,0 +1,231 @@
+"""The fence for real, as this user and, when that is root, as an ordinary one."""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from hmz.flows import Permission, PermissionKind
+from hmz.flows.errors import EnvPermissionDenied
+from hmz.plugins import Fence
+from hmz_env_local import SupervisedMachine
+from hmz_env_local._supervisor import landlock, seatbelt
+from hmz_env_local._supervisor.zones import zones_of
+
+NONE, READ, ALL = PermissionKind
+DEFAULT, READER = Permission(), Permission(local=READ)
+ALONE = Permission(user=NONE, system=NONE)
+NOBODY = 65534
+SYSTEM_PYTHON = "/usr/bin/python3"
+COMMIT = "echo more >>file && git commit -qam more"
+
+
+class Box(SupervisedMachine):
+    """A home folder that holds a repository, `work`, and a file, `private`."""
+
+    def __init__(self, top, user):
+        who = {f"GIT_{a}_{b}": "t@t" for a in ("AUTHOR", "COMMITTER") for b in ("NAME", "EMAIL")}
+        variables = {"HOME": f"{top}/home", "PATH": f"{top}/home/tools:{os.defpath}", **who}
+        super().__init__("the box", launch_variables=variables)
+        self.top, self.user, self.work = top, user, top / "home/work"
+
+    async def launch_command(self, python_arguments):
+        if self.user is None:
+            return [sys.executable, *python_arguments]
+        become = ["setpriv", f"--reuid={self.user}", f"--regid={self.user}", "--clear-groups"]
+        return [shutil.which(become[0]), *become[1:], SYSTEM_PYTHON, *python_arguments]
+
+    async def prepare(self, script):
+        done = await self.run(f"set -e; {script}", cwd=str(self.top))
+        assert done.status == 0, done.stderr
+
+    async def attempt(self, command, permission=DEFAULT, workdir=None, **opened):
+        """What went wrong; nothing if the command succeeded."""
+        argv = ["bash", "-c", command] if isinstance(command, str) else command
+        workdir = str(workdir or self.work)
+        process = await self.start(argv, cwd=workdir, fence=Fence(permission, workdir, **opened))
+        complaint = b"".join([chunk async for chunk in process.stderr]).decode()
+        return "" if await process.wait() == 0 else complaint or "it failed"
+
+    async def refuses(self, command, *arguments, **options):
+        complaint = await self.attempt(command, *arguments, **options)
+        return any(words in complaint for words in ("denied", "not permitted", "cross-device"))
+
+
+@pytest.fixture(params=[None, NOBODY], ids=["this user", "nobody"])
+async def box(request):
+    user = request.param
+    if user and (os.geteuid() != 0 or not shutil.which("setpriv")):
+        pytest.skip("only root can become another user")
+    with tempfile.TemporaryDirectory(dir="/tmp") as top:
+        if user:
+            os.chown(top, user, user)
+        box = Box(Path(top).resolve(), user)
+        try:
+            await box.connect()
+            if not box.can_fence:
+                pytest.skip("this machine has no fence")
+            await box.prepare(
+                "mkdir -p home/work/sub other; echo secret | tee home/private other/file;"
+                "cd home/work; echo text | tee file sub/file; git config --global user.name t;"
+                "git init -q; git add .; git commit -qm first"
+            )
+            yield box
+        finally:
+            await box.aclose()
+
+
+async def test_a_reader_reads_and_runs_but_cannot_write_by_any_route(box):
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in box.work.rglob("*")}
+
+    before = contents()
+    reading = "grep text file && git log && git status && cat ~/private >$TMPDIR/copy 2>/dev/null"
+    assert await box.attempt(reading, READER) == ""
+    routes = [
+        *("echo x >file", "echo x >>file", "touch new", "mkdir new", "mkfifo new", "rm file"),
+        *("mv file new", "mv file $TMPDIR/", "mv $TMPDIR/copy file", "mv ../work ../moved"),
+        *("ln -s file new", "ln file $TMPDIR/hard", "git tag new"),
+        "exec 3<file; echo x >/dev/fd/3",
+        "ln -s $PWD/file $TMPDIR/soft; echo x >$TMPDIR/soft",
+        "git commit --allow-empty -m new",
+    ]
+    if landlock.abi() not in (1, 2):
+        routes.append(f"{SYSTEM_PYTHON} -c 'import os; os.truncate(\"file\", 0)'")
+    assert [route for route in routes if not await box.refuses(route, READER)] == []
+    assert contents() == before
+
+
+async def test_a_readers_workdir_stays_shut_under_a_writable_folder(box):
+    opened = {"workdir": box.work / "sub", "writable": (str(box.work), str(box.work / "sub"))}
+    assert await box.attempt("cat file; echo x >../file; touch ../.git/x", READER, **opened) == ""
+    for route in ("touch new", "echo x >file", "mv ../sub ../moved"):
+        assert await box.refuses(route, READER, **opened)
+
+
+async def test_the_default_role_edits_and_commits_and_writes_nowhere_else(box):
+    assert await box.attempt(f"{COMMIT} && mv file sub/moved && cat ~/private") == ""
+    for path in ("~/private", "~/new", "~/../other/file", f"{box.run_folder}/new"):
+        assert await box.refuses(f"echo x >{path}")
+
+
+@pytest.mark.slow
+async def test_the_default_role_installs_into_a_venv(box):
+    if box.user:
+        pytest.skip("this Python may be out of another user's reach")
+    with zipfile.ZipFile(box.work / "toy-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("toy.py", "")
+        wheel.writestr("toy-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: toy\nVersion: 1\n")
+        wheel.writestr("toy-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("toy-1.dist-info/RECORD", "")
+    script = f"{shlex.quote(sys.executable)} -m venv v && v/bin/pip install -q --no-index *.whl"
+    assert await box.attempt(script) == ""
+    assert await box.attempt([f"{box.work}/v/bin/python", "-c", "import toy"], ALONE) == ""
+
+
+async def test_commits_work_from_a_subfolder_a_worktree_and_a_submodule(box):
+    await box.prepare(
+        "cd home/work; git worktree add -q ../linked; git clone -q . ../library;"
+        "git -c protocol.file.allow=always submodule -q add ~/library"
+    )
+    for workdir in ("work/sub", "linked", "linked/sub", "work/library"):
+        assert await box.attempt(COMMIT, workdir=box.top / "home" / workdir) == ""
+    assert await box.refuses("echo x >../file", workdir=box.work / "sub")
+
+
+async def test_a_git_file_that_nothing_points_back_to_opens_nothing(box):
+    await box.prepare("echo gitdir: ~/work/.git >other/.git; ln -s ~/work/.git home/work/sub/.git")
+    for workdir in (box.top / "other", box.work / "sub"):
+        assert await box.refuses("touch ~/work/.git/new", workdir=workdir)
+
+
+async def test_each_scope_has_its_own_level(box):
+    places = ["file", "~/private", "~/../other/file"]
+    for levels in [
+        (ALL,) * 3,
+        (ALL, ALL, READ),
+        (ALL, READ, NONE),
+        (READ, NONE, NONE),
+        (NONE,) * 3,
+    ]:
+        permission = Permission(*levels)
+        found = [
+            (not await box.refuses(f"cat {place}", permission))
+            + (not await box.refuses(f"echo x >>{place}", permission))
+            for place in places
+        ]
+        assert found == list(levels)
+
+
+async def test_named_paths_are_made_and_opened(box):
+    opened = {"readable": ("~/private",), "writable": ("~/.state/cli",)}
+    script = f"cat ~/private && touch ~/.state/cli/x && ls {box.run_folder} && {COMMIT}"
+    assert await box.attempt(script, ALONE, **opened) == ""
+    assert await box.refuses("echo x >~/private", ALONE, **opened)
+
+
+async def test_a_program_in_a_shut_home_finds_its_package_and_interpreter(box):
+    await box.prepare(
+        "cd home; mkdir -p tools js/bin js/lib node_modules/cli node_modules/dependency;"
+        "cp /bin/sh js/bin/js; touch js/lib/core node_modules/dependency/main;"
+        "c=node_modules/cli/c;"
+        "printf '#!/usr/bin/env js\\ncat ~/js/lib/core ~/node_modules/dependency/main $1' >$c;"
+        "chmod +x $c; ln -s ../$c tools/cli; ln -s ../js/bin/js tools/js"
+    )
+    assert await box.attempt(["cli"], ALONE) == ""
+    assert await box.refuses(["cli", f"{box.home}/private"], ALONE)
+
+
+async def test_sockets_terminals_and_caches_work(box):
+    await box.prepare("mkdir -p ~/.cache/ms-playwright/browser")
+    python = (
+        "import multiprocessing, os, socket; os.openpty(); multiprocessing.Lock();"
+        "socket.socket(socket.AF_UNIX).bind(os.environ['TMPDIR'] + '/' + 's' * 60)"
+    )
+    assert await box.attempt([SYSTEM_PYTHON, "-c", python]) == ""
+    assert await box.attempt("mkdir $npm_config_cache $XDG_CACHE_HOME/tool") == ""
+    assert await box.attempt("ls $XDG_CACHE_HOME/{tool,ms-playwright/browser}") == ""
+    assert await box.refuses(f"cd {box.run_folder}/../*/xdg_cache_home/tool; touch x", READER)
+
+
+@pytest.mark.skipif(landlock.abi() < 6, reason="needs Landlock's signal scope")
+async def test_a_fenced_program_signals_only_its_own(box):
+    assert await box.attempt("sleep 300 & kill $!") == ""
+    assert await box.refuses("kill -0 $PPID")
+
+
+async def test_what_the_system_refuses_is_a_typed_error(box):
+    if not box.user and os.geteuid() == 0:
+        pytest.skip("root is refused nothing")
+    await box.prepare("chmod 0 other/file; chmod 500 other")
+    with pytest.raises(EnvPermissionDenied):
+        await box.read(f"{box.top}/other/file")
+    with pytest.raises(EnvPermissionDenied):
+        await box.write(f"{box.top}/other/new", b"")
+    with pytest.raises(EnvPermissionDenied, match="which the fence opens"):
+        await box.attempt("true", writable=(f"{box.top}/other/new",))
+
+
+def test_a_seatbelt_profile_puts_deeper_zones_last():
+    permission = {"local": READ, "user": NONE, "system": NONE}
+    zones = zones_of(permission, "/u/me", '/t/a "b"', [("/t", ALL), ("/u/me/cli", READ)])
+    assert seatbelt.profile(zones).splitlines()[:-2] == [
+        "(version 1)",
+        "(allow default)",
+        '(deny file-read-data (subpath "/"))',
+        '(deny file-write* (subpath "/"))',
+        '(allow file-read-data (subpath "/t"))',
+        '(allow file-write* (subpath "/t"))',
+        r'(allow file-read-data (subpath "/t/a \"b\""))',
+        r'(deny file-write* (subpath "/t/a \"b\""))',
+        '(deny file-read-data (subpath "/u/me"))',
+        '(deny file-write* (subpath "/u/me"))',
+        '(allow file-read-data (subpath "/u/me/cli"))',
+        '(deny file-write* (subpath "/u/me/cli"))',
+        *(f'(deny file-write-unlink (literal "{path}"))' for path in ("/", "/t", "/u", "/u/me")),
+    ]
