@@ -58,8 +58,7 @@ def as_answer(said: Said | None, output_schema: type[BaseModel] | None) -> Answe
     if isinstance(said, str):
         return Answer(said)
     value = said if isinstance(said, BaseModel) else dict(said)
-    plain = _ANYTHING.dump_python(value, mode="json", by_alias=True, round_trip=True)
-    return Answer(_ANYTHING.dump_json(plain).decode(), plain)
+    return Answer(_ANYTHING.dump_json(value, by_alias=True).decode(), value)
 
 
 def _is_exception_class(value: object) -> bool:

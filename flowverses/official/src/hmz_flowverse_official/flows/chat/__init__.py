@@ -35,7 +35,7 @@ async def chat(
     """Talk with one agent, starting from the task, until you answer nothing."""
     agent, human, state = agents["agent"], agents["human"], ctx.state
     assert state is not None
-    session = state.get("session") or await agent.spawn()
+    session = state["session"] = state.get("session") or await agent.spawn()
     human_session = await human.spawn()
     prompt = state.get("unanswered", task)
     while True:
@@ -46,7 +46,7 @@ async def chat(
                 if human.away:
                     raise
                 print(f"That turn failed: {error}")
-            state.update(session=session, unanswered="")
+            state["unanswered"] = ""
         # The person has just seen the answer, so there is nothing to repeat to them.
         prompt = await human.run("", session=human_session)
         if not prompt.strip():

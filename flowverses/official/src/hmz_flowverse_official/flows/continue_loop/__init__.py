@@ -18,9 +18,8 @@ async def continue_loop(
     """Give the task once, then say "continue" until the budget is spent."""
     agent, state = agents["agent"], ctx.state
     assert state is not None
-    prompt = "continue" if "session" in state else task
-    session = state.get("session") or await agent.spawn()
+    session = state["session"] = state.get("session") or await agent.spawn()
     while True:
+        prompt = "continue" if state.get("begun") else task
         await agent.run(prompt, session=session, env=envs["workspace"])
-        state["session"] = session
-        prompt = "continue"
+        state["begun"] = True

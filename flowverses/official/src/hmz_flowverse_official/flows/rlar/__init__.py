@@ -57,14 +57,14 @@ async def rlar(task: str, *, agents: Agents, envs: Envs, params: Params, ctx: Fl
     actor, reviewer, state = agents["actor"], agents["reviewer"], ctx.state
     assert state is not None
     workspace = envs["workspace"]
-    session = state.get("session") or await actor.spawn()
+    session = state["session"] = state.get("session") or await actor.spawn()
     # A report is kept until it has been judged, so a resumed run does not pay for it twice.
     reviewed, prompt, report = state.get("progress", (0, task, None))
     for number in range(reviewed + 1, params.rounds + 1):
         print(f"round {number} of {params.rounds}")
         if report is None:
             report = await actor.run(prompt, session=session, env=workspace)
-            state.update(session=session, progress=(number - 1, prompt, report))
+            state["progress"] = number - 1, prompt, report
         verdict = await reviewer.run(
             REVIEW.format(task=task, report=report),
             session=await reviewer.spawn(),

@@ -18,7 +18,6 @@ async def stateful_ralph(
     """Repeat the task in one session until the budget is spent."""
     agent, state = agents["agent"], ctx.state
     assert state is not None
-    session = state.get("session") or await agent.spawn()
+    session = state["session"] = state.get("session") or await agent.spawn()
     while True:
         await agent.run(task, session=session, env=envs["workspace"])
-        state["session"] = session

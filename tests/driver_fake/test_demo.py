@@ -1,0 +1,30 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("programs", [("bash", "git"), ("bash",)])
+def test_the_demo_mends_the_file_in_two_rounds(tmp_path, programs):
+    (tmp_path / "bin").mkdir()
+    for program in (*programs, "cat", "dirname", "mkdir"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    variables = {"HOME": os.environ["HOME"], "PATH": str(tmp_path / "bin"), "TMPDIR": str(tmp_path)}
+
+    demo = subprocess.run(
+        [sys.executable, "-m", "hmz", "demo"],
+        env=variables,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+    assert demo.returncode == 0, demo.stderr
+    for said in ("is scripted", "should be 2.5, but is 3", "passed in round 2", "-a agent=claude"):
+        assert said in demo.stdout + demo.stderr
+    [folder] = tmp_path.glob("hmz-demo-*")
+    assert subprocess.check_output([sys.executable, "check.py"], cwd=folder) == b"ok\n"
+    assert (folder / ".git").exists() is ("git" in programs)
