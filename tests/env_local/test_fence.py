@@ -171,14 +171,19 @@ async def test_named_paths_are_made_and_opened(box):
 
 async def test_a_program_in_a_shut_home_finds_its_package_and_interpreter(box):
     await box.prepare(
-        "cd home; mkdir -p tools js/bin js/lib node_modules/cli node_modules/dependency;"
-        "cp /bin/sh js/bin/js; touch js/lib/core node_modules/dependency/main;"
+        "cd home; mkdir -p tools js/bin js/ssl node_modules/cli node_modules/dependency;"
+        "cp /bin/sh js/bin/js; touch js/ssl/conf node_modules/dependency/main;"
         "c=node_modules/cli/c;"
-        "printf '#!/usr/bin/env js\\ncat ~/js/lib/core ~/node_modules/dependency/main $1' >$c;"
+        "printf '#!/usr/bin/env js\\ncat ~/js/ssl/conf ~/node_modules/dependency/main $1' >$c;"
         "chmod +x $c; ln -s ../$c tools/cli; ln -s ../js/bin/js tools/js"
     )
     assert await box.attempt(["cli"], ALONE) == ""
     assert await box.refuses(["cli", f"{box.home}/private"], ALONE)
+
+
+async def test_a_program_in_the_users_own_prefix_does_not_open_their_data(box):
+    await box.prepare("mkdir -p ~/.local/{bin,share}; cp /bin/ls ~/.local/bin")
+    assert await box.refuses([f"{box.home}/.local/bin/ls", f"{box.home}/.local/share"], ALONE)
 
 
 async def test_sockets_terminals_and_caches_work(box):

@@ -65,7 +65,8 @@ class Enclosure:
         opened += [(path, ALL) for path in devices()]
         opened += [(path, self._local) for path in git_folders(workdir)]
         if self._system == NONE:
-            opened += [(path, READ) for path in (*SYSTEM, *installation(program, variables))]
+            needed = (*SYSTEM, *installation(program, variables, self._home))
+            opened += [(path, READ) for path in needed]
         zones = zones_of(
             self._fence["permission"],
             self._home,

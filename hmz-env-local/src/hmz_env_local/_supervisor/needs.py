@@ -23,7 +23,8 @@ SYSTEM = (
 _DEVICES = re.compile(
     r"null|zero|full|u?random|tty|ptmx|pts|shm|dtracehelper|nvidia.*|dri|kfd|dxg|accel.*"
 )
-_PARTS_OF_A_PREFIX = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
+_CODE_IN_A_PREFIX = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
+_DATA_IN_A_PREFIX = ("etc", "share", "ssl")
 _MOST_INTERPRETERS = 4
 
 
@@ -31,26 +32,29 @@ def devices() -> list[str]:
     return [f"/dev/{name}" for name in os.listdir("/dev") if _DEVICES.fullmatch(name)]
 
 
-def installation(program: str, variables: Mapping[str, str]) -> Iterator[str]:
+def installation(program: str, variables: Mapping[str, str], home: str) -> Iterator[str]:
     """A program, the files installed with it, and the same for its interpreter."""
     path: str | None = os.path.abspath(program)
     for _ in range(_MOST_INTERPRETERS):
         if path is None:
             return
         # A virtual environment's python is a link out of it, and needs both ends.
-        yield from _installed_with(path)
-        yield from _installed_with(os.path.realpath(path))
+        yield from _installed_with(path, home)
+        yield from _installed_with(os.path.realpath(path), home)
         path = _interpreter(path, variables)
 
 
-def _installed_with(path: str) -> list[str]:
+def _installed_with(path: str, home: str) -> list[str]:
     # The outermost, as npm hoists a package's dependencies out of it.
     above, packages, _ = path.partition("/node_modules/")
     if packages:
         return [above + packages]
     prefix, folder = os.path.split(os.path.dirname(path))
     if folder == "bin":
-        return [os.path.join(prefix, part) for part in _PARTS_OF_A_PREFIX]
+        # In these two prefixes the data is the user's, not the program's.
+        is_personal = os.path.realpath(prefix) in (home, os.path.realpath(f"{home}/.local"))
+        parts = _CODE_IN_A_PREFIX + (() if is_personal else _DATA_IN_A_PREFIX)
+        return [os.path.join(prefix, part) for part in parts]
     return [path]
 
 
