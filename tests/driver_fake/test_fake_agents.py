@@ -99,7 +99,7 @@ async def test_a_steer_reaches_a_waiting_reply(flow_of, queued):
         await agent.steer("left", session=session, queued=queued)
         return await turn
 
-    fake = fakes.FakeAgentDriver(reply=lambda prompt, session: session.until_steered())
+    fake = fakes.FakeAgentDriver("codex", reply=lambda prompt, session: session.until_steered())
     said = await fakes.run_fake(flow_of(body, {"agent": CodexAgent}), agents={"agent": fake})
     assert (said, fake.sessions[0].steered, fake.prompts) == ("left", ["left"], ["go"])
 

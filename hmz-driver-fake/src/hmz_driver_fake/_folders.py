@@ -75,10 +75,6 @@ class MemoryFolders(EnvExtension):
     async def destroy_scratch(self, use: EnvUse, id: str) -> None:
         self._remove(_temporary_folder("scratch", use, id))
 
-    async def aclose(self, *, finished: bool) -> None:
-        for folder in list(self._temporary) if finished else ():
-            self._remove(folder)
-
     def _hold(self, use: EnvUse, folder: str, files: Mapping[str, bytes]) -> str:
         async def release() -> None:
             if self._temporary.get(folder) == use.call:
