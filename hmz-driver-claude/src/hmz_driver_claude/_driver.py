@@ -1,0 +1,120 @@
+"""The driver, and its conversations: each has a process of its own, started by its first turn."""
+
+import re
+
+from hmz.flows.errors import SessionError
+from hmz.plugins import (
+    Answer,
+    Conversation,
+    Driver,
+    Json,
+    Machine,
+    Prompt,
+    Services,
+    SessionSetup,
+    TurnListener,
+    finish,
+    place_skills,
+)
+from hmz_driver_claude._callbacks import HOOKS
+from hmz_driver_claude._cli import Cli
+from hmz_driver_claude._launch import Launcher, state_folder
+from hmz_driver_claude._schemas import OutputSchema
+from hmz_driver_claude._transcripts import Transcripts
+from hmz_driver_claude._turn import Turn
+
+_SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class ClaudeDriver(Driver):
+    async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
+        session = setup.resume
+        if session is not None and not _SESSION_ID.fullmatch(session):
+            raise SessionError(f"{session!r} is not the id of a Claude Code session")
+        transcripts = Transcripts(machine, state_folder(setup, machine))
+        if session is not None and setup.fork:
+            session = await transcripts.copy(session)
+        skills = None
+        if setup.skills:
+            skills = await place_skills(machine, setup.skills, under=".claude/skills")
+        launcher = Launcher(setup, machine, skills)
+        return ClaudeConversation(session, launcher, transcripts, self.services)
+
+
+class ClaudeConversation(Conversation):
+    """`id` is Claude Code's own, so `claude --resume` takes it too."""
+
+    def __init__(
+        self, id: str | None, launcher: Launcher, transcripts: Transcripts, services: Services
+    ) -> None:
+        self.id = id
+        self._launcher = launcher
+        self._transcripts = transcripts
+        self._services = services
+        self._cli: Cli | None = None
+        self._schema: OutputSchema | None = None
+        self._turn: Turn | None = None
+        # An unfinished goal would take over the next turn. None until the transcript is asked.
+        self._has_goal: bool | None = None if id else False
+
+    async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
+        looping = prompt.command == "loop"
+        try:
+            answer = await self._take(prompt, listener, looping)
+        finally:
+            self._turn = None
+            if looping:  # Nothing else ends its jobs.
+                await finish(self.aclose())
+        if prompt.command == "goal":
+            await self._report_goal(listener)
+        return answer
+
+    async def steer(self, text: str, *, queued: bool) -> bool:
+        if not queued or self._cli is None or self._turn is None or self._turn.is_over():
+            return False
+        self._cli.say(text)
+        return True
+
+    async def aclose(self) -> None:
+        if self._cli is not None:
+            await self._cli.aclose()
+            self._cli = None
+
+    async def _take(self, prompt: Prompt, listener: TurnListener, looping: bool) -> Answer:
+        schema = OutputSchema.of(prompt.output_schema) if prompt.output_schema else None
+        cli = await self._process_for(schema, looping)
+        self._turn = Turn(cli, listener, schema, self._services)
+        if self._has_goal:
+            cli.say("/goal clear", is_command=True)
+        if self._has_goal or prompt.command == "goal":
+            self._has_goal = None
+        cli.say(prompt.text, is_command=prompt.command is not None)
+        return await self._turn.answer(looping=looping)
+
+    async def _process_for(self, schema: OutputSchema | None, looping: bool) -> Cli:
+        """The running process, unless it is dead or what is fixed at its start must change."""
+        if self._cli and (looping or schema != self._schema or self._cli.lines.failure):
+            await finish(self.aclose())
+        if self._has_goal is None:
+            self._has_goal = self.id is not None and (await self._transcripts.goal(self.id)).active
+        if self._cli is None:
+            process = await self._launcher.start(resume=self.id, looping=looping)
+            self._cli, self._schema = Cli(process, self._services, self._keep_id), schema
+            options: Json = {"hooks": HOOKS, **({"jsonSchema": schema.json} if schema else {})}
+            self._cli.initialize(options, resumed=self.id is not None)
+        return self._cli
+
+    def _keep_id(self, id: str) -> None:
+        self.id = id
+
+    async def _report_goal(self, listener: TurnListener) -> None:
+        """The CLI's result is the same however a goal ended."""
+        if self.id is None:
+            return
+        goal = await self._transcripts.goal(self.id)
+        self._has_goal = goal.active
+        reason = f": {goal.reason}" if goal.reason else ""
+        if goal.impossible:
+            listener.notice(f"claude judged the goal impossible{reason}", "warning")
+        elif goal.active:
+            listener.notice(f"claude stopped with the goal not met{reason}", "warning")

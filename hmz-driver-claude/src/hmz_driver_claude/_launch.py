@@ -1,0 +1,102 @@
+"""How Claude Code is started: its command line, its variables and the folders it needs."""
+
+import posixpath
+from dataclasses import dataclass
+
+from hmz.flows import PermissionKind
+from hmz.plugins import Machine, Process, SessionSetup
+
+# Not `bypassPermissions`, which root and some organisations may not use: our hook allows each tool.
+_COMMAND = (
+    "claude",
+    "--print",
+    "--input-format=stream-json",
+    "--output-format=stream-json",
+    "--verbose",
+    "--include-partial-messages",
+    "--permission-mode=manual",
+    "--permission-prompt-tool=stdio",
+)
+_REQUIRED = {
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
+    # The transcript must be whole when a turn ends, for a fork to copy.
+    "CLAUDE_CODE_EAGER_FLUSH": "1",
+}
+_DEFAULTS = {
+    # Waiting is the engine's job, but renewing an expired login takes one retry.
+    "CLAUDE_CODE_MAX_RETRIES": "1",
+    "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP": "1000",
+}
+# What Claude Code tells its own shell. Inherited, these tie the new session to the outer one.
+_OF_AN_OUTER_SESSION = (
+    "AI_AGENT",
+    "CLAUDECODE",
+    "CLAUDE_CODE_CHILD_NOTES_DIR",
+    "CLAUDE_CODE_CHILD_SESSION",
+    "CLAUDE_CODE_ENTRYPOINT",
+    "CLAUDE_CODE_EXECPATH",
+    "CLAUDE_CODE_MESSAGING_SOCKET",
+    "CLAUDE_CODE_MESSAGING_TOKEN",
+    "CLAUDE_CODE_SESSION_ATTENDED",
+    "CLAUDE_CODE_SESSION_ID",
+    "CLAUDE_CODE_SSE_PORT",
+    "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS",
+    "CLAUDE_EFFORT",
+    "CLAUDE_PID",
+)
+_WAKING_TOOLS = ("CronCreate", "Monitor", "ScheduleWakeup")
+_WEB_TOOLS = ("WebFetch", "WebSearch")
+
+
+def state_folder(setup: SessionSetup, machine: Machine) -> str:
+    """Where Claude Code keeps this account's login and transcripts."""
+    variables = {**machine.variables, **setup.variables}
+    default = f"{variables.get('HOME') or machine.home}/.claude"
+    return posixpath.join(setup.workdir, variables.get("CLAUDE_CONFIG_DIR") or default)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """Starts the processes of one conversation."""
+
+    setup: SessionSetup
+    machine: Machine
+    skills_folder: str | None
+
+    async def start(self, *, resume: str | None, looping: bool) -> Process:
+        state = state_folder(self.setup, self.machine)
+        return await self.setup.launch(
+            self.machine,
+            self._argv(resume, looping),
+            variables=self._variables(looping),
+            readable=[f"{state}.json"],
+            writable=[state],
+        )
+
+    def _argv(self, resume: str | None, looping: bool) -> list[str]:
+        offline = self.setup.fence.permission.online is PermissionKind.NONE
+        withheld = (() if looping else _WAKING_TOOLS) + (_WEB_TOOLS if offline else ())
+        options = {
+            "model": self.setup.model,
+            "effort": self.setup.effort,
+            "resume": resume,
+            "add-dir": self.skills_folder,
+            "disallowed-tools": ",".join(withheld),
+        }
+        given = [f"--{name}={value}" for name, value in options.items() if value]
+        return [*_COMMAND, *given, *(["--allow-account-switch"] if resume else [])]
+
+    def _variables(self, looping: bool) -> dict[str, str | None]:
+        variables = {
+            **dict.fromkeys(_OF_AN_OUTER_SESSION),
+            **_DEFAULTS,
+            **self.setup.variables,
+            **_REQUIRED,
+            # A resumed session would bring back the jobs of earlier loops. Either stops that.
+            "CLAUDE_CODE_DISABLE_CRON": None if looping else "1",
+            "CLAUDE_CODE_RESUME_SOURCE_ALIVE": "1" if looping else None,
+        }
+        if self.setup.effort:
+            variables["CLAUDE_CODE_EFFORT_LEVEL"] = None  # It outranks `--effort`.
+        return variables
