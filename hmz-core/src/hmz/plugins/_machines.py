@@ -36,7 +36,7 @@ class Fence:
     workdir: str
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
-    """Paths may start with `~/`. A missing one is made, as a folder."""
+    """Paths may start with `~/`. A missing writable one is made, as a folder."""
 
     def opening(self, *, readable: Iterable[str] = (), writable: Iterable[str] = ()) -> "Fence":
         return replace(

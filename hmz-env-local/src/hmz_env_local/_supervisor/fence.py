@@ -56,7 +56,7 @@ class Enclosure:
         self, program: str, argv: list[str], variables: dict[str, str]
     ) -> tuple[str, list[str]]:
         """Fence this process in, or else the program. Returns what to execute."""
-        opened = [(self._prepare(path), READ) for path in self._fence["readable"]]
+        opened = [(self._expand(path), READ) for path in self._fence["readable"]]
         opened += [(self._prepare(path), ALL) for path in self._fence["writable"]]
         if self._system == ALL:
             return program, argv
@@ -78,9 +78,11 @@ class Enclosure:
         landlock.restrict(zones)
         return program, argv
 
+    def _expand(self, path: str) -> str:
+        return self._home + path[1:] if path == "~" or path.startswith("~/") else path
+
     def _prepare(self, path: str) -> str:
-        if path == "~" or path.startswith("~/"):
-            path = self._home + path[1:]
+        path = self._expand(path)
         if not os.path.exists(path):
             try:
                 os.makedirs(os.path.realpath(path), 0o700, exist_ok=True)
