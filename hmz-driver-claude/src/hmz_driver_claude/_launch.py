@@ -23,11 +23,9 @@ _REQUIRED = {
     # The transcript must be whole when a turn ends, for a fork to copy.
     "CLAUDE_CODE_EAGER_FLUSH": "1",
 }
-_DEFAULTS = {
-    # Waiting is the engine's job, but renewing an expired login takes one retry.
-    "CLAUDE_CODE_MAX_RETRIES": "1",
-    "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP": "1000",
-}
+# Waiting is the engine's job, but one retry lets the CLI renew a login that has expired.
+_RETRIES = "1"
+_GOAL_CHECKS = "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP"
 # What Claude Code tells its own shell. Inherited, these tie the new session to the outer one.
 _OF_AN_OUTER_SESSION = (
     "AI_AGENT",
@@ -70,7 +68,7 @@ class Launcher:
             self.machine,
             self._argv(resume, looping),
             variables=self._variables(looping),
-            readable=[f"{state}.json"],
+            readable=["~/.claude.json"],
             writable=[state],
         )
 
@@ -90,7 +88,8 @@ class Launcher:
     def _variables(self, looping: bool) -> dict[str, str | None]:
         variables = {
             **dict.fromkeys(_OF_AN_OUTER_SESSION),
-            **_DEFAULTS,
+            "CLAUDE_CODE_MAX_RETRIES": _RETRIES,
+            _GOAL_CHECKS: self.machine.variables.get(_GOAL_CHECKS, "1000"),
             **self.setup.variables,
             **_REQUIRED,
             # A resumed session would bring back the jobs of earlier loops. Either stops that.

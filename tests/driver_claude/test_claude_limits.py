@@ -1,0 +1,20 @@
+"""A usage limit's reset time, which the real CLI tells only to a subscription login."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from hmz.flows import HarnessThrottled
+from hmz_driver_claude._narrator import Narrator
+
+
+@pytest.mark.parametrize(("status", "resets_at"), [("rejected", 1800), ("allowed_warning", None)])
+def test_only_a_limit_that_refused_has_a_reset_time(status, resets_at):
+    narrator = Narrator(Mock(), schema=None)
+    limit = {"status": status, "resetsAt": 1800}
+    narrator.read({"type": "rate_limit_event", "rate_limit_info": limit})
+    narrator.read({"type": "assistant", "error": "rate_limit"})
+    narrator.read({"type": "result", "subtype": "success", "is_error": True, "result": "Limit."})
+    with pytest.raises(HarnessThrottled) as raised:
+        narrator.answer()
+    assert raised.value.resets_at == resets_at
