@@ -70,8 +70,8 @@ async def test_no_job_survives_a_loop_that_was_cut(claude, sealed):
     listing = "[[tool: CronList {}]] [[say: listed]]"
 
     async def work(agent, session, workspace):
+        prompt = schedule("tick", durable=True)
         with pytest.raises(OutputTokensExceeded):
-            prompt = schedule("tick", durable=True)
             await agent.run(prompt, session=session, budget=Budget(output_tokens=20))
         await agent.run("Hello.", session=session)
         assert "ScheduleWakeup" not in sealed.model.agent_requests[-1].tools
