@@ -64,3 +64,8 @@ class Budget:
         if isinstance(self.graceful, Graceful):
             return bool(getattr(self.graceful, name))
         return self.graceful
+
+    def __str__(self) -> str:
+        shapes = {"cost": "${:g}", "output_tokens": "{:,.0f} output tokens", "duration": "{:g}s"}
+        limits = {name: limit for name in shapes if (limit := self.limit(name)) < math.inf}
+        return " and ".join(shapes[name].format(limits[name]) for name in limits) or "no limit"

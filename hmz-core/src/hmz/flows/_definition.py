@@ -57,6 +57,11 @@ class Flow(Generic[_Result_co]):
         """The flow's folder or file, a colon, and its name."""
         self._names = names
 
+    @property
+    def title(self) -> str:
+        """What a message about a run of this flow calls it."""
+        return self.name
+
     @cached_property
     def agent_roles(self) -> Mapping[str, AgentRole]:
         """The agent roles in declared order. Read on first use, when later classes exist too."""

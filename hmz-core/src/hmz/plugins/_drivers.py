@@ -225,9 +225,12 @@ class Driver(ABC):
         cancelled, whatever was started ends no later than `aclose`.
         """
 
-    async def default_model(self, setup: SessionSetup, machine: Machine) -> str | None:
-        """The model used when none is named. Asked only to learn whether it has a price."""
-        return None
+    async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
+        """The model that `Spend` would name, if that can be known before a turn.
+
+        Asked of a driver that reports only tokens, to learn whether a cost budget can bind.
+        """
+        return setup.model or None
 
     async def aclose(self) -> None:  # noqa: B027 - a driver with no shared process needs none
         """End shared processes. Every conversation has been closed."""

@@ -105,9 +105,7 @@ class JsonLines:
             size = limits.PROTOCOL_LINE_BYTES // limits.MIB
             return HarnessUnrecoverable(f"{self._name} sent a line of more than {size} MiB")
         if fault is not None:
-            error = HarnessUnrecoverable(
-                f"{self._name} sent something unreadable: {fault!r}"
-            )
+            error = HarnessUnrecoverable(f"{self._name} sent something unreadable: {fault!r}")
             error.__cause__ = fault
             return error
         if isinstance(lost, EnvError):

@@ -51,7 +51,7 @@ class RunStarted(Event, type="run_started"):
     """The ref as it was given."""
     name: str
     origin: str
-    """What the ref came to: the flow's file or remote location, a colon, and its name."""
+    """What the ref came to: the same however a flow's place or path was spelled."""
     task: str
     folder: str
     agents: dict[str, str]
@@ -62,6 +62,7 @@ class RunStarted(Event, type="run_started"):
     usage: dict[str, Any]
     """What had been spent before this resumption."""
     resumed: bool
+    host: str
     pid: int
 
 
@@ -72,6 +73,13 @@ class RunEnded(Event, type="run_ended"):
     status: Status
     result: Any
     error: str | None
+    usage: dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class Heartbeat(Event, type="heartbeat"):
+    """The run is still going. It tells how long a run that was killed had been running."""
+
     usage: dict[str, Any]
 
 
@@ -205,6 +213,16 @@ class Retrying(Event, type="retrying"):
     error: str
     agent: str
     wait: float
+
+
+@dataclass(kw_only=True)
+class Answered(Event, type="answered"):
+    """An `Outworlder` turn, or an agent's question, got its answer."""
+
+    call: int
+    role: str
+    prompt: str
+    answer: str
 
 
 @dataclass(kw_only=True)

@@ -1,0 +1,22 @@
+"""Calls, grants, sessions, turns, budgets, hooks and state. Knows no file, process or terminal."""
+
+from hmz.engine._calls import Call, RunningCall, running_calls
+from hmz.engine._engine import Engine, Library, Performer, Policy
+from hmz.engine._ledger import Ledger
+from hmz.engine._outcomes import describe, status_of, usage_json
+from hmz.engine._params import fit_params
+
+__all__ = [
+    "Call",
+    "Engine",
+    "Ledger",
+    "Library",
+    "Performer",
+    "Policy",
+    "RunningCall",
+    "describe",
+    "fit_params",
+    "running_calls",
+    "status_of",
+    "usage_json",
+]

@@ -1,0 +1,282 @@
+"""What a driver reports during a turn, made into events, charges and calls of hooks."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal
+
+from hmz.engine._outcomes import describe, status_of, usage_json
+from hmz.flows import HarnessKilled, HookKind, InputError, Usage
+from hmz.plugins import Answer, Level, Question, Spend, events
+
+if TYPE_CHECKING:
+    from hmz.engine._turns import Turn
+
+_CLIP = 4000
+_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_NO_ONE_WAITS = (HookKind.NOTIFICATION, HookKind.SUBAGENT_START, HookKind.SUBAGENT_STOP)
+_TURN_IS_OVER = "The turn was stopped."
+_DROPPED = False
+
+
+class Listener:
+    """The `TurnListener` of one turn."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._engine = turn.engine
+        self._emit = turn.engine.emit
+        self._session = turn.session
+        self._role = turn.grant.role
+        self._call = turn.grant.call.number
+        self._started = self._last_sign = time.monotonic()
+        self._usage: dict[str, Any] = dict.fromkeys(("cost", *_TOKEN_COUNTS), 0)
+        self._model = ""
+        self._priced = True
+        self._last_said = ""
+        self._hooks_running: dict[asyncio.Task[Any], HookKind] = {}
+
+    # What the turn itself reports.
+
+    def turn_started(self, prompt: str) -> None:
+        number = self._session.number
+        self._emit(
+            events.TurnStarted(session=number, call=self._call, role=self._role, prompt=prompt)
+        )
+
+    def prompted(self, text: str, why: Literal["steer", "stop_hook", "repair"]) -> None:
+        self._emit(
+            events.Prompted(session=self._session.number, role=self._role, text=text, why=why)
+        )
+
+    async def answered(self, answer: Answer) -> None:
+        if answer.text != self._last_said:
+            self.said(answer.text)
+        self._last_said = ""
+        if heard := [task for task, kind in self._hooks_running.items() if kind in _NO_ONE_WAITS]:
+            await asyncio.wait(heard)
+
+    def drop_hooks(self) -> None:
+        for task in self._hooks_running:
+            task.cancel()
+
+    def turn_ended(self, error: BaseException | None) -> None:
+        seconds = time.monotonic() - self._started
+        self._count_for_session(seconds=seconds)
+        self._emit(
+            events.TurnEnded(
+                session=self._session.number,
+                role=self._role,
+                status=status_of(error),
+                error=describe(error),
+                model=self._model or self._session.performer.model,
+                usage={**self._usage, "cost": round(self._usage["cost"], 12), "duration": seconds},
+                priced=self._priced and self._session.performer.driver.reports != "nothing",
+            )
+        )
+
+    @contextmanager
+    def watching_for_silence(self) -> Iterator[None]:
+        allowed, loop = self._engine.policy.silence, self._engine.loop
+        timer: asyncio.TimerHandle
+
+        def look() -> None:
+            nonlocal timer
+            quiet = 0 if self._hooks_running else time.monotonic() - self._last_sign
+            if quiet < allowed:
+                timer = loop.call_later(allowed - quiet, look)
+                return
+            self._turn.cut(
+                HarnessKilled(
+                    f"{self._session.performer.driver.name} was silent for {allowed:g}s: if its "
+                    "commands take that long, raise `silence` in "
+                    f"{self._engine.services.settings.file}"
+                )
+            )
+
+        self.alive()
+        timer = loop.call_later(allowed, look)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    # What the driver reports.
+
+    def alive(self) -> None:
+        self._last_sign = time.monotonic()
+
+    def saying(self, delta: str) -> None:
+        self.alive()
+        self._emit(events.Saying(session=self._session.number, role=self._role, delta=delta))
+
+    def said(self, text: str) -> None:
+        self.alive()
+        self._last_said = text
+        if text:
+            self._session.has_history = True
+            self._emit(events.Said(session=self._session.number, role=self._role, text=text))
+
+    def tool_called(self, id: str, tool: str, input: Mapping[str, Any]) -> None:
+        self.alive()
+        self._session.has_history = True
+        self._emit(
+            events.ToolCalled(
+                session=self._session.number, role=self._role, id=id, tool=tool, input=_clip(input)
+            )
+        )
+
+    def tool_finished(self, id: str, output: str, *, failed: bool = False) -> None:
+        self.alive()
+        self._emit(
+            events.ToolFinished(
+                session=self._session.number,
+                role=self._role,
+                id=id,
+                output=_clip(output),
+                failed=failed,
+            )
+        )
+
+    def spent(self, spend: Spend) -> None:
+        self.alive()
+        cost = self._engine.price(spend)
+        counts = {name: getattr(spend, name) for name in _TOKEN_COUNTS}
+        for name, count in counts.items():
+            self._usage[name] += count
+        self._usage["cost"] += cost or 0
+        self._model = self._model or spend.model
+        self._count_for_session(cost=cost or 0, output_tokens=spend.output_tokens)
+        self._turn.ledger.charge(cost or 0, spend.output_tokens)
+        self._emit(
+            events.Spent(
+                session=self._session.number,
+                call=self._call,
+                role=self._role,
+                model=spend.model,
+                cost=cost,
+                total=usage_json(self._engine.ledger.usage),
+                **counts,
+            )
+        )
+        if cost is None:
+            self._unpriced(spend.model)
+
+    def round_ended(self) -> None:
+        self.alive()
+        if error := self._turn.ledger.spent():
+            self._turn.cut(error)
+
+    def notice(self, text: str, level: Level = "info") -> None:
+        self.alive()
+        self._engine.services.notify(f"{self._role}: {text}", level)
+
+    def hears(self, kind: HookKind) -> bool:
+        return kind in self._turn.grant.hooks or (kind is HookKind.ASK_USER and self._asks_person)
+
+    async def before_tool(self, tool: str, input: Mapping[str, Any]) -> str | None:
+        verdict = await self._fire(HookKind.PRE_TOOL_USE, tool=tool, input=input)
+        return self._refusal(verdict and verdict.block, verdict)
+
+    async def permission(self, tool: str, input: Mapping[str, Any]) -> str | None:
+        verdict = await self._fire(HookKind.PERMISSION_REQUEST, tool=tool, input=input)
+        return self._refusal(verdict and not verdict.allow, verdict)
+
+    async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
+        answer: str | None = None
+        if HookKind.ASK_USER in self._turn.grant.hooks:
+            result = await self._fire(HookKind.ASK_USER, question=question, options=tuple(options))
+            answer = result.answer if result else None
+        elif self._asks_person and (person := self._engine.person):
+            asked = Question(prompt=question, role=self._role, options=tuple(options))
+            reply = await self._wait_for(HookKind.ASK_USER, person.ask(asked))
+            answer = str(reply) if reply else None
+        if answer is not None:
+            self._emit(
+                events.Answered(call=self._call, role=self._role, prompt=question, answer=answer)
+            )
+        return answer
+
+    async def notify(self, message: str) -> None:
+        await self._fire(HookKind.NOTIFICATION, message=message)
+
+    async def subagent_started(self, subagent: str, task: str) -> None:
+        await self._fire(HookKind.SUBAGENT_START, subagent=subagent, task=task)
+
+    async def subagent_stopped(self, subagent: str, said: str) -> None:
+        await self._fire(HookKind.SUBAGENT_STOP, subagent=subagent, said=said)
+
+    @property
+    def _asks_person(self) -> bool:
+        person = self._engine.person
+        return self._turn.grant.declared.cls._asks_person and not (person is None or person.away)
+
+    def _refusal(self, refused: object, verdict: Any) -> str | None:
+        if self._turn.is_over or verdict is _DROPPED:
+            return _TURN_IS_OVER
+        return (verdict.reason or "The flow refused this.") if refused else None
+
+    async def _fire(self, kind: HookKind, **told: object) -> Any:
+        """The hook's result: None if none is hung, and `_DROPPED` if it never got to give one."""
+        self.alive()
+        hooks = self._turn.grant.hooks
+        if kind not in hooks:
+            return None
+        return await self._wait_for(kind, hooks.fire(kind, self._session.face, **told))
+
+    async def _wait_for(self, kind: HookKind, work: Coroutine[Any, Any, Any]) -> Any:
+        if self._turn.is_over:
+            work.close()
+            return _DROPPED
+        task = self._engine.loop.create_task(work)
+        self._hooks_running[task] = kind
+        task.add_done_callback(self._hook_ended)
+        try:
+            await asyncio.wait([task])
+        finally:
+            if kind not in _NO_ONE_WAITS:
+                task.cancel()
+        return _DROPPED if task.cancelled() or task.exception() else task.result()
+
+    def _hook_ended(self, task: asyncio.Task[Any]) -> None:
+        del self._hooks_running[task]
+        self.alive()
+        if not task.cancelled() and (error := task.exception()):
+            self._turn.cut(error)
+
+    def _count_for_session(
+        self, *, cost: float = 0, output_tokens: int = 0, seconds: float = 0
+    ) -> None:
+        before = self._session.usage
+        self._session.usage = Usage(
+            duration=before.duration + timedelta(seconds=seconds),
+            cost=round(before.cost + cost, 12),
+            output_tokens=before.output_tokens + output_tokens,
+        )
+
+    def _unpriced(self, model: str) -> None:
+        self._priced = False
+        performer = self._session.performer
+        try:
+            self._engine.check_measurable(self._turn.ledger, performer, model)
+        except InputError as error:
+            self._turn.cut(error)
+        else:
+            self._engine.warn_once(
+                f"{model or performer} has no known price, so its cost is not counted: "
+                f"give one under [prices] in {self._engine.services.settings.file}"
+            )
+
+
+def _clip(value: Any) -> Any:
+    if isinstance(value, str):
+        return value if len(value) <= _CLIP else f"{value[:_CLIP]}… [{len(value)} characters]"
+    if isinstance(value, Mapping):
+        return {str(key): _clip(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_clip(item) for item in value]
+    return value

@@ -1,0 +1,39 @@
+"""How an ending is put into an event."""
+
+import asyncio
+from typing import Any
+
+from hmz.flows import BudgetExceeded, FlowCancelled, FlowException, Usage
+from hmz.plugins.events import Status
+
+
+def status_of(error: BaseException | None) -> Status:
+    if error is None:
+        return "done"
+    if isinstance(error, BaseExceptionGroup):
+        statuses = {status_of(one) for one in error.exceptions}
+        return statuses.pop() if len(statuses) == 1 else "failed"
+    if isinstance(error, BudgetExceeded):
+        return "spent"
+    if isinstance(error, FlowCancelled | asyncio.CancelledError | KeyboardInterrupt):
+        return "stopped"
+    return "failed"
+
+
+def describe(error: BaseException | None) -> str | None:
+    """An error in words: ours say enough alone, anyone else's needs its type."""
+    if error is None:
+        return None
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(dict.fromkeys(str(describe(one)) for one in error.exceptions))
+    if isinstance(error, FlowException) and str(error):
+        return str(error)
+    return ": ".join(filter(None, (type(error).__name__, str(error))))
+
+
+def usage_json(usage: Usage) -> dict[str, Any]:
+    return {
+        "cost": usage.cost,
+        "output_tokens": usage.output_tokens,
+        "duration": usage.duration.total_seconds(),
+    }
