@@ -1,0 +1,54 @@
+"""The grammar of refs: `:flow`, `[@place/]name[:flow]`, `path[:flow]`, `location[#dir[:flow]]`."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Literal, NoReturn
+
+from hmz.flows import FlowRefError
+from hmz.plugins import without_credentials
+
+_REMOTE = re.compile(r"[a-z][a-z0-9.-]*(\+|://)|[^#]+#")
+_NAME = re.compile(r"[^\s:/#@]+")
+
+
+@dataclass(frozen=True)
+class Ref:
+    """`target` is a name, a path, or the folder inside a remote location."""
+
+    kind: Literal["sibling", "name", "path", "remote"]
+    target: str = ""
+    flow: str = ""
+    place: str = ""
+    location: str = ""
+
+
+def parse_ref(text: str) -> Ref:
+    def refuse(why: str) -> NoReturn:
+        raise FlowRefError(f"{without_credentials(str(text))!r} is not a ref: {why}")
+
+    def split(rest: str) -> tuple[str, str]:
+        target, colon, flow = rest.rpartition(":")
+        if not colon or "/" in flow or flow.endswith(".py"):
+            return rest, ""
+        if not _NAME.fullmatch(flow):
+            refuse("a flow's name must follow its colon")
+        return target, flow
+
+    if not isinstance(text, str) or not text.strip() or not text.isprintable():
+        refuse("give a flow's name, a path or a URL")
+    if text[0] not in "./~" and _REMOTE.match(text):
+        location, _, inside = text.partition("#")
+        folder, flow = split(inside)
+        if folder.startswith("/") or ".." in PurePosixPath(folder).parts:
+            refuse("the folder after # must lie inside the repository")
+        return Ref("remote", folder.rstrip("/"), flow, location=location)
+    target, flow = split(text)
+    if not target:
+        return Ref("sibling", flow=flow)
+    if target[0] in "./~" or target.endswith(".py"):
+        return Ref("path", target, flow)
+    place, slash, name = target.removeprefix("@").rpartition("/")
+    if not _NAME.fullmatch(name) or ((slash or target[0] == "@") and not _NAME.fullmatch(place)):
+        refuse("write NAME, @PLACE/NAME, or a path that starts with ./")
+    return Ref("name", name, flow, place)
