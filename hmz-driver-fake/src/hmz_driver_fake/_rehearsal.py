@@ -37,7 +37,7 @@ async def run_fake(
     to keep `ctx.state` in, from which `resume=True` picks the run up.
     """
     hmz = Hmz()
-    found = flow if isinstance(flow, Flow) else hmz.flows.find(os.fspath(flow))
+    found = flow if isinstance(flow, Flow) else hmz.flows.load(os.fspath(flow))
 
     performers: dict[str, Performer] = {}
     for name, given in (agents or {}).items():

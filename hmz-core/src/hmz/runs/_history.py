@@ -1,0 +1,167 @@
+"""Past and live runs. A summary reads only a record's two ends, so a listing stays quick."""
+
+import json
+import mmap
+import os
+import secrets
+import signal
+import time
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import anyio
+
+from hmz.flows import InputError, RecordError
+from hmz.plugins import events, near_match
+from hmz.plugins.events import Event
+from hmz.runs._record import is_held, read_events, read_header
+
+_SUFFIX = ".jsonl"
+_WITH_USAGE = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
+_FOLLOW_SECONDS = 0.1
+_EVENTS_PER_BREATH = 200
+
+
+@dataclass(kw_only=True)
+class RunSummary:
+    """`task` is cut short. A run that is `unreadable` has only its `id` and `error`."""
+
+    id: str
+    status: events.Status | Literal["running", "crashed", "unreadable"]
+    at: float = 0.0
+    flow: str = ""
+    name: str = ""
+    origin: str = ""
+    folder: str = ""
+    task: str = ""
+    result: Any = None
+    error: str | None = None
+    usage: dict[str, Any] = field(
+        default_factory=lambda: {"cost": 0.0, "output_tokens": 0, "duration": 0.0}
+    )
+
+
+def new_run_id() -> str:
+    """Ids sort by when their runs began, in UTC."""
+    now = time.time()
+    second = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+    return f"{second}-{int(now % 1 * 1000):03d}{secrets.token_hex(2)}"
+
+
+class History:
+    """The runs recorded on this machine. A `run` is an id, a prefix of one, or `last`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __iter__(self) -> Iterator[RunSummary]:
+        """Newest first, each read when it is reached."""
+        return map(self._summary, self._ids())
+
+    def get(self, run: str) -> RunSummary:
+        return self._summary(self._find(run))
+
+    def path(self, run_id: str) -> Path:
+        return self.folder / f"{run_id}{_SUFFIX}"
+
+    def events(self, run: str) -> Iterator[Event]:
+        """What is recorded now. Raises `RecordError` on reaching damage."""
+        with self.path(self._find(run)).open("rb") as file:
+            yield from read_events(file)
+
+    async def follow(self, run: str) -> AsyncIterator[Event]:
+        """What is recorded, and then each new event until the run is no longer going."""
+        with self.path(self._find(run)).open("rb") as file:
+            is_live = True
+            while is_live:
+                is_live = is_held(file.fileno())
+                for count, event in enumerate(read_events(file), 1):
+                    yield event
+                    if count % _EVENTS_PER_BREATH == 0:
+                        await anyio.sleep(0)
+                await anyio.sleep(_FOLLOW_SECONDS if is_live else 0)
+
+    def stop(self, run: str) -> RunSummary:
+        """Ask a live run to stop, without waiting. Asked twice, its process ends at once."""
+        summary = self.get(run)
+        if summary.status != "running":
+            raise InputError(f"run {summary.id} is not going: it is {summary.status}")
+        starts = [one for one in self.events(summary.id) if isinstance(one, events.RunStarted)]
+        if not starts or starts[-1].host != os.uname().nodename:
+            where = starts[-1].host if starts else "the process that is starting it"
+            raise InputError(f"run {summary.id} is not going on this machine: stop it on {where}")
+        os.kill(starts[-1].pid, signal.SIGTERM)
+        return summary
+
+    def remove(self, run: str) -> None:
+        summary = self.get(run)
+        if summary.status == "running":
+            raise InputError(f"run {summary.id} is still going: stop it first")
+        self.path(summary.id).unlink()
+
+    def _ids(self) -> list[str]:
+        try:
+            names = os.listdir(self.folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted(
+            (name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX)), reverse=True
+        )
+
+    def _find(self, run: str) -> str:
+        if "/" not in run and self.path(run).is_file():
+            return run
+        ids = self._ids()
+        matches = ids[:1] if run == "last" else [one for one in ids if run and one.startswith(run)]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(f"{len(matches)} runs start with {run!r}: give more of the id")
+        if not ids:
+            raise InputError("no run has been recorded yet: start one with `hmz exec`")
+        match = near_match(run, ["last", *ids[:100]])
+        mend = f"did you mean {match!r}?" if match else "see `hmz runs list`"
+        raise InputError(f"no run is called {run!r}: {mend}")
+
+    def _summary(self, run_id: str) -> RunSummary:
+        path = f"{self.folder}/{run_id}{_SUFFIX}"
+        try:
+            with open(path, "rb", buffering=0) as file:
+                # Before reading, or a run that ends in between would seem to have crashed.
+                is_live = is_held(file.fileno())
+                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                    return _summarise(run_id, read_header(path, data.readline()), data, is_live)
+        except RecordError as error:
+            problem = str(error)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            problem = f"{path} cannot be read: {error}"
+        return RunSummary(id=run_id, status="unreadable", error=problem)
+
+
+def _summarise(run_id: str, header: dict[str, Any], data: mmap.mmap, is_live: bool) -> RunSummary:
+    told = {name: header[name] for name in ("at", "flow", "name", "origin", "folder", "task")}
+    summary = RunSummary(id=run_id, status="running" if is_live else "crashed", **told)
+    end = data.rfind(b"\n", 0)
+    last = json.loads(data[data.rfind(b"\n", 0, end) + 1 : end])
+    if last.get("type") == events.RunEnded.type:
+        summary.usage = last["usage"]
+        if not is_live:
+            summary.status, summary.result, summary.error = (
+                last["status"],
+                last["result"],
+                last["error"],
+            )
+        return summary
+    start = -1
+    for mark in _WITH_USAGE:
+        start = max(start, data.rfind(mark, max(start, 0), end))
+    if start >= 0:
+        counted = json.loads(data[start + 1 : data.find(b"\n", start + 1)])
+        usage = counted.get("total") or counted["usage"]
+        summary.usage = {
+            **usage,
+            "duration": usage["duration"] + max(last["at"] - counted["at"], 0),
+        }
+    return summary

@@ -1,0 +1,89 @@
+"""`config.toml`, and where hmz keeps things."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import platformdirs
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from hmz.flows import Budget, InputError
+from hmz.plugins import Folders, suggest
+from hmz.runs._limits import read_budget, read_seconds
+
+DEFAULT_BUDGET = Budget(cost=10, output_tokens=2_000_000)
+
+_Seconds = Annotated[float, BeforeValidator(read_seconds)]
+_Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def find_folders() -> Folders:
+    if home := os.environ.get("HMZ_HOME"):
+        root = Path(home).expanduser().absolute()
+        return Folders(config=root, state=root, cache=root / "cache")
+    return Folders(
+        config=platformdirs.user_config_path("hmz"),
+        state=platformdirs.user_state_path("hmz"),
+        cache=platformdirs.user_cache_path("hmz"),
+    )
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Price(_Table):
+    """US dollars for a million tokens. A cache rate that is left out is the input's."""
+
+    input: _Rate
+    output: _Rate
+    cache_read: _Rate | None = None
+    cache_write: _Rate | None = None
+
+
+class Settings(_Table):
+    """The user's settings."""
+
+    agent: str | None = None
+    budget: dict[str, Any] = {}
+    silence: Annotated[_Seconds, Field(gt=0)] = 30 * 60
+    retry_waits: tuple[_Seconds, ...] = (1, 3, 9, 27, 60)
+    writable: tuple[Annotated[str, Field(pattern=r"^(/|~/)")], ...] = ()
+    accounts: dict[str, dict[str, str]] = Field(default={}, repr=False)
+    fallbacks: dict[str, tuple[str, ...]] = {}
+    prices: dict[str, Price] = {}
+    plugins: dict[str, dict[str, Any]] = {}
+
+    @property
+    def default_budget(self) -> Budget:
+        return read_budget(self.budget, default=DEFAULT_BUDGET)
+
+
+def no_settings() -> Settings:
+    # Without validating, which would cost every run the building of a validator.
+    return Settings.model_construct()
+
+
+def read_settings(file: Path) -> Settings:
+    """Raises `InputError`, which names the file and the key but never a value: it may be secret."""
+    try:
+        data = file.read_bytes()
+        is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        settings = Settings.model_validate(tomllib.loads(text))
+        _ = settings.default_budget
+    except FileNotFoundError:
+        return no_settings()
+    except ValidationError as error:
+        fault = error.errors()[0]
+        *table, key = map(str, fault["loc"])
+        problem = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            problem = f"not a setting: {suggest(key, (Price if table else Settings).model_fields)}"
+        raise InputError(f"{file}: {'.'.join([*table, key])}: {problem}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file}: this is not UTF-8 text: save it as that") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{file}: {getattr(error, 'strerror', None) or error}") from None
+    return settings
