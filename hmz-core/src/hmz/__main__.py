@@ -1,0 +1,3 @@
+from hmz.cli import main
+
+main()

@@ -1,0 +1,128 @@
+"""`hmz exec` and `hmz resume`."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from hmz.cli._output import Output, complain
+from hmz.cli._person import TerminalPerson
+from hmz.cli._renderers import JsonRenderer, TerminalRenderer
+from hmz.cli._tracebacks import flow_traceback
+from hmz.flows import EnvError, HarnessError, InputError, RecordError
+from hmz.plugins import limits
+from hmz.sdk import Hmz, Run
+
+_Params = Annotated[
+    list[str] | None,
+    typer.Option(
+        "-p",
+        "--param",
+        metavar="KEY=VALUE",
+        help="A param of the flow, or budget.cost, budget.duration, budget.output_tokens, "
+        "budget.graceful.",
+    ),
+]
+_Json = Annotated[bool, typer.Option("--json", help="Write one event a line.")]
+
+# The world failed, not the flow: its frames would add nothing.
+_SELF_EXPLAINING = (HarnessError, EnvError, InputError, RecordError)
+
+
+def exec_flow(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="What to do; - reads it from stdin.")],
+    flow: Annotated[
+        str, typer.Option("-f", "--flow", metavar="FLOW", help="A name, a path or a git ref.")
+    ],
+    agents: Annotated[
+        list[str] | None,
+        typer.Option("-a", "--agent", metavar="AGENT", help="ROLE=CLI[@ACCOUNT][/MODEL[:EFFORT]]"),
+    ] = None,
+    envs: Annotated[
+        list[str] | None,
+        typer.Option("-e", "--env", metavar="ENV", help="ROLE=KIND[@WHERE][/WORKDIR]"),
+    ] = None,
+    params: _Params = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Pick up this flow's newest unfinished run here.")
+    ] = False,
+    as_json: _Json = False,
+) -> None:
+    """Run a flow on a task.
+
+    Exits 0 if it returned, 1 if it failed, 2 if it was refused before anything ran, 3 if its
+    budget was spent, 4 if it returned False, and 128 plus the signal that stopped it.
+    """
+    text = _read_task() if task == "-" else task
+    _watch(
+        "hmz exec",
+        lambda **shown: Hmz().run(flow, text, agents, envs, params, resume=resume, **shown),
+        as_json,
+    )
+
+
+def resume_run(
+    run: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[RUN]",
+            help="An id, a prefix of one, or last. Else the newest unfinished here.",
+        ),
+    ] = None,
+    params: _Params = None,
+    as_json: _Json = False,
+) -> None:
+    """Carry a run on as it was started. Its budget covers all its resumptions."""
+    _watch("hmz resume", lambda **shown: Hmz().resume(run, params=params, **shown), as_json)
+
+
+def _read_task() -> str:
+    # One byte too many is enough for the run to refuse it.
+    data = sys.stdin.buffer.read(limits.TASK_BYTES + 1)
+    if len(data) > limits.TASK_BYTES:
+        return data.decode("latin-1")
+    try:
+        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"the task is not UTF-8 at byte {error.start}: save it as UTF-8") from None
+    return text.replace("\r\n", "\n")
+
+
+def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoReturn:
+    shown: dict[str, Any] = {"echo_prints": False}
+    if as_json:
+        # What a flow's threads and child processes print must not land among the events.
+        output = Output(os.fdopen(os.dup(1), "w"))
+        os.dup2(2, 1)
+        shown["observers"] = [JsonRenderer(output)]
+    else:
+        output = Output(sys.stdout)
+        renderer = TerminalRenderer(output)
+        shown["observers"] = [renderer]
+        if output.is_terminal and sys.stdin.isatty():
+            shown["person"] = TerminalPerson(output, renderer.pause)
+    run = make_run(**shown)
+    output.on_closed = run.stop
+    try:
+        run.run()
+    except BaseException:
+        if run.status is None:
+            raise
+    if output.is_closed and run.status == "stopped":
+        raise typer.Exit(max(run.exit_status or 0, 128 + signal.SIGPIPE))
+    if run.error is not None and run.status != "stopped":
+        _explain(command, run)
+    raise typer.Exit(run.exit_status or 0)
+
+
+def _explain(command: str, run: Run) -> None:
+    error = run.error
+    while isinstance(error, BaseExceptionGroup) and run.status == "spent":
+        error = error.exceptions[0]
+    if error is None or run.status != "failed" or isinstance(error, _SELF_EXPLAINING):
+        complain(command, error)
+    else:
+        Output(sys.stderr).line(flow_traceback(error))

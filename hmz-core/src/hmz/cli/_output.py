@@ -1,0 +1,53 @@
+"""Writing lines to a terminal or a pipe. Whatever they hold stays text."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Literal, TextIO, TypeAlias
+
+from hmz.plugins import inert
+
+Style: TypeAlias = Literal["", "bold", "dim", "red", "green", "yellow"]
+
+_CODES: dict[Style, str] = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
+
+
+class Output:
+    """One of the standard streams. Once its reader has gone, `on_closed` is called, once."""
+
+    def __init__(self, file: TextIO, on_closed: Callable[[], None] = lambda: None) -> None:
+        self.is_terminal = file.isatty() and os.environ.get("TERM") != "dumb"
+        self.is_closed = False
+        self.on_closed = on_closed
+        self._file = file
+        self._has_colour = self.is_terminal and not os.environ.get("NO_COLOR")
+
+    @property
+    def width(self) -> int:
+        try:
+            return os.get_terminal_size(self._file.fileno()).columns or 80
+        except (OSError, ValueError):
+            return 80
+
+    def paint(self, text: str, style: Style) -> str:
+        text = inert(text)
+        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and self._has_colour else text
+
+    def line(self, text: str = "", style: Style = "") -> None:
+        self.write(f"{self.paint(text, style)}\n")
+
+    def write(self, raw: str) -> None:
+        if self.is_closed:
+            return
+        try:
+            self._file.write(raw)
+            self._file.flush()
+        except OSError:
+            self.is_closed = True
+            # Or Python would complain of the same pipe again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._file.fileno())
+            self.on_closed()
+
+
+def complain(command: str, problem: object) -> None:
+    Output(sys.stderr).line(f"{command}: error: {problem}", "red")

@@ -1,0 +1,87 @@
+"""The person at the terminal of `hmz exec`."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+from pydantic import BaseModel, ValidationError
+
+from hmz.cli._output import Output
+from hmz.plugins import Question
+
+
+class TerminalPerson:
+    """Asked one question at a time. End of input, or a run in the background, is being away."""
+
+    def __init__(self, output: Output, pause: Callable[[bool], None]) -> None:
+        self._output = output
+        self._pause = pause
+        self._has_left = False
+        self._asking = asyncio.Lock()
+
+    @property
+    def away(self) -> bool:
+        try:
+            # Reading from the background would suspend hmz, and leave its agents unwatched.
+            return self._has_left or os.tcgetpgrp(sys.stdin.fileno()) != os.getpgrp()
+        except OSError:
+            return True
+
+    async def ask(self, question: Question) -> str | BaseModel | None:
+        async with self._asking:
+            self._pause(True)
+            try:
+                return await self._ask(question)
+            except EOFError:
+                self._has_left = True
+                return None
+            finally:
+                self._pause(False)
+
+    async def _ask(self, question: Question) -> str | BaseModel:
+        if question.prompt:
+            self._output.line(f"? {question.prompt}", "bold")
+        if question.output_schema is not None:
+            return await self._fill(question.output_schema)
+        choices = {str(number): option for number, option in enumerate(question.options, 1)}
+        for number, option in choices.items():
+            self._output.line(f"  {number}. {option}")
+        answer = await self._read("")
+        return choices.get(answer, answer)
+
+    async def _fill(self, schema: type[BaseModel]) -> BaseModel:
+        while True:
+            values: dict[str, object] = {}
+            for name, field in schema.model_fields.items():
+                default = (
+                    ""
+                    if field.is_required()
+                    else f" [{field.get_default(call_default_factory=True)}]"
+                )
+                if text := await self._read(f"{name}{default} "):
+                    values[field.alias or name] = text
+                    if text[0] in "[{" and field.annotation is not str:
+                        with suppress(ValueError):
+                            values[field.alias or name] = json.loads(text)
+            try:
+                return schema.model_validate(values)
+            except ValidationError as error:
+                for fault in error.errors():
+                    self._output.line(
+                        f"! {'.'.join(map(str, fault['loc']))}: {fault['msg']}", "yellow"
+                    )
+
+    async def _read(self, label: str) -> str:
+        if self.away:
+            raise EOFError
+        self._output.write(self._output.paint(f"{label}> ", "bold"))
+        await anyio.wait_readable(sys.stdin.fileno())
+        line = os.read(sys.stdin.fileno(), 64 * 1024)
+        if not line:
+            self._output.line()
+            raise EOFError
+        return line.decode(errors="replace").strip()

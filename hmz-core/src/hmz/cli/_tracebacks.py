@@ -1,0 +1,30 @@
+"""A flow's exception, with the flow's frames and none of the engine's."""
+
+import asyncio
+import contextlib
+import os
+from traceback import StackSummary, TracebackException
+
+import hmz
+
+_MACHINERY = (
+    os.path.dirname(hmz.__file__) + os.sep,
+    os.path.dirname(asyncio.__file__) + os.sep,
+    contextlib.__file__,
+)
+
+
+def flow_traceback(error: BaseException) -> str:
+    report = TracebackException.from_exception(error)
+    _trim(report)
+    return "".join(report.format()).rstrip()
+
+
+def _trim(report: TracebackException) -> None:
+    own = [frame for frame in report.stack if not frame.filename.startswith(_MACHINERY)]
+    # With no frame of a flow's, the fault is ours, and those frames are what a report needs.
+    if own:
+        report.stack = StackSummary.from_list(own)
+    for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
+        if linked is not None:
+            _trim(linked)
