@@ -1,0 +1,1 @@
+"""Sequential, parallel and conditional combinators for hmz."""

@@ -1,0 +1,1 @@
+"""Flows from git repositories, for hmz."""

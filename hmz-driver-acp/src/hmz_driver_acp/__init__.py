@@ -1,0 +1,1 @@
+"""The hmz driver for Qwen Code, opencode and any other Agent Client Protocol CLI."""

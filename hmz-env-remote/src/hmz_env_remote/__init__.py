@@ -1,0 +1,1 @@
+"""ssh hosts and Slurm clusters as hmz environments."""

@@ -1,0 +1,1 @@
+"""The hmz prompt: pick, watch, steer and resume flows in the terminal."""
