@@ -1,6 +1,8 @@
 """Forks, and the restarts that a change of schema takes."""
 
+import json
 import shutil
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field, RootModel
@@ -16,6 +18,20 @@ class Verdict(BaseModel):
 
 class Tree(BaseModel):
     branches: list["Tree"] = Field(description="Too long for a command line. " * 10_000)
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+
+
+class BeyondDraft7(BaseModel):
+    pet: Cat | Dog = Field(discriminator="kind")
+    pair: tuple[int, str]
+    pattern: str = Field(pattern=r"(?P<first>a)\-b", json_schema_extra={"x-unit": "none"})
 
 
 async def test_a_fork_has_the_history_of_its_moment_in_any_folder(claude, sealed):
@@ -78,3 +94,12 @@ async def test_schemas_come_and_go_within_one_history_and_one_bill(claude, seale
 async def test_a_value_given_as_text_is_not_lost_to_the_reminder(claude):
     answer = await claude.ask('[[say: {"passed": false}]]', output_schema=Verdict)
     assert answer == Verdict(passed=False)
+
+
+async def test_a_schema_that_the_cli_would_drop_still_reaches_the_model(claude, sealed):
+    given = {"pet": {"kind": "dog"}, "pair": [1, "x"], "pattern": "a-b"}
+    prompt = f"[[tool: StructuredOutput {json.dumps(given)}]]"
+    assert await claude.ask(prompt, output_schema=BeyondDraft7) == BeyondDraft7(**given)
+    [request] = sealed.model.agent_requests
+    [tool] = [tool for tool in request.body["tools"] if tool["name"] == "StructuredOutput"]
+    assert "prefixItems" in tool["input_schema"]["properties"]["pair"]["description"]
