@@ -11,10 +11,10 @@ import typer
 from hmz.cli._output import Output, complain
 from hmz.cli._person import TerminalPerson
 from hmz.cli._renderers import JsonRenderer, TerminalRenderer
-from hmz.cli._tracebacks import flow_traceback
 from hmz.flows import EnvError, HarnessError, InputError, RecordError
 from hmz.plugins import limits
 from hmz.sdk import Hmz, Run
+from hmz.sdk.display import flow_traceback
 
 _Params = Annotated[
     list[str] | None,

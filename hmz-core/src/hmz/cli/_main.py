@@ -18,6 +18,11 @@ _BUILT_IN = {
     for name, where, help in (
         ("exec", "_exec:exec_flow", "Run a flow on a task."),
         ("resume", "_exec:resume_run", "Carry a run on as it was started."),
+        ("runs", "_runs:application", "List, show, trace, stop or prune runs."),
+        ("flows", "_flows:application", "List, show, check or copy flows."),
+        ("drivers", "_installed:drivers", "What each installed agent CLI can do."),
+        ("plugins", "_installed:plugins", "What is installed, and what is broken."),
+        ("doctor", "_doctor:doctor", "Check this machine, and say how to mend it."),
     )
 }
 

@@ -1,13 +1,19 @@
 """Writing lines to a terminal or a pipe. Whatever they hold stays text."""
 
+import json
 import os
 import sys
-from collections.abc import Callable
-from typing import Literal, TextIO, TypeAlias
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated, TextIO
+
+import typer
 
 from hmz.plugins import inert
+from hmz.sdk.display import Style, brief
 
-Style: TypeAlias = Literal["", "bold", "dim", "red", "green", "yellow"]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Write JSON.")]
 
 _CODES: dict[Style, str] = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
 
@@ -36,6 +42,24 @@ class Output:
     def line(self, text: str = "", style: Style = "") -> None:
         self.write(f"{self.paint(text, style)}\n")
 
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
+        """Columns under a heading. The last is cut to fit a terminal."""
+        cells = [[" ".join(inert(cell).split()) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        width = self.width if self.is_terminal else None
+        room = width and max(width - sum(widths[:-1]) - 2 * len(widths), 20)
+        lines = [
+            "  ".join(
+                [*map(str.ljust, row[:-1], widths), brief(row[-1], room) if room else row[-1]]
+            ).rstrip()
+            for row in cells
+        ]
+        self.line(lines[0], "bold")
+        self.write("".join(f"{line}\n" for line in lines[1:]))
+
+    def json(self, value: object) -> None:
+        self.write(json.dumps(value, default=str) + "\n")
+
     def write(self, raw: str) -> None:
         if self.is_closed:
             return
@@ -51,3 +75,11 @@ class Output:
 
 def complain(command: str, problem: object) -> None:
     Output(sys.stderr).line(f"{command}: error: {problem}", "red")
+
+
+@contextmanager
+def prints_aside() -> Iterator[None]:
+    """Send what a flow prints while it is imported, and warnings, to stderr as plain lines."""
+    with redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: Output(sys.stderr).line(f"! {message}")
+        yield

@@ -1,14 +1,12 @@
 """The two observers of `hmz exec`."""
 
 import asyncio
-import json
 import time
 from typing import Any
 
-from hmz.cli._amounts import spent_of
 from hmz.cli._output import Output
-from hmz.cli._transcript import Transcript
 from hmz.plugins import events
+from hmz.sdk.display import Transcript, spent_of
 
 _ERASE_LINE = "\r\x1b[2K"
 _REDRAW_SECONDS = 0.5
@@ -19,7 +17,7 @@ class JsonRenderer:
         self._output = output
 
     def __call__(self, event: events.Event) -> None:
-        self._output.write(json.dumps(event.to_json(), default=repr) + "\n")
+        self._output.json(event.to_json())
 
 
 class TerminalRenderer:

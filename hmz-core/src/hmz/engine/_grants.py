@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from hmz.engine._agents import AgentGrant
@@ -85,6 +86,8 @@ async def _grant_agent(call: Call, role: AgentRole, given: object) -> Agent:
     harness = performer.driver.name
     if error := agent_shortfall(call.label, role, harness=harness, mixins=mixins, granted=granted):
         raise error
+    if welcome := role.cls._welcomes & mixins:
+        role = replace(role, mixins=role.mixins | welcome)
     skills = {name: await call.engine.library.skill(name, call.flow) for name in role.skills}
     return role.cls(AgentGrant(call, role, performer, role.permission, skills))
 

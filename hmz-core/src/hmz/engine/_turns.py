@@ -216,7 +216,9 @@ class Turn:
             else:
                 if answer is not None:
                     return answer
-                text = self._steers.popleft()
+                # Interrupted before the CLI had it, the prompt would otherwise be lost.
+                unheard = "" if self.session.has_history else f"{text}\n\n"
+                text = unheard + self._steers.popleft()
 
     async def _attempt(self, text: str) -> Answer | None:
         """What the CLI answers; None if it was interrupted to be steered."""
@@ -238,7 +240,7 @@ class Turn:
             await listener.answered(answer)
             return answer
         except asyncio.CancelledError:
-            if self._speaking is not None:
+            if self._speaking is not None and self._speaking.id is not None:
                 session.has_history = True
             if self._gave_up:
                 session.remember()

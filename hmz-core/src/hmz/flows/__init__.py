@@ -15,7 +15,7 @@ from hmz.flows._agent_mixins import (
 from hmz.flows._agents import Agent, AgentMixin, Outworlder, Session
 from hmz.flows._budgets import Budget, Graceful, Usage
 from hmz.flows._context import FlowContext, FlowState
-from hmz.flows._definition import Flow, FlowParams, flow, load
+from hmz.flows._definition import flow
 from hmz.flows._envs import (
     BashEnvMixin,
     CPUEnvMixin,
@@ -31,6 +31,7 @@ from hmz.flows._envs import (
     ShellEnvMixin,
     TemporaryClonedDirEnvMixin,
 )
+from hmz.flows._flow import Flow, FlowParams, load
 from hmz.flows._hooks import (
     AskUserHookParams,
     AskUserHookResult,

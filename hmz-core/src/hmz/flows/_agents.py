@@ -53,6 +53,8 @@ class Agent:
     _skills: Sequence[str] = ()
     _harness: ClassVar[str | None] = None
     """The one CLI that may fill the role."""
+    _welcomes: ClassVar[frozenset[type]] = frozenset()
+    """Mixins that the role is granted where its agent has them, and does without elsewhere."""
     _asks_person: ClassVar[bool] = False
     """Whether the agent's questions go to the person, when no hook answers them."""
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from hmz.flows._budgets import Budget, Usage
-    from hmz.flows._definition import Flow
+    from hmz.flows._flow import Flow
 
 
 class FlowState(MutableMapping[str, Any]):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from hmz.flows._agents import Agent, Session
     from hmz.flows._budgets import Budget, Usage
-    from hmz.flows._definition import Flow
+    from hmz.flows._flow import Flow
     from hmz.flows._hooks import HookKind
     from hmz.flows._permissions import Permission
 

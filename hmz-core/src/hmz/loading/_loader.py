@@ -147,7 +147,7 @@ class Loader:
             folders = [root / "skills" / ref.target, root / ref.target]
         else:
             unit = units.unit_of(asker)
-            home = unit.entry if unit else Path(inspect.getfile(asker.function))
+            home = unit.entry if unit else Path(inspect.getfile(inspect.unwrap(asker.function)))
             root = home if home.is_dir() else home.parent
             folders = [root / "skills" / name]
         for folder in folders:

@@ -1,8 +1,10 @@
 """Importing a flow's file or folder. It is read afresh unless a live run is using it."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
+import linecache
 import sys
 import threading
 import traceback
@@ -13,6 +15,7 @@ from typing import Any
 
 from hmz.flows import Flow, FlowDefinitionError, FlowLoadConflict
 from hmz.flows._runtime import current
+from hmz.flows._synchronous import unreadable_agents
 from hmz.loading import _neighbours as neighbours
 
 
@@ -58,6 +61,8 @@ def _import(entry: Path) -> Unit:
     try:
         module = _execute(unit)
     except (Exception, SystemExit) as error:
+        if _is_in_agents_annotation(error):
+            raise unreadable_agents(unit.name, error) from None
         raise FlowDefinitionError(_located(error, unit)) from None
     finally:
         sys.dont_write_bytecode = bytecode
@@ -109,6 +114,21 @@ def _execute(unit: Unit) -> ModuleType:
 def _defines(unit: Unit, flow: Flow[Any]) -> bool:
     module = sys.modules.get(flow.function.__module__)
     return Path(getattr(module, "__file__", None) or "").is_relative_to(unit.entry)
+
+
+def _is_in_agents_annotation(error: BaseException) -> bool:
+    """Unless annotations are postponed, one that names what is not imported fails the import."""
+    if not isinstance(error, NameError):
+        return False
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return any(
+        isinstance(node, ast.FunctionDef)
+        and any(ast.unparse(mark).rpartition(".")[2] == "flow" for mark in node.decorator_list)
+        and any(
+            one.annotation and one.annotation.lineno == frame.lineno for one in node.args.args[:1]
+        )
+        for node in ast.walk(ast.parse("".join(linecache.getlines(frame.filename))))
+    )
 
 
 def _located(error: BaseException, unit: Unit) -> str:

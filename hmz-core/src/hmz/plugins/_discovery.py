@@ -82,6 +82,10 @@ class Plugins:
         return self._add(Plugin(name), lambda: module)
 
     @property
+    def default_env_kind(self) -> EnvKindSpec | None:
+        return next((kind for kind in self.env_kinds.values() if kind.is_default), None)
+
+    @property
     def broken(self) -> list[Plugin]:
         return [plugin for plugin in self.all if plugin.problems]
 

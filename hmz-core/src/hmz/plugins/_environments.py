@@ -65,7 +65,7 @@ class EnvKind(ABC):
         """Reach the machine and check the workdir, before any agent starts.
 
         Raises `InputError`, `ResourceUnmet` or an `EnvError`. `aclose` follows even then, and
-        after a cancellation.
+        after a cancellation. A run's roles are opened at the same time.
         """
 
     @abstractmethod

@@ -3,7 +3,7 @@
 from hmz.runs._casting import performer_for
 from hmz.runs._history import History, RunSummary
 from hmz.runs._launch import Launch, Rehearsal
-from hmz.runs._limits import read_budget
+from hmz.runs._limits import read_budget, read_seconds
 from hmz.runs._run import Run
 from hmz.runs._services import Installation, RunServices
 from hmz.runs._settings import Settings, no_settings
@@ -22,4 +22,5 @@ __all__ = [
     "no_settings",
     "performer_for",
     "read_budget",
+    "read_seconds",
 ]

@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from hmz.engine import Performer, fit_params, usage_json
 from hmz.flows import Budget, Flow, FlowParams, InputError, Usage
-from hmz.flows._definition import PendingFlow
+from hmz.flows._flow import PendingFlow
 from hmz.loading import Loader
 from hmz.plugins import AgentRole, EnvRole, Person, Workspace, events, limits, without_credentials
 from hmz.runs import _arguments as arguments

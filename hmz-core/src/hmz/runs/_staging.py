@@ -1,5 +1,6 @@
 """Opening a run's environments, and closing them."""
 
+import asyncio
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
@@ -15,6 +16,7 @@ from hmz.plugins import (
     Services,
     Workspace,
     env_shortfall,
+    finish,
     hints,
     implementation_of,
 )
@@ -37,7 +39,7 @@ class Stage:
         self._kinds: dict[str, EnvKind] = {}
         check_roles(flow, "environment", given.keys() - {_RUN_FOLDER}, self._roles)
         self._asked = {role: parse_env(text) for role, text in given.items()}
-        self._default = next((one for one in plugins.env_kinds.values() if one.is_default), None)
+        self._default = plugins.default_env_kind
         for name, asked in self._asked.items():
             if not self._spec(asked).is_local and name not in self._roles:
                 raise InputError(f"{flow.title} has no role {name!r} to put on another machine")
@@ -63,8 +65,8 @@ class Stage:
                 f"agents have nowhere to work: install {hints.DEFAULT_ENV_DISTRIBUTION}"
             )
         started_in = await self._kind(self._default).open(EnvRequest(role=_RUN_FOLDER))
-        opened = {}
-        for name, asked in self._asked.items():
+
+        async def open_role(name: str, asked: EnvArgument) -> tuple[str, Workspace]:
             request = EnvRequest(
                 role=name,
                 where=asked.where,
@@ -73,7 +75,18 @@ class Stage:
                 time_limit=time_limit,
                 local=started_in,
             )
-            opened[name] = await self._kind(self._spec(asked)).open(request)
+            return name, await self._kind(self._spec(asked)).open(request)
+
+        # All at once, so that waits in a queue overlap and one refusal ends them.
+        openings = [asyncio.create_task(open_role(*role)) for role in self._asked.items()]
+        try:
+            opened = dict(await asyncio.gather(*openings))
+        except BaseException:
+            for opening in openings:
+                if not opening.cancelling():
+                    opening.cancel()
+            await finish(asyncio.gather(*openings, return_exceptions=True))
+            raise
         moved = [
             one
             for name, one in opened.items()

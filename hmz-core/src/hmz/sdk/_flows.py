@@ -1,5 +1,10 @@
 """Looking at flows without running them."""
 
+import asyncio
+import os
+import shutil
+import stat
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -7,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hmz.engine import RunningCall, running_calls
-from hmz.flows import Flow
+from hmz.flows import Flow, InputError
 from hmz.loading import FlowEntry, Loader, catalogue, parse_ref
 from hmz.plugins import AgentRole, Place, agent_shortfall, events
 from hmz.runs import Installation, RunServices
@@ -37,6 +42,37 @@ class Flows:
         """The file or folder that holds a flow, which is not imported."""
         with self._loader() as loader:
             return loader.locate(parse_ref(ref))
+
+    def check_skills(self, flow: Flow[Any]) -> None:
+        """Find every skill that a flow names, as a call would. It blocks, on a loop of its own."""
+        with self._loader() as loader:
+            for role in flow.agent_roles.values():
+                for name in role.skills:
+                    asyncio.run(loader.skill(name, flow))
+
+    def copy(self, ref: str) -> Path:
+        """Copy a flow's file or folder into the project's `.hmz/flows`. It never overwrites."""
+        source, folder = self.path(ref), self._installation.folder / ".hmz" / "flows"
+        name = source.name.removesuffix(".py")
+        for taken in (folder / name, folder / f"{name}.py"):
+            if os.path.lexists(taken):
+                raise InputError(f"{taken} is already there: edit that, or move it away first")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            # Whole or not at all: half a flow would hide the one that it was copied from.
+            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
+                copied = Path(staging, source.name)
+                if source.is_dir():
+                    unwanted = shutil.ignore_patterns("__pycache__", ".git")
+                    shutil.copytree(source, copied, symlinks=True, ignore=unwanted)
+                else:
+                    shutil.copy(source, copied)
+                for path in (copied, *copied.rglob("*")):
+                    if not path.is_symlink():
+                        path.chmod(path.stat().st_mode | stat.S_IWUSR)
+                return copied.rename(folder / source.name)
+        except OSError as error:
+            raise InputError(f"cannot copy {source} into {folder}: {error}") from None
 
     def candidates(self, flow: Flow[Any], role: AgentRole) -> dict[str, str | None]:
         """For each installed driver, why it cannot fill `role`, or None if it can."""

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from hmz.cli._amounts import count, dollars, span, spent_of
-from hmz.cli._output import Style
 from hmz.plugins import events
+from hmz.sdk.display._amounts import count, dollars, span, spent_of
 
+Style: TypeAlias = Literal["", "bold", "dim", "red", "green", "yellow"]
 Line: TypeAlias = tuple[str, Style]
 
 _TELLING_INPUTS = (

@@ -1,0 +1,157 @@
+"""`hmz flows`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from hmz.cli._output import JsonFlag, Output, prints_aside
+from hmz.flows import Flow, Permission
+from hmz.sdk import Hmz
+
+application = typer.Typer()
+
+_Name = Annotated[str, typer.Argument(metavar="NAME", help="A flow, as -f takes it.")]
+
+
+@application.callback(invoke_without_command=True)
+def default(context: typer.Context, as_json: JsonFlag = False) -> None:
+    if context.invoked_subcommand is None:
+        list_flows(as_json)
+
+
+@application.command("list")
+def list_flows(as_json: JsonFlag = False) -> None:
+    """The flows that can be run here, nearest first."""
+    hmz, output = Hmz(), Output(sys.stdout)
+    with prints_aside():
+        entries = list(hmz.flows)
+    if as_json:
+        output.json([{**vars(entry), "ref": entry.ref} for entry in entries])
+    elif entries:
+        rows = [
+            (
+                entry.ref if entry.shadowed else entry.name,
+                entry.place,
+                f"broken: see `hmz flows check {entry.ref}`"
+                if entry.problem
+                else entry.description,
+            )
+            for entry in entries
+        ]
+        output.table([("FLOW", "PLACE", "WHAT IT DOES"), *rows])
+    else:
+        output.line("There are no flows here. `hmz doctor` says what to install.")
+
+
+@application.command()
+def show(name: _Name, as_json: JsonFlag = False) -> None:
+    """A flow's roles and params, and a line that runs it."""
+    hmz, output = Hmz(), Output(sys.stdout)
+    with prints_aside():
+        told = _declaration(hmz, hmz.flows.load(name))
+    told["path"] = str(hmz.flows.path(name))
+    if as_json:
+        output.json(told)
+        return
+    output.line(told["ref"] + (" (resumable)" if told["resumable"] else ""), "bold")
+    output.line("\n".join(filter(None, (told["description"], told["path"]))))
+    roles = [
+        (role, kind, ", ".join(_asks(one)) or "-")
+        for kind, table in (("agent", told["agents"]), ("environment", told["envs"]))
+        for role, one in table.items()
+    ]
+    params = [
+        (key, "required" if one["required"] else repr(one["default"]), one["description"])
+        for key, one in told["params"].items()
+    ]
+    for heading, rows in (
+        (("ROLE", "KIND", "ASKS FOR"), roles),
+        (("PARAM", "DEFAULT", "MEANING"), params),
+    ):
+        if rows:
+            output.line()
+            output.table([heading, *rows])
+    flags = [
+        f"{flag} {key}={value}"
+        for flag, value, table in (
+            ("-a", "CLI", "agents"),
+            ("-e", "KIND", "envs"),
+            ("-p", "VALUE", "params"),
+        )
+        for key, one in told[table].items()
+        if one["required"]
+    ]
+    output.line(f"\n{' '.join(['hmz exec -f', name, *flags, '-p budget.cost=1 TASK'])}")
+
+
+@application.command()
+def check(name: _Name, as_json: JsonFlag = False) -> None:
+    """Load a flow with its skills, and see that installed CLIs can fill its roles."""
+    hmz, output = Hmz(), Output(sys.stdout)
+    with prints_aside():
+        flow = hmz.flows.load(name)
+        hmz.flows.check_skills(flow)
+    agents = _declaration(hmz, flow)["agents"]
+    unfilled = [role for role, one in agents.items() if one["required"] and not one["clis"]]
+    if as_json:
+        output.json({"ref": flow.ref, "ok": not unfilled, "unfilled": unfilled})
+    elif unfilled:
+        output.line(f"{flow.ref} loads, but no installed CLI can fill {', '.join(unfilled)}", "red")
+        output.line(f"`hmz drivers -f {name}` says why.")
+    else:
+        output.line(f"{flow.ref} is sound", "green")
+    raise typer.Exit(1 if unfilled else 0)
+
+
+@application.command()
+def copy(name: _Name) -> None:
+    """Copy a flow into .hmz/flows, where its bare name then means your copy."""
+    Output(sys.stdout).line(f"Copied to {Hmz().flows.copy(name)}")
+
+
+def _declaration(hmz: Hmz, flow: Flow[Any]) -> dict[str, Any]:
+    agents = {
+        name: {
+            "required": role.required and not role.is_person,
+            "person": role.is_person,
+            "harness": role.harness,
+            "mixins": sorted(mixin.__name__ for mixin in role.mixins),
+            "permission": str(role.permission),
+            "skills": role.skills,
+            "clis": [cli for cli, why in hmz.flows.candidates(flow, role).items() if why is None],
+        }
+        for name, role in flow.agent_roles.items()
+    }
+    envs = {
+        name: {
+            "required": role.required and not role.is_local,
+            "local": role.is_local,
+            "mixins": sorted(mixin.__name__ for mixin in role.mixins),
+            "needs": {need: amount for need, amount in vars(role.needs).items() if amount},
+        }
+        for name, role in flow.env_roles.items()
+    }
+    params = {
+        field.alias or name: {
+            "required": field.is_required(),
+            "default": None
+            if field.is_required()
+            else field.get_default(call_default_factory=True, validated_data={}),
+            "description": field.description or "",
+        }
+        for name, field in flow.expected_params.model_fields.items()
+    }
+    told = {name: getattr(flow, name) for name in ("ref", "name", "description", "resumable")}
+    return told | {"agents": agents, "envs": envs, "params": params}
+
+
+def _asks(role: dict[str, Any]) -> list[str]:
+    if role.get("person"):
+        return ["the person"]
+    asks = ["this machine"] if role.get("local") else [] if role["required"] else ["optional"]
+    asks += [role["harness"]] if role.get("harness") else role["mixins"]
+    if role.get("permission", str(Permission())) != str(Permission()):
+        asks.append(role["permission"])
+    asks += [f"skill {skill}" for skill in role.get("skills", ())]
+    return asks + [f"{need}={amount}" for need, amount in role.get("needs", {}).items()]

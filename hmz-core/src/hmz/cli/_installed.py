@@ -1,0 +1,106 @@
+"""`hmz plugins` and `hmz drivers`."""
+
+import re
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from hmz.cli._output import JsonFlag, Output, prints_aside
+from hmz.flows import AgentMixin
+from hmz.plugins import DriverSpec, hints
+from hmz.sdk import Hmz
+
+_FLAGS = {
+    "blocks_tools": "blocks tools",
+    "resumes": "resume",
+    "forks": "fork",
+    "structured_output": "native schemas",
+    "skills": "skills",
+}
+
+
+def plugins(as_json: JsonFlag = False) -> None:
+    """Each installed distribution, and what it provides or why it is broken."""
+    output = Output(sys.stdout)
+    listed: list[dict[str, Any]] = [
+        {
+            "name": plugin.name,
+            "distribution": plugin.distribution,
+            "version": plugin.version,
+            "provides": [f"{what} {name}" for what, name in plugin.provides],
+            "problems": plugin.problems,
+        }
+        for plugin in sorted(Hmz().plugins.all, key=lambda plugin: plugin.distribution)
+    ]
+    if as_json:
+        output.json(listed)
+    elif listed:
+        rows = [
+            (one["distribution"], one["version"], ", ".join(one["provides"]) or "nothing")
+            for one in listed
+        ]
+        output.table([("DISTRIBUTION", "VERSION", "PROVIDES"), *rows])
+        for one in listed:
+            for problem in one["problems"]:
+                output.line(f"! {one['distribution']} is broken: {problem}", "yellow")
+    else:
+        output.line(f"No plugin is installed. Install {', '.join(sorted(hints.DISTRIBUTIONS))}.")
+
+
+def drivers(
+    flow: Annotated[
+        str | None,
+        typer.Option("-f", "--flow", metavar="FLOW", help="Say which CLIs can fill its roles."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """What each installed driver can do."""
+    hmz, output = Hmz(), Output(sys.stdout)
+    installed = list(hmz.plugins.drivers.values())
+    if flow is not None:
+        _candidates(hmz, flow, output, as_json)
+    elif as_json:
+        output.json([_told(driver) for driver in installed])
+    elif installed:
+        output.table(_capabilities(installed))
+    else:
+        known = dict.fromkeys(hints.DRIVER_DISTRIBUTIONS.values())
+        output.line(f"No driver is installed. Install one of {', '.join(known)}.")
+
+
+def _told(driver: DriverSpec) -> dict[str, Any]:
+    told = {name: value for name, value in vars(driver).items() if name != "implementation"}
+    return told | {"mixins": sorted(mixin.__name__ for mixin in driver.mixins)}
+
+
+def _capabilities(installed: list[DriverSpec]) -> list[list[str]]:
+    rows = [["", *(driver.name for driver in installed)]]
+    for mixin in AgentMixin.__subclasses__():
+        if any(served := [mixin in driver.mixins for driver in installed]):
+            words = re.sub(r"(?<!^)(?=[A-Z])", " ", mixin.__name__.removesuffix("AgentMixin"))
+            rows.append([words.lower(), *map(_tick, served)])
+    rows += [
+        [label, *(_tick(getattr(one, flag)) for one in installed)] for flag, label in _FLAGS.items()
+    ]
+    return [*rows, ["reports", *(driver.reports for driver in installed)]]
+
+
+def _tick(is_so: bool) -> str:
+    return "yes" if is_so else "-"
+
+
+def _candidates(hmz: Hmz, ref: str, output: Output, as_json: bool) -> None:
+    with prints_aside():
+        flow = hmz.flows.load(ref)
+    roles = [role for role in flow.agent_roles.values() if not role.is_person]
+    reasons = {role.name: hmz.flows.candidates(flow, role) for role in roles}
+    if as_json:
+        output.json(reasons)
+        return
+    for role, why_not in reasons.items():
+        able = [cli for cli, why in why_not.items() if why is None]
+        output.line(f"{role}: {', '.join(able) or 'no installed CLI can fill this role'}", "bold")
+        for cli, why in why_not.items():
+            if why is not None:
+                output.line(f"  not {cli}: {why.partition(': ')[2]}", "dim")

@@ -1,0 +1,108 @@
+"""The calls and sessions of a run, with what each has spent."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hmz.plugins import events
+
+
+@dataclass(eq=False, kw_only=True)
+class Node:
+    """A call, labelled with its ref, or a session, labelled with its role."""
+
+    kind: Literal["call", "session"]
+    number: int
+    label: str
+    agent: str = ""
+    status: events.Status | Literal["running", "idle", "crashed"] = "running"
+    """A session is `idle` between turns. Once closed, it has the status of its last turn."""
+    cost: float = 0.0
+    output_tokens: int = 0
+    cost_by_role: dict[str, float] = field(default_factory=dict)
+    """For a call: what its own sessions cost, without the flows that it called."""
+    children: list["Node"] = field(default_factory=list)
+    forgotten: int = 0
+    """How many ended children were dropped. What they spent still counts here."""
+    parent: "Node | None" = field(default=None, repr=False)
+
+    def walk(self, depth: int = 0) -> Iterator[tuple[int, "Node"]]:
+        yield depth, self
+        for child in self.children:
+            yield from child.walk(depth + 1)
+
+
+class CallTree:
+    """One root for each resumption. Past `keep` ended nodes, the oldest are dropped."""
+
+    def __init__(self, keep: int = 1000) -> None:
+        self.roots: list[Node] = []
+        self._keep = keep
+        self._calls: dict[int, Node] = {}
+        self._sessions: dict[int, Node] = {}
+        self._last_turn: dict[int, events.Status] = {}
+        self._ended: deque[Node] = deque()
+
+    def add(self, event: events.Event) -> None:
+        match event:
+            case events.RunStarted():
+                self.interrupt("crashed")
+            case events.RunEnded():
+                self.interrupt(event.status)
+            case events.CallStarted():
+                node = self._calls[event.call] = Node(
+                    kind="call", number=event.call, label=event.ref
+                )
+                self._attach(node, event.parent)
+            case events.SessionOpened():
+                node = Node(
+                    kind="session",
+                    number=event.session,
+                    label=event.role,
+                    agent=event.agent,
+                    status="idle",
+                )
+                self._sessions[event.session] = node
+                self._attach(node, event.call)
+            case events.TurnStarted() if event.session in self._sessions:
+                self._sessions[event.session].status = "running"
+            case events.TurnEnded() if event.session in self._sessions:
+                self._sessions[event.session].status = "idle"
+                self._last_turn[event.session] = event.status
+            case events.Spent():
+                self._charge(event)
+            case events.SessionClosed() if event.session in self._sessions:
+                self._end(
+                    self._sessions.pop(event.session), self._last_turn.pop(event.session, "done")
+                )
+            case events.CallEnded() if event.call in self._calls:
+                self._end(self._calls.pop(event.call), event.status)
+
+    def interrupt(self, status: events.Status | Literal["crashed"]) -> None:
+        """Mark all that is still open, when no event will ever end it."""
+        for open_nodes in (self._sessions, self._calls):
+            while open_nodes:
+                self._end(open_nodes.popitem()[1], status)
+        self._last_turn.clear()
+
+    def _attach(self, node: Node, call: int | None) -> None:
+        node.parent = self._calls.get(call or 0)
+        (node.parent.children if node.parent else self.roots).append(node)
+
+    def _charge(self, event: events.Spent) -> None:
+        cost, call = event.cost or 0.0, self._calls.get(event.call)
+        if call is not None:
+            call.cost_by_role[event.role] = round(call.cost_by_role.get(event.role, 0) + cost, 12)
+        node = self._sessions.get(event.session, call)
+        while node is not None:
+            node.cost = round(node.cost + cost, 12)
+            node.output_tokens += event.output_tokens
+            node = node.parent
+
+    def _end(self, node: Node, status: events.Status | Literal["crashed"]) -> None:
+        node.status = status
+        self._ended.append(node)
+        if len(self._ended) > self._keep and (parent := (oldest := self._ended.popleft()).parent):
+            parent.children.remove(oldest)
+            parent.forgotten += 1
