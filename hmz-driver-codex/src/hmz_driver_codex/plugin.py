@@ -1,1 +1,33 @@
 """What this distribution declares to hmz."""
+
+from hmz import flows
+from hmz.plugins import DriverSpec, hookimpl
+
+
+@hookimpl
+def hmz_drivers() -> list[DriverSpec]:
+    return [
+        DriverSpec(
+            name="codex",
+            implementation="hmz_driver_codex._driver:CodexDriver",
+            program="codex",
+            mixins=(
+                flows.GoalCommandAgentMixin,
+                flows.SteeringAgentMixin,
+                flows.PermissionRequestHookAgentMixin,
+                flows.SubagentStartHookAgentMixin,
+                flows.SubagentStopHookAgentMixin,
+                flows.AskUserHookAgentMixin,
+            ),
+            efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"),
+            reports="tokens",
+            resumes=True,
+            forks=True,
+            structured_output=True,
+            blocks_tools=True,
+            skills=True,
+            install="npm install -g @openai/codex",
+            sign_in="run `codex login`",
+            oldest_tested="0.177.3",
+        )
+    ]

@@ -1,0 +1,35 @@
+"""The driver: every session is a thread in a shared `codex app-server`."""
+
+from hmz.plugins import Conversation, Driver, Machine, Services, SessionSetup
+from hmz_driver_codex._conversation import CodexConversation
+from hmz_driver_codex._launch import Launcher
+from hmz_driver_codex._pool import Pool
+from hmz_driver_codex._settings import UserConfig
+
+
+class CodexDriver(Driver):
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._pool = Pool(services)
+
+    async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
+        conversation = CodexConversation(setup, machine, self._pool, self.services)
+        if setup.fork:
+            try:
+                await conversation.fork()
+            except BaseException:
+                self.services.spawn(conversation.aclose())
+                raise
+        return conversation
+
+    async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
+        if setup.model:
+            return setup.model
+        server = await self._pool.take(Launcher.of(setup, machine))
+        try:
+            return await (await UserConfig.read(server)).default_model()
+        finally:
+            self._pool.give_back(server)
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()

@@ -1,0 +1,66 @@
+"""A thread's settings. They are sent with every load, and none is written to the user's files."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+from hmz.flows import HookKind, PermissionKind
+from hmz.plugins import Json, SessionSetup
+from hmz_driver_codex._server import Server
+
+SET_UP_AT_LOAD = (HookKind.PRE_TOOL_USE, HookKind.ASK_USER)
+
+# Waiting is the engine's job. Codex's built-in providers refuse these.
+_RETRIES = {"request_max_retries": 0, "stream_max_retries": 1}
+
+
+@dataclass(frozen=True)
+class UserConfig:
+    """What the user's own settings come to in the server's workdir."""
+
+    server: Server
+    values: Json
+
+    @classmethod
+    async def read(cls, server: Server) -> "UserConfig":
+        reply = await server.call("config/read", cwd=server.launcher.fence.workdir)
+        return cls(server, reply["config"])
+
+    @property
+    def missing_key(self) -> str | None:
+        """The variable that should hold the provider's key, if it is not set."""
+        name = self._own_provider.get("env_key")
+        return None if name is None or self.server.launcher.variables.get(name) else name
+
+    async def default_model(self) -> str | None:
+        if model := self.values.get("model"):
+            return str(model)
+        models = (await self.server.call("model/list"))["data"]
+        return next((one["model"] for one in models if one["isDefault"]), None)
+
+    async def thread_settings(self, setup: SessionSetup, hooks: Set[HookKind]) -> Json:
+        config: Json = {"features.goals": True}
+        if setup.effort:
+            config["model_reasoning_effort"] = setup.effort
+        if setup.fence.permission.online is PermissionKind.NONE:
+            config["web_search"] = "disabled"
+        if HookKind.ASK_USER in hooks:
+            config["features.default_mode_request_user_input"] = True
+        if HookKind.PRE_TOOL_USE in hooks:
+            config |= {"features.hooks": True, "hooks": await self.server.hooks()}
+        if provider := self._own_provider:
+            retries = {key: tries for key, tries in _RETRIES.items() if provider.get(key) is None}
+            config["model_providers"] = {self.values["model_provider"]: retries}
+        return {
+            "model": setup.model or None,
+            # The one policy that asks about every command and edit, and refuses none by itself.
+            "approvalPolicy": "untrusted",
+            "approvalsReviewer": "user",
+            # Codex's own sandbox cannot start inside hmz's fence.
+            "sandbox": "danger-full-access",
+            "config": config,
+        }
+
+    @property
+    def _own_provider(self) -> Json:
+        providers: dict[object, Json] = self.values.get("model_providers") or {}
+        return providers.get(self.values.get("model_provider"), {})

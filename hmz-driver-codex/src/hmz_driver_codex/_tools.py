@@ -1,0 +1,63 @@
+"""Codex's items as tool calls, under the names and inputs that hooks and transcripts see."""
+
+import json
+import shlex
+from contextlib import suppress
+from typing import NamedTuple
+
+from hmz.plugins import Json
+
+_DETAILS_OF = {
+    "collabAgentToolCall": ("prompt",),
+    "imageGeneration": ("revisedPrompt",),
+    "imageView": ("path",),
+    "webSearch": ("query",),
+}
+
+
+class ToolCall(NamedTuple):
+    tool: str
+    input: Json
+
+
+def call_of(item: Json) -> ToolCall | None:
+    """None for an item that is not a tool call."""
+    match item:
+        case {"type": "commandExecution", "command": command}:
+            return shell_call(command)
+        case {"type": "fileChange", "changes": changes}:
+            return ToolCall("apply_patch", {"changes": changes})
+        case {"type": "mcpToolCall", "server": server, "tool": tool}:
+            return ToolCall(f"mcp__{server}__{tool}", as_input(item.get("arguments")))
+        case {"type": kind} if kind in _DETAILS_OF:
+            details = {key: item[key] for key in _DETAILS_OF[kind] if item.get(key)}
+            return ToolCall(item.get("tool", kind), details)
+    return None
+
+
+def shell_call(command: str) -> ToolCall:
+    """Codex shows a command inside the shell that runs it: `/bin/bash -lc 'LINE'`."""
+    with suppress(ValueError):
+        match shlex.split(command):
+            case [_, "-lc" | "-c", line]:
+                command = line
+    return ToolCall("Bash", {"command": command})
+
+
+def as_input(arguments: object) -> Json:
+    if isinstance(arguments, dict):
+        return arguments
+    return {} if arguments is None else {"input": arguments}
+
+
+def output_of(item: Json) -> str:
+    match item:
+        case {"aggregatedOutput": str(text)} | {"error": {"message": str(text)}}:
+            return text
+        case {"result": {"content": list(parts)}}:
+            return "\n".join(part.get("text") or json.dumps(part) for part in parts)
+    return ""
+
+
+def has_failed(item: Json) -> bool:
+    return item.get("status") in ("failed", "declined") or bool(item.get("exitCode"))
