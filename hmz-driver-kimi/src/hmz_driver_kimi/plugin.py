@@ -1,1 +1,30 @@
 """What this distribution declares to hmz."""
+
+from hmz import flows
+from hmz.plugins import DriverSpec, hookimpl
+
+
+@hookimpl
+def hmz_drivers() -> list[DriverSpec]:
+    return [
+        DriverSpec(
+            name="kimi",
+            implementation="hmz_driver_kimi._driver:KimiDriver",
+            program="kimi",
+            mixins=(
+                flows.GoalCommandAgentMixin,
+                flows.SteeringAgentMixin,
+                flows.PermissionRequestHookAgentMixin,
+                flows.AskUserHookAgentMixin,
+            ),
+            efforts=("off", "on", "low", "medium", "high", "xhigh", "max"),
+            reports="tokens",
+            resumes=True,
+            forks=True,
+            blocks_tools=True,
+            skills=True,
+            install="npm install -g @moonshot-ai/kimi-code",
+            sign_in="run `kimi login`",
+            oldest_tested="2.1.0",
+        )
+    ]

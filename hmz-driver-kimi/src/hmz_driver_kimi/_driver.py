@@ -1,0 +1,86 @@
+"""The driver, and its conversations: sessions in whichever shared server suits them."""
+
+import re
+
+from hmz.flows.errors import SessionError
+from hmz.plugins import (
+    Answer,
+    Conversation,
+    Driver,
+    Machine,
+    Prompt,
+    Services,
+    SessionSetup,
+    TurnListener,
+)
+from hmz_driver_kimi._config import read_models
+from hmz_driver_kimi._pool import Pool
+from hmz_driver_kimi._session import Session
+
+_SESSION_ID = re.compile(r"[\w-]+", re.ASCII)
+
+
+class KimiDriver(Driver):
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._pool = Pool(services)
+
+    async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
+        if setup.resume is not None and not _SESSION_ID.fullmatch(setup.resume):
+            raise SessionError(f"{setup.resume!r} is not the id of a Kimi Code session")
+        conversation = KimiConversation(setup, machine, self._pool, self.services)
+        await conversation.load(fork=setup.fork)
+        return conversation
+
+    async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
+        models = await read_models(setup, machine)
+        return models.name_of(models.chosen)
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
+
+
+class KimiConversation(Conversation):
+    """`id` is Kimi's own. It outlives a server that dies between turns."""
+
+    def __init__(
+        self, setup: SessionSetup, machine: Machine, pool: Pool, services: Services
+    ) -> None:
+        self.id = setup.resume
+        self._setup = setup
+        self._machine = machine
+        self._pool = pool
+        self._services = services
+        self._session: Session | None = None
+
+    async def load(self, *, fork: bool = False) -> Session:
+        models = await read_models(self._setup, self._machine)
+        server = await self._pool.acquire(self._setup, self._machine)
+        session = Session(server, self._setup, models, self._services)
+        try:
+            if self.id is None:
+                await session.create()
+            else:
+                await session.resume(self.id, fork=fork, holder=self._pool.holder_of(self.id))
+        except BaseException:
+            self._pool.release(server)
+            raise
+        self.id, self._session = session.id, session
+        return session
+
+    async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
+        if self._session is not None and self._session.server.failure:
+            await self.aclose()
+        session = self._session or await self.load()
+        return await session.turn(prompt, listener)
+
+    async def steer(self, text: str, *, queued: bool) -> bool:
+        return queued and self._session is not None and await self._session.steer(text)
+
+    async def aclose(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            try:
+                await session.aclose()
+            finally:
+                self._pool.release(session.server)

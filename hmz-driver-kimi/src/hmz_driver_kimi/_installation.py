@@ -1,0 +1,48 @@
+"""Where Kimi Code is installed on a machine, and why it will not start there."""
+
+import posixpath
+import re
+from contextlib import suppress
+
+from hmz.flows.errors import EnvCommandTimeout, HarnessMissing, HarnessNotInstalled
+from hmz.plugins import Machine, SessionSetup
+
+_OLDEST_NODE = (22, 19)
+_SECONDS = 20
+
+
+async def installed_files(setup: SessionSetup, machine: Machine) -> list[str]:
+    """What the fence must open for Kimi: by itself it opens only Node, which runs the relay."""
+    program = await _output('readlink -f "$(command -v kimi)"', setup, machine)
+    above, packages, _ = program.partition("/node_modules/")
+    return [above + packages if packages else posixpath.dirname(program)] if program else []
+
+
+async def check_installation(setup: SessionSetup, machine: Machine) -> None:
+    """Raise what is wrong with `kimi` or `node`. Slow, so only for after a failure."""
+    program = await _output("command -v kimi", setup, machine)
+    if not program:
+        raise HarnessNotInstalled("kimi is not on that machine's PATH")
+    if (await _output("kimi --version", setup, machine)).startswith("kimi, version"):
+        raise HarnessNotInstalled(
+            f"{program} is kimi-cli, the archived Python program, and hmz drives its successor, "
+            "Kimi Code: remove it (`uv tool uninstall kimi-cli`) or put Kimi Code first on PATH"
+        )
+    found = re.match(r"v(\d+)\.(\d+)\S*", await _output("node --version", setup, machine))
+    if found is None or (int(found[1]), int(found[2])) < _OLDEST_NODE:
+        raise HarnessMissing(
+            f"kimi needs Node.js {'.'.join(map(str, _OLDEST_NODE))} or later, and that machine's "
+            f"PATH has {found[0] if found else 'none'}: install it from https://nodejs.org"
+        )
+
+
+async def _output(script: str, setup: SessionSetup, machine: Machine) -> str:
+    with suppress(EnvCommandTimeout):
+        done = await machine.run(
+            ["/bin/sh", "-c", script],
+            cwd=setup.workdir,
+            variables=setup.variables,
+            timeout=_SECONDS,
+        )
+        return done.stdout.decode(errors="replace").strip()
+    return ""
