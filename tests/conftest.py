@@ -24,7 +24,9 @@ def away_from_home(monkeypatch, tmp_path_factory):
 def pytest_runtest_makereport(item):
     report = yield
     skipped = report.skipped and not hasattr(report, "wasxfail")
-    if IN_CI and skipped and item.get_closest_marker("real"):
+    # A conformance suite passes over what a plugin does not claim, once it has found the program.
+    unclaimed = skipped and "Not declared: " in report.longrepr[2]
+    if IN_CI and skipped and not unclaimed and item.get_closest_marker("real"):
         report.outcome = "failed"
         report.longrepr = f"A real test may not be skipped in CI. {report.longrepr[2]}"
     return report

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 __all__ = ["sealed"]
 
+pytest.register_assert_rewrite("hmz_testkit.conformance")
+
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "real: runs a real agent CLI, sshd or Slurm")

@@ -54,11 +54,16 @@ class ScriptedConversation(Conversation):
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
         is_demo = self._model == _demo_model.NAME
-        scripts = self._steers = [_demo_model.script_for(prompt.text) if is_demo else prompt.text]
+        script = _demo_model.script_for(prompt.text) if is_demo else prompt.text
+        scripts = self._steers = [script]
         try:
             said = None
             while scripts:
                 said = await self._follow(scripts, listener)
+                if prompt.command and not scripts and "UNMET" in (said or ""):
+                    listener.round_ended()
+                    scripts.append(script)
+                    await asyncio.sleep(0)
         finally:
             self._steers = None
         self._failed.clear()
@@ -85,7 +90,8 @@ class ScriptedConversation(Conversation):
                 await asyncio.sleep(step.sleep)
             if self._failed[script, number] < step.failures:
                 self._failed[script, number] += 1
-                raise failure_for_status(step.status, f"scripted failure: HTTP {step.status}")
+                fault = f"HTTP {step.status}" if step.status else "a broken connection"
+                raise failure_for_status(step.status, f"scripted failure: {fault}")
             cost = _INPUT_TOKENS * _INPUT_PRICE + step.tokens * _OUTPUT_PRICE
             listener.spent(
                 Spend(

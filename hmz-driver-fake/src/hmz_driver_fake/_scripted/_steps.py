@@ -9,7 +9,7 @@ from hmz.flows import HarnessUnrecoverable
 from hmz.plugins import Json
 
 _ACTIONS = ("bash", "tool", "say", "ask", "notify", "subagent", "remember", "recall")
-_MODIFIERS = ("tokens", "sleep", "fail")
+_MODIFIERS = ("tokens", "sleep", "fail", "drop")
 _STEP = re.compile(rf"\[\[({'|'.join(_ACTIONS + _MODIFIERS)}): ?(.*?)\]\](?!\])", re.DOTALL)
 
 
@@ -23,7 +23,8 @@ class Step:
     input: Json = field(default_factory=dict)
     tokens: int = 10
     sleep: float = 0
-    status: int = 0
+    status: int | None = None
+    """None is a broken connection."""
     failures: float = 0
 
 
@@ -55,6 +56,8 @@ def _read(step: Step, kind: str, value: str) -> None:
         case "fail":
             status, _, times = value.strip().partition(" ")
             step.status, step.failures = int(status), int(times) if times else math.inf
+        case "drop":
+            step.status, step.failures = None, int(value)
         case "bash":
             step.action, step.text, step.input = "tool", "Bash", {"command": value}
         case "tool":

@@ -18,12 +18,14 @@ class ScriptedModel:
     """Serves on a free loopback port, from threads of this process, for the length of a `with`.
 
     `requests` fills with what it is sent, unless `record` takes each request instead.
+    `output_tokens` counts the whole replies to agents and to the goal judge.
     `default_script` is followed when a prompt holds no script; a function picks one per request.
     """
 
     def __init__(self, record: Callable[[ModelRequest], object] | None = None) -> None:
         self.requests: list[ModelRequest] = []
         self.default_script: str | Callable[[ModelRequest], str] = ""
+        self.output_tokens = 0
         self._record = record or self.requests.append
         self._tries: Counter[tuple[str, int]] = Counter()
         self._resets: dict[tuple[str, int], int] = {}
@@ -57,9 +59,10 @@ class ScriptedModel:
         dialect = dialect_at(request.path)
         if dialect is None:  # a count of tokens
             return Reply(json.dumps({"input_tokens": Step.input}))
-        side_step = goal_verdict(request) or (None if request.tools else Step())
-        if side_step:
-            return _response(dialect, side_step, request)
+        if verdict := goal_verdict(request):
+            return self._serve(dialect, verdict, request)
+        if not request.tools:
+            return _response(dialect, Step(), request)
         script, done = position(request)
         if not script:
             default = self.default_script
@@ -79,7 +82,14 @@ class ScriptedModel:
         if tries <= step.failures:
             headers = {"retry-after": "1"} if step.status == 429 else {}
             return _error(step.status, "scripted_error", f"scripted HTTP {step.status}", headers)
-        return _response(dialect, step, request, dropped=tries <= step.failures + step.drops)
+        if tries <= step.failures + step.drops:
+            return _response(dialect, step, request, dropped=True)
+        return self._serve(dialect, step, request)
+
+    def _serve(self, dialect: Dialect, step: Step, request: ModelRequest) -> Reply:
+        with self._lock:
+            self.output_tokens += step.tokens
+        return _response(dialect, step, request)
 
 
 def _response(dialect: Dialect, step: Step, request: ModelRequest, dropped: bool = False) -> Reply:

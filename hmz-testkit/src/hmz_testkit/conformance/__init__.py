@@ -1,0 +1,6 @@
+"""Suites that a plugin inherits: subclass one as `Test...`, and give it its one fixture."""
+
+from hmz_testkit.conformance._cli import CliUnderTest, Witness, tool
+from hmz_testkit.conformance._drivers import DriverSuite
+
+__all__ = ["CliUnderTest", "DriverSuite", "Witness", "tool"]
