@@ -23,7 +23,7 @@ async def test_each_nearer_folder_hides_the_ones_behind_it(tmp_path, monkeypatch
     farthest_first = [
         Path.home() / ".humanize/flows",
         Path.home() / ".hmz/flows",
-        Path(os.environ["HMZ_HOME"]) / "config/flows",
+        Path(os.environ["HMZ_HOME"]) / "flows",
         tmp_path / ".humanize/flows",
         tmp_path / ".hmz/flows",
     ]

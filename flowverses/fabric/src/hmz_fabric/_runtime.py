@@ -1,0 +1,196 @@
+"""Running steps as tasks, and carrying their replies."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from hmz.flows import Agent, BudgetExceeded, Flow, FlowCancelled, FlowNotFound, RequirementError
+from hmz.plugins import finish
+from hmz_fabric._messages import AgentId, DataPayload, Message, Outcome
+from hmz_fabric._steps import AgentStep, FlowStep, Step, StepLike
+
+log = logging.getLogger("hmz_fabric")
+
+
+class StepNotRegistered(FlowNotFound, LookupError):
+    """A step was asked for that the runtime was never given."""
+
+
+# The run is over, or the wiring is wrong. An error reply would only hide either.
+_PASSES_THROUGH = (BudgetExceeded, FlowCancelled, StepNotRegistered, RequirementError)
+
+
+@dataclass(frozen=True)
+class _Delivery:
+    task: asyncio.Task[None]
+    reply: asyncio.Future[DataPayload]
+
+
+class Handle:
+    """A spawned step. Each message that it is sent is one call of its `run`."""
+
+    def __init__(self, runtime: "Runtime", step: Step) -> None:
+        self._runtime = runtime
+        self._step = step
+        self._deliveries: dict[str, _Delivery] = {}
+
+    def _deliver(self, message: Message) -> _Delivery:
+        if message.id not in self._deliveries:
+            reply: asyncio.Future[DataPayload] = asyncio.get_running_loop().create_future()
+            context = RunContext(self._runtime, message, reply)
+            task = self._runtime._start(self._step.run(context, [message]))
+            self._deliveries[message.id] = _Delivery(task, reply)
+        return self._deliveries[message.id]
+
+    async def _ask(self, message: Message, timeout: float | None) -> Outcome:
+        delivery = self._deliver(message)
+        task, reply = delivery.task, delivery.reply
+        waiters: list[asyncio.Future[Any]] = [task, reply]
+        try:
+            await asyncio.wait(waiters, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            del self._deliveries[message.id]
+            cut_short = not reply.done() and task.cancel()
+            if cut_short:
+                await finish(asyncio.wait([task]))
+        error = task.exception() if task.done() and not task.cancelled() else None
+        if fatal := _passing_through(error):
+            raise fatal
+        if cut_short:
+            return Outcome("timeout")
+        if reply.done():
+            return Outcome("replied", reply.result())
+        if error is not None:
+            log.warning("the step %s crashed: %s: %s", self._step.id, type(error).__name__, error)
+            return Outcome("crash")
+        return Outcome("cancelled" if task.cancelled() else "silent")
+
+
+class RunContext:
+    """What a step can do while it answers one message."""
+
+    def __init__(
+        self, runtime: "Runtime", message: Message, reply: asyncio.Future[DataPayload]
+    ) -> None:
+        self._runtime = runtime
+        self._message = message
+        self._reply = reply
+
+    async def spawn(self, id: AgentId | StepLike, *, boot: Message | None = None) -> Handle:
+        """A handle on a step. `boot` is delivered at once: `ask` with it awaits that one reply."""
+        handle = Handle(self._runtime, self._runtime._find(id))
+        if boot is not None:
+            handle._deliver(boot)
+        return handle
+
+    async def ask(
+        self, handle: Handle, message: Message | str, *, timeout: float | None = None
+    ) -> Outcome:
+        """Wait for a reply. On a timeout, or if this is cancelled, the step is cancelled too."""
+        return await handle._ask(Message.of(message), timeout)
+
+    async def reply(self, message: Message, payload: Mapping[str, Any] | DataPayload) -> None:
+        if message.id != self._message.id:
+            raise ValueError("a step replies to the messages in its own inbox")
+        if not self._reply.done():
+            self._reply.set_result(
+                payload if isinstance(payload, DataPayload) else DataPayload(dict(payload))
+            )
+
+
+class Runtime:
+    """Holds steps by id. Leaving it waits for what was submitted, then cancels what is left.
+
+    `agents` and `envs` go to each loaded flow that is a step, which takes those it declares.
+    """
+
+    def __init__(
+        self,
+        *,
+        agents: Mapping[str, object] | None = None,
+        envs: Mapping[str, object] | None = None,
+    ) -> None:
+        self._agents = agents or {}
+        self._envs = envs or {}
+        self._steps: dict[AgentId, Step] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._submitted: dict[str, asyncio.Task[Outcome]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            while kind is None and self._submitted:
+                await self.result(next(iter(self._submitted)))
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            if self._tasks:
+                await finish(asyncio.wait(self._tasks))
+
+    async def register(self, step: StepLike) -> AgentId:
+        adapted = self._adapt(step)
+        known = self._steps.setdefault(adapted.id, adapted)
+        if known is not adapted and known != adapted:
+            raise ValueError(f"another step is registered as {adapted.id}: give one its own name")
+        return adapted.id
+
+    async def submit(self, id: AgentId, message: Message | str) -> str:
+        """Start a step on a message, and give an id for `result`."""
+        run = uuid.uuid4().hex
+        self._submitted[run] = self._start(
+            Handle(self, self._find(id))._ask(Message.of(message), None)
+        )
+        return run
+
+    async def result(self, run: str) -> dict[str, Any]:
+        """The reply to a submitted message. Each is given once."""
+        return (await self._submitted.pop(run)).reply
+
+    async def ask(self, id: AgentId | StepLike, message: Message | str) -> dict[str, Any]:
+        """A step's reply, or `{"text": "", "error": kind}`."""
+        return (await Handle(self, self._find(id))._ask(Message.of(message), None)).reply
+
+    def _find(self, wanted: AgentId | StepLike) -> Step:
+        if isinstance(wanted, Agent | Flow | AgentStep | FlowStep):
+            return self._adapt(wanted)
+        id = wanted if isinstance(wanted, AgentId) else wanted.id
+        if id not in self._steps:
+            raise StepNotRegistered(
+                f"the step {id} is not registered: `await runtime.register` it first"
+            )
+        return self._steps[id]
+
+    def _adapt(self, step: StepLike) -> Step:
+        if isinstance(step, Agent):
+            return AgentStep(step)
+        return FlowStep(step, self._agents, self._envs) if isinstance(step, Flow) else step
+
+    def _start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        with suppress(asyncio.CancelledError):
+            task.exception()
+
+
+class OpenRuntime(Runtime):
+    """For a combinator that is awaited: a step that it holds needs no registering."""
+
+    def _find(self, wanted: AgentId | StepLike) -> Step:
+        return super()._find(wanted) if isinstance(wanted, AgentId) else self._adapt(wanted)
+
+
+def _passing_through(error: BaseException | None) -> BaseException | None:
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_passing_through, error.exceptions)), None)
+    return error if isinstance(error, _PASSES_THROUGH) else None
