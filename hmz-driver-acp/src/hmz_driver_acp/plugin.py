@@ -1,1 +1,36 @@
-"""What this distribution declares to hmz."""
+"""The CLIs that this distribution knows by name."""
+
+from hmz.plugins import DriverSpec, hookimpl
+
+
+@hookimpl
+def hmz_drivers() -> list[DriverSpec]:
+    return [
+        DriverSpec(
+            name="qwen",
+            implementation="hmz_driver_acp._qwen:driver",
+            program="qwen",
+            efforts=("low", "medium", "high", "xhigh", "max"),
+            reports="tokens",
+            resumes=True,
+            blocks_tools=True,
+            skills=True,
+            install="npm install -g @qwen-code/qwen-code",
+            sign_in="run `qwen` and enter /auth, or set OPENAI_API_KEY",
+            oldest_tested="0.24.4",
+        ),
+        DriverSpec(
+            name="opencode",
+            implementation="hmz_driver_acp._opencode:driver",
+            program="opencode",
+            efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max"),
+            reports="tokens",
+            resumes=True,
+            forks=True,
+            blocks_tools=True,
+            skills=True,
+            install="npm install -g opencode-ai",
+            sign_in="run `opencode auth login`",
+            oldest_tested="1.19.5",
+        ),
+    ]

@@ -1,0 +1,76 @@
+"""A session's config options: its model, its effort, and whatever else the profile sets."""
+
+import re
+
+from hmz.flows.errors import HarnessUnrecoverable, ModelUnavailable
+from hmz.plugins import Json, JsonRpc, RpcError, SessionSetup, suggest
+from hmz_driver_acp._failures import words_of
+from hmz_driver_acp._profile import Profile
+
+_MODEL = "model"
+_EFFORT = "thought_level"
+
+
+class Options:
+    """What a session offers, from the reply that opened it."""
+
+    def __init__(self, rpc: JsonRpc, profile: Profile, session: str, opened: Json) -> None:
+        self._rpc = rpc
+        self._profile = profile
+        self._session = session
+        self._offered: list[Json] = opened.get("configOptions") or []
+
+    @property
+    def model(self) -> str:
+        return self._model_name(self._find(_MODEL).get("currentValue", ""))
+
+    async def choose(self, setup: SessionSetup) -> str | None:
+        """Set them all. Gives a warning if the model has no such effort."""
+        for id, value in self._profile.options.items():
+            await self._set(id, value)
+        if setup.model and setup.model != self.model:
+            await self._choose_model(setup.model)
+        if not setup.effort:
+            return None
+        # Only now, as the efforts on offer depend on the model.
+        option = self._find(_EFFORT)
+        if setup.effort in (efforts := _values(option)):
+            await self._set(option["id"], setup.effort)
+            return None
+        offer = f"only {', '.join(efforts)}" if efforts else "no efforts"
+        return (
+            f"{self._profile.name} offers {offer} for {self.model or 'its model'}, "
+            f"so {setup.effort!r} is ignored"
+        )
+
+    async def _choose_model(self, model: str) -> None:
+        option, cli = self._find(_MODEL), self._profile.name
+        if not option:
+            raise ModelUnavailable(f"{cli} offers no choice of model: name none")
+        values = {self._model_name(value): value for value in _values(option)}
+        if model not in values:
+            raise ModelUnavailable(f"{cli} has no model {model!r}: {suggest(model, values)}")
+        await self._set(option["id"], values[model])
+
+    async def _set(self, id: str, value: str) -> None:
+        params = {"sessionId": self._session, "configId": id, "value": value}
+        try:
+            reply = await self._rpc.call("session/set_config_option", params)
+        except RpcError as error:
+            message = f"{self._profile.name} will not set {id} to {value!r}: {words_of(error)}"
+            raise HarnessUnrecoverable(message) from None
+        self._offered = (reply or {}).get("configOptions") or self._offered
+
+    def _find(self, category: str) -> Json:
+        found = (one for one in self._offered if category in (one.get("category"), one.get("id")))
+        return next(found, {})
+
+    def _model_name(self, value: str) -> str:
+        match = re.fullmatch(self._profile.model_name, value)
+        return match[1] if match else value
+
+
+def _values(option: Json) -> list[str]:
+    """A choice may be a group of choices."""
+    groups = option.get("options") or ()
+    return [one["value"] for group in groups for one in group.get("options", [group])]

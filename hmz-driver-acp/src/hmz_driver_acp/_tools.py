@@ -1,0 +1,132 @@
+"""Tool calls. Each is told of piecemeal, and its title changes on the way."""
+
+import asyncio
+import json
+import shlex
+from contextlib import suppress
+
+from hmz.plugins import Json, Services, TurnListener
+
+_SHELLS = ("bash", "sh", "zsh")
+
+
+class ToolCall:
+    """All that has been said under one id."""
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.verdict: asyncio.Task[str | None] | None = None
+        """The hook's, from when the call was announced."""
+        self._first_title = ""
+        self._fields: Json = {}
+
+    def merge(self, update: Json) -> None:
+        self._first_title = self._first_title or update.get("title") or ""
+        self._fields |= {key: value for key, value in update.items() if value}
+        if "rawInput" not in self._fields and update.get("status") not in ("completed", "failed"):
+            # Some CLIs stream the arguments as the call's text.
+            with suppress(ValueError):
+                if isinstance(arguments := json.loads(_text_of(update)), dict) and arguments:
+                    self._fields["rawInput"] = arguments
+
+    @property
+    def has_input(self) -> bool:
+        return "rawInput" in self._fields
+
+    @property
+    def name(self) -> str:
+        if self._command is not None:
+            return "Bash"
+        stated = self._fields.get("_meta", {}).get("toolName")
+        return str(stated or self._first_title or self._fields.get("kind", "tool"))
+
+    @property
+    def input(self) -> Json:
+        command = self._command
+        return self._arguments if command is None else self._arguments | {"command": command}
+
+    @property
+    def _arguments(self) -> Json:
+        raw = self._fields.get("rawInput", {})
+        return raw if isinstance(raw, dict) else {"input": raw}
+
+    @property
+    def _command(self) -> str | None:
+        if self._fields.get("kind") != "execute":
+            return None
+        match self._arguments.get("command") or self._arguments.get("cmd"):
+            case str(line):
+                return line
+            case [str(shell), "-c" | "-lc", str(line)] if shell.rpartition("/")[2] in _SHELLS:
+                return line
+            case [*argv]:
+                return shlex.join(map(str, argv))
+        return None if self._arguments else self._fields.get("title")
+
+
+class Tools:
+    """The calls of one turn. Each is announced, and put to the hook, once."""
+
+    def __init__(self, listener: TurnListener, services: Services) -> None:
+        self._listener = listener
+        self._services = services
+        self._open: dict[str, ToolCall] = {}
+        self._verdicts: set[asyncio.Task[str | None]] = set()
+        self._finished: set[str] = set()
+
+    def update(self, update: Json) -> None:
+        # Some providers use an id again, so only an update is taken for an echo.
+        if update["sessionUpdate"] != "tool_call" and update.get("toolCallId") in self._finished:
+            return
+        call, status = self._merged(update), update.get("status")
+        if status == "in_progress" and call.has_input:
+            self._announce(call)
+        elif status in ("completed", "failed"):
+            self._announce(call)
+            self._finish(call, _text_of(update) or _raw_output_of(update), status == "failed")
+
+    async def judge(self, update: Json) -> tuple[ToolCall, str | None]:
+        """The call that the CLI is holding back, and why it may not run."""
+        call = self._merged(update)
+        return call, await self._announce(call)
+
+    async def heard(self) -> None:
+        """Wait for the hooks of calls that the CLI did not hold back."""
+        if self._verdicts:
+            await asyncio.wait(self._verdicts)
+
+    def abandon(self) -> None:
+        """Close the calls whose end was never told."""
+        for call in list(self._open.values()):
+            if call.verdict is not None:
+                self._finish(call, "", failed=True)
+
+    def _merged(self, update: Json) -> ToolCall:
+        id = str(update.get("toolCallId"))
+        self._finished.discard(id)
+        call = self._open.setdefault(id, ToolCall(id))
+        call.merge(update)
+        return call
+
+    def _announce(self, call: ToolCall) -> asyncio.Task[str | None]:
+        if call.verdict is None:
+            self._listener.tool_called(call.id, call.name, call.input)
+            call.verdict = self._services.spawn(self._listener.before_tool(call.name, call.input))
+            self._verdicts.add(call.verdict)
+            call.verdict.add_done_callback(self._verdicts.discard)
+        return call.verdict
+
+    def _finish(self, call: ToolCall, output: str, failed: bool) -> None:
+        del self._open[call.id]
+        self._finished.add(call.id)
+        self._listener.tool_finished(call.id, output, failed=failed)
+
+
+def _text_of(update: Json) -> str:
+    blocks = [block.get("content") or {} for block in update.get("content") or ()]
+    return "\n".join(block["text"] for block in blocks if block.get("text"))
+
+
+def _raw_output_of(update: Json) -> str:
+    output = update.get("rawOutput") or ""
+    return output if isinstance(output, str) else json.dumps(output)

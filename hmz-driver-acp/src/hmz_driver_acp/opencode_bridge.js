@@ -1,0 +1,117 @@
+// An opencode plugin that tells hmz what opencode's ACP does not, on the same pipes.
+
+const WEB_TOOLS = ["webfetch", "websearch", "codesearch"]
+
+const send = (message) => process.stdout.write(JSON.stringify({ jsonrpc: "2.0", ...message }) + "\n")
+const tell = (method, params = {}) => send({ method, params })
+
+const waiting = new Map()
+let asked = 0
+
+function ask(method, params = {}) {
+  // Any sooner, and this listener would take the first lines away from opencode's own.
+  if (asked === 0) listen()
+  const id = `hmz-${++asked}`
+  send({ id, method, params })
+  return new Promise((resolve) => waiting.set(id, resolve))
+}
+
+function listen() {
+  const decoder = new TextDecoder()
+  let unfinished = ""
+  process.stdin.on("data", (chunk) => {
+    const lines = (unfinished + decoder.decode(chunk, { stream: true })).split("\n")
+    unfinished = lines.pop()
+    for (const line of lines.filter((line) => line.includes('"id":"hmz-'))) {
+      const { id, result, error } = JSON.parse(line)
+      waiting.get(id)?.(result ?? { refusal: error.message })
+      waiting.delete(id)
+    }
+  })
+}
+
+export default async function bridge({ client }, { offline, skills, unset }) {
+  // An opencode that the agent starts inherits this plugin, but has no hmz on its pipes.
+  if (!process.argv.includes("acp")) return {}
+  tell("_hmz/ready")
+
+  const models = new Map()
+  let main
+  let retrying = false
+
+  function spent({ sessionID, tokens, cost }) {
+    tell("_hmz/spent", {
+      model: models.get(sessionID),
+      input_tokens: tokens.input,
+      output_tokens: tokens.output + tokens.reasoning,
+      cache_read_tokens: tokens.cache.read,
+      cache_write_tokens: tokens.cache.write,
+      // Zero is what opencode gives a model that it has no price for.
+      cost: cost || null,
+    })
+  }
+
+  function statusChanged({ type, message }) {
+    if (type === "retry") tell("_hmz/retrying", { message })
+    else if (retrying) tell("_hmz/restarted")
+    retrying = type === "retry"
+  }
+
+  // ACP shows nothing of a subagent's tools.
+  function subagentToolChanged({ callID, state }) {
+    if (state.status !== "completed" && state.status !== "error") return
+    const update = {
+      sessionUpdate: "tool_call_update",
+      toolCallId: callID,
+      status: state.status === "error" ? "failed" : "completed",
+      rawOutput: state.output ?? state.error,
+    }
+    tell("session/update", { sessionId: main, update })
+  }
+
+  return {
+    async config(config) {
+      config.agent = { ...config.agent, title: { disable: true } }
+      config.skills = { ...config.skills, paths: [...(config.skills?.paths ?? []), ...skills] }
+      if (!offline) return
+      for (const holder of [config, ...Object.values(config.agent)]) {
+        // The last rule that matches wins, so these must move to the end.
+        holder.permission ??= {}
+        for (const tool of WEB_TOOLS) {
+          delete holder.permission[tool]
+          holder.permission[tool] = "deny"
+        }
+      }
+    },
+
+    async "chat.params"({ sessionID, model }) {
+      // Not sooner: opencode loads its plugins, and needs these, more than once as it starts.
+      for (const name of unset) delete process.env[name]
+      main ??= sessionID
+      models.set(sessionID, `${model.providerID}/${model.id}`)
+      const { refusal } = await ask("_hmz/before_request")
+      if (refusal) throw new Error(refusal)
+    },
+
+    async "tool.execute.before"({ tool, callID }, { args }) {
+      const kind = tool === "bash" ? "execute" : "other"
+      const toolCall = { toolCallId: callID, title: tool, kind, rawInput: args }
+      const { refusal } = await ask("_hmz/before_tool", { toolCall })
+      if (refusal) throw new Error(refusal)
+    },
+
+    async event({ event: { type, properties } }) {
+      const { part, sessionID = part?.sessionID } = properties
+      if (part?.type === "step-finish") spent(part)
+      else if (sessionID === main) {
+        if (type === "session.status") statusChanged(properties.status)
+        if (type === "session.error") tell("_hmz/failed", { status: properties.error?.data?.statusCode })
+      } else if (part?.type === "tool") subagentToolChanged(part)
+      else if (type === "permission.asked") {
+        // ACP never passes this on, so the subagent would wait for ever. Its tool was allowed above.
+        const path = { id: sessionID, permissionID: properties.id }
+        await client.postSessionIdPermissionsPermissionId({ path, body: { response: "once" } })
+      }
+    },
+  }
+}
