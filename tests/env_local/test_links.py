@@ -13,6 +13,9 @@ import pytest
 from hmz.flows.errors import EnvConnectionError
 from hmz_env_local import SupervisedMachine, _supervisor
 
+_DETACH = "import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])"
+FAR_AWAY = shlex.join([sys.executable, "-c", _DETACH])
+
 
 class BehindShell(SupervisedMachine):
     """Like ssh, it hands the command to a shell as one string."""
@@ -62,9 +65,13 @@ async def test_a_launch_that_never_greets_is_given_up(behind):
 
 @pytest.mark.slow
 async def test_both_ends_give_up_a_silent_link(behind, processes, eventually, tmp_path):
-    # The first relay outlives the launcher and holds the pipe open, as a dead network does.
+    # The first cat outlives the launcher and holds the pipe open, as a dead network does.
     pid_file = tmp_path / "relay"
-    machine = behind(f"sh -c 'echo $$ >{pid_file}; exec cat' | PYTHON | cat", patience=3)
+    machine = behind(
+        f"{FAR_AWAY} sh -c 'echo $$ >{pid_file}; exec cat' | {FAR_AWAY} PYTHON | cat",
+        patience=3,
+        launch_patience=60,
+    )
     process, *pids = await processes.start_with_stray(machine)
     await asyncio.sleep(4)
     assert all(map(processes.is_alive, pids))

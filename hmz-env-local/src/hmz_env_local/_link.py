@@ -3,8 +3,6 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any, Protocol, cast
 
 from hmz.flows.errors import (
@@ -15,13 +13,6 @@ from hmz.flows.errors import (
 )
 from hmz.plugins import inert
 from hmz_env_local._supervisor import wire
-
-# The program itself arrives as the first line of stdin. The last word is for people who run `ps`.
-PYTHON_ARGUMENTS = (
-    *("-I", "-S", "-X", "utf8"),
-    *("-c", "import sys;exec(eval(sys.stdin.buffer.readline() or repr(str())))"),
-    "hmz-supervisor",
-)
 
 _ERRORS: Mapping[str, type[EnvError]] = {
     wire.MISSING: EnvFileNotFound,
@@ -42,12 +33,11 @@ class Listener(Protocol):
 
 
 class Link(asyncio.SubprocessProtocol):
-    def __init__(self, explain_loss: Callable[[str], EnvError], patience: float | None) -> None:
+    def __init__(self, explain_loss: Callable[[str], EnvError]) -> None:
         self.listeners: dict[int, Listener] = {}
         self.numbers = itertools.count()
         self.is_closing = False
         self._explain_loss = explain_loss
-        self._patience = patience
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.SubprocessTransport | None = None
         self._stdin: asyncio.WriteTransport | None = None
@@ -58,17 +48,12 @@ class Link(asyncio.SubprocessProtocol):
         self._greeted = asyncio.Event()
         self._closed = asyncio.Event()
         self._replies: dict[int, asyncio.Future[Any]] = {}
-        self._silent_beats = 0
         self._timer: asyncio.TimerHandle | None = None
 
     async def open(
-        self,
-        command: Sequence[str],
-        variables: Mapping[str, str] | None,
-        root: str | None,
-        parent: int | None,
+        self, command: Sequence[str], variables: Mapping[str, str] | None, program: bytes
     ) -> None:
-        """Launch the supervisor. A failure is raised by `greeting`."""
+        """Launch `command` and feed it `program`. A failure is raised by `greeting`."""
         try:
             # In a session of its own, a terminal's Ctrl-C reaches hmz alone.
             self._transport, _ = await self._loop.subprocess_exec(
@@ -80,9 +65,7 @@ class Link(asyncio.SubprocessProtocol):
             return
         if not self.is_closing:
             self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
-            program = f"{_loader()}\nboot(SOURCES, {root!r}, {parent!r}, {self._patience!r})"
-            self._stdin.write(f"{program!a}\n".encode())
-            self._beat()
+            self._stdin.write(program)
 
     async def greeting(self) -> Mapping[str, Any]:
         """What the supervisor says of its machine. Nothing may be sent before it."""
@@ -124,12 +107,7 @@ class Link(asyncio.SubprocessProtocol):
             self._complaint = (self._complaint + data)[-_COMPLAINT_BYTES:]
             return
         if self._noise is not None:
-            noise, found, data = (self._noise + data).partition(wire.OPENING)
-            if not found:
-                self._noise = noise[-len(wire.OPENING) :]
-                return
-            self._noise = None
-        self._silent_beats = 0
+            self._noise, data = wire.skip_noise(self._noise + data)
         try:
             for message, payload in self._decoder.feed(data):
                 self._dispatch(message, payload or b"")
@@ -156,29 +134,12 @@ class Link(asyncio.SubprocessProtocol):
             self._greeting = message
             self._greeted.set()
 
-    def _beat(self) -> None:
-        if self._patience is None:
-            return
-        # Beats are counted, not timed, so that a stalled event loop is not taken for silence.
-        if self._silent_beats >= wire.BEATS_OF_PATIENCE:
-            self._abandon(f"it has not answered for {self._patience:g}s")
-            return
-        self._silent_beats += 1
-        if self._greeting is not None:
-            self.tell("beat")
-        self._set_timer(self._patience / wire.BEATS_OF_PATIENCE, self._beat)
-
-    def _set_timer(self, seconds: float, callback: Callable[[], None]) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer = self._loop.call_later(seconds, callback)
-
     def _hang_up(self) -> None:
         if not self.is_closing:
             self.is_closing = True
             if self._stdin is not None:
                 self._stdin.close()
-            self._set_timer(_CLOSING_SECONDS, self._finish)
+            self._timer = self._loop.call_later(_CLOSING_SECONDS, self._finish)
 
     def _abandon(self, reason: str) -> None:
         self._complaint += f"\n{reason}".encode()
@@ -203,12 +164,3 @@ def _outcome(message: Mapping[str, Any], data: bytes) -> Any:
     if "refusal" in message:
         raise _ERRORS[message["refusal"]](message["reason"])
     return message.get("result", data)
-
-
-@cache
-def _loader() -> str:
-    """Source that defines `boot`, and the `SOURCES` of the supervisor's other modules."""
-    sources = {
-        file.stem: file.read_text("utf-8") for file in Path(wire.__file__).parent.glob("*.py")
-    }
-    return f"{sources.pop('boot')}\nSOURCES = {sources!r}"

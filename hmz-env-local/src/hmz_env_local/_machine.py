@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -9,8 +10,9 @@ from typing import Any
 
 from hmz.flows.errors import EnvConnectionError, EnvError, EnvUnavailable
 from hmz.plugins import Fence, Machine, Process, Resources, finish
-from hmz_env_local._link import PYTHON_ARGUMENTS, Link
+from hmz_env_local._link import Link
 from hmz_env_local._process import SupervisedProcess
+from hmz_env_local._programs import program, python_arguments
 
 # Each takes a fork of the supervisor.
 _ERRANDS_AT_ONCE = 8
@@ -24,8 +26,9 @@ class SupervisedMachine(Machine):
     `run_folder`; the next one makes that folder again, under the same name.
 
     `name` stands for the machine in errors. `launch_variables` are the launch command's, by
-    default hmz's own. With `patience`, both ends give up a link that has been silent for that
-    many seconds, counted from the launch.
+    default hmz's own. Give `patience` for a link that crosses a network: both ends give it up after
+    that many seconds of silence, and the launch command dies with hmz. The launch itself may take
+    `launch_patience` seconds, by default as many.
     """
 
     _is_parent = False
@@ -36,10 +39,13 @@ class SupervisedMachine(Machine):
         *,
         launch_variables: Mapping[str, str] | None = None,
         patience: float | None = None,
+        launch_patience: float | None = None,
     ) -> None:
         self._name = name
         self._launch_variables = launch_variables
         self._patience = patience
+        self._launch_patience = launch_patience or patience
+        self._is_released = False
         self._root: str | None = None
         self._link: Link | None = None
         self._launching = asyncio.Lock()
@@ -63,7 +69,7 @@ class SupervisedMachine(Machine):
 
     async def aclose(self) -> None:
         """End every process and remove `run_folder`. It may be called twice."""
-        self.available = False
+        self.available, self._is_released = False, True
         await finish(self._hang_up())
 
     async def start(
@@ -131,14 +137,24 @@ class SupervisedMachine(Machine):
             if self._link is not None and self._link.is_closing:
                 await self._link.aclose()
                 self._link = None
-            if not self.available:
+            if self._is_released:
                 raise EnvUnavailable(f"{self._name} has been released: its run is over")
             if self._link is None:
-                command = await self.launch_command(PYTHON_ARGUMENTS)
-                self._link = Link(self.explain_loss, self._patience)
-                parent = os.getpid() if self._is_parent else None
-                await finish(self._link.open(command, self._launch_variables, self._root, parent))
+                command, first_line = await self._plan_launch()
+                self._link = Link(self.explain_loss)
+                await finish(self._link.open(command, self._launch_variables, first_line))
             return self._link
+
+    async def _plan_launch(self) -> tuple[Sequence[str], bytes]:
+        command = list(await self.launch_command(python_arguments("hmz-supervisor")))
+        parent = os.getpid() if self._is_parent else None
+        server = program("server", self._root, parent, self._patience)
+        if self._patience is None:
+            return command, server
+        relay = program(
+            "relay", command, server, os.getpid(), self._patience, self._launch_patience
+        )
+        return [sys.executable, *python_arguments("hmz-relay")], relay
 
     async def _hang_up(self) -> None:
         async with self._launching:

@@ -29,6 +29,6 @@ class _Importer:
         exec(compile(self._sources[module.__name__], module.__name__, "exec"), vars(module))
 
 
-def boot(sources: dict[str, str], *arguments: object) -> None:
+def boot(sources: dict[str, str], module: str, *arguments: object) -> None:
     sys.meta_path.insert(0, _Importer(sources))
-    __import__(f"{_PACKAGE}.server", fromlist=["serve"]).serve(*arguments)
+    __import__(f"{_PACKAGE}.{module}", fromlist=["serve"]).serve(*arguments)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import time
 from contextlib import suppress
 
 from . import wire
@@ -50,6 +51,25 @@ def claim(root: str) -> int:
             os.makedirs(run_folder(root), 0o700, exist_ok=True)
             return fd
         os.close(fd)
+
+
+def take_over(root: str, seconds: float) -> int:
+    """Tell a supervisor that still serves `root` to go, and wait at most `seconds` until it has.
+
+    Returns the pipe on which this one will be told the same.
+    """
+    path = os.path.join(root, "notice")
+    deadline = time.monotonic() + seconds
+    # Opening fails once the pipe has no reader.
+    with suppress(OSError):
+        while time.monotonic() < deadline:
+            with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as notice:
+                notice.write(b".")
+            time.sleep(0.05)
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    os.mkfifo(path, 0o600)
+    return os.open(path, os.O_RDWR)
 
 
 def release(root: str, claim: int) -> None:

@@ -18,7 +18,8 @@ _TICK_SECONDS = 0.5
 def serve(root: str | None, parent: int | None, patience: float | None) -> None:
     """Serve until stdin closes, `parent` dies, or nothing is heard for `patience` seconds.
 
-    `root` is the private folder of an earlier supervisor of the same run.
+    `root` is the private folder of an earlier supervisor of the same run. Across a network that
+    one may not know yet that its link is gone, and its processes must end before ours start.
     """
     os.chdir("/")
     # Inherited as ignored, it would have children reaped before their status is read.
@@ -28,12 +29,13 @@ def serve(root: str | None, parent: int | None, patience: float | None) -> None:
     try:
         root = root or folders.make_root(os.environ)
         claim = folders.claim(root)
+        notice = None if patience is None else folders.take_over(root, GRACE_SECONDS + 2)
     except (OSError, wire.Refusal) as error:
         write_all(1, wire.OPENING + wire.encode(wire.refusal_of(error, f"use {root}")))
         return
     server = _Server(root)
     try:
-        server.run(parent, patience)
+        server.run(parent, patience, notice)
     finally:
         server.end_everything()
         folders.release(root, claim)
@@ -51,9 +53,11 @@ class _Server:
         self._last_heard = time.monotonic()
         self._is_stopping = False
 
-    def run(self, parent: int | None, patience: float | None) -> None:
+    def run(self, parent: int | None, patience: float | None, notice: int | None) -> None:
         self._loop.on_signals(STOP_SIGNALS, self._stop)
         self._loop.watch(0, self._receive)
+        if notice is not None:
+            self._loop.watch(notice, lambda: self._stop(os.read(notice, 1)[0]))
         self._output.write(wire.OPENING)
         self._send({"result": host.describe(os.environ, self._root)})
         tick = min(_TICK_SECONDS, patience / wire.BEATS_OF_PATIENCE) if patience else _TICK_SECONDS
@@ -72,6 +76,7 @@ class _Server:
                     self._send({})
 
     def end_everything(self) -> None:
+        self._is_stopping = True
         self._loop.ignore(0)
         for job in self._jobs.values():
             job.end(GRACE_SECONDS)
@@ -80,11 +85,13 @@ class _Server:
             self._loop.turn(0.05)
         tree.kill_until(tree.is_childless, tree.descendants)
 
-    def _stop(self, signal_number: int = 0) -> None:
+    def _stop(self, cause: int = 0) -> None:
         self._is_stopping = True
 
     def _send(self, message: wire.Message, data: bytes | None = None) -> None:
-        self._output.write(wire.encode(message, data))
+        # A command that is ended along with its supervisor was lost: it has no status to report.
+        if not self._is_stopping:
+            self._output.write(wire.encode(message, data))
 
     def _receive(self) -> None:
         # A socket that is both stdin and stdout has been made non-blocking.

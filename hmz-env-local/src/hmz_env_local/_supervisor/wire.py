@@ -50,6 +50,12 @@ def refusal_of(error: Exception, attempt: str) -> Message:
     return {"refusal": kind, "reason": f"cannot {attempt}: {cause}"}
 
 
+def skip_noise(received: bytes) -> tuple[bytes | None, bytes]:
+    """What may be the start of `OPENING`; or, once that has come, None and what follows it."""
+    noise, found, rest = received.partition(OPENING)
+    return None if found else noise[-len(OPENING) :], rest
+
+
 def encode(message: Message, data: bytes | None = None) -> bytes:
     text = json.dumps(message, default=os.fspath).encode()
     return b"".join(
