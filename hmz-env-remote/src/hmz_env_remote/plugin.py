@@ -1,1 +1,11 @@
 """What this distribution declares to hmz."""
+
+from hmz.plugins import EnvKindSpec, hookimpl
+
+
+@hookimpl
+def hmz_env_kinds() -> list[EnvKindSpec]:
+    return [
+        EnvKindSpec(name="ssh", implementation="hmz_env_remote._ssh:SshKind"),
+        EnvKindSpec(name="slurm", implementation="hmz_env_remote._slurm:SlurmKind"),
+    ]

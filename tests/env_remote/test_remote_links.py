@@ -1,0 +1,162 @@
+"""What holds for both kinds: one link, its faults, and what is left when it goes."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from hmz.flows import CapabilityMissing, EnvConnectionError, EnvUnavailable, LocalEnv
+
+pytestmark = pytest.mark.real
+
+WAITING_FLOW = """
+from hmz.flows import *
+
+class Box(Env, BashEnvMixin): ...
+
+class Envs(EnvCollection):
+    box: Box
+
+@flow(agents=AgentCollection, envs=Envs, params=FlowParams)
+async def wait(task, *, agents, envs, params, ctx):
+    try:
+        await envs["box"].exec("setsid sleep 300 & echo $! $$ >pids.new; mv pids.new pids; wait")
+    finally:
+        await envs["box"].exec("touch wound-up")
+"""
+
+
+def pids_in(file):
+    return list(map(int, file.read_text().split())) if file.exists() else []
+
+
+def start_hmz(sealed, env):
+    (sealed.project / "wait.py").write_text(WAITING_FLOW)
+    command = ["hmz", "exec", "-f", "./wait.py", "-e", f"box={env}", "task"]
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+
+
+async def test_everything_arrives_exactly_and_many_commands_share_the_link(runs, remote):
+    name, data = "a b/'q' \"$HOME\" é\n", bytes(range(256)) * 4096 + b"\n~.\r\n"
+
+    async def work(box):
+        await box.write(name, data)
+        assert (remote.workdir / name).read_bytes() == await box.read(name) == data
+        assert await box.exec(["printf", "%s", name]) == (0, name, "")
+        assert await box.exec("echo no >&2; exit 255") == (255, "", "no\n")
+        assert (await box.exec("kill $$"))[0] == -signal.SIGTERM
+        # None can end until all have started.
+        meet = "touch met.$$; until set -- met.*; [ $# = 24 ]; do sleep 0.1; done; echo $PPID"
+        keepers = await asyncio.gather(*(box.exec(meet, timeout=60) for _ in range(24)))
+        assert len(set(keepers)) == 24
+
+    await runs(work, box=remote.env)
+
+
+async def test_what_is_missing_over_there_is_named(runs, remote):
+    said = await runs.refusal(EnvUnavailable, box=f"{remote.env}/gone")
+    assert f"cannot work in {remote.workdir}/gone" in said
+    kind = remote.env.partition("@")[0]
+    runs.set(f"[plugins.{kind}]\npython = 'python2.1'")
+    assert "has no python2.1" in await runs.refusal(EnvUnavailable, box=remote.env)
+    await runs.refusal(CapabilityMissing, needs=LocalEnv, box=remote.env)
+
+
+async def test_a_blocked_event_loop_loses_nothing(runs, remote, eventually):
+    runs.set("[plugins.ssh]\npatience = 2\n[plugins.slurm]\npatience = 2")
+
+    async def work(box):
+        script = "touch began; head -c 1000000 /dev/zero; until [ -e woke ]; do sleep 0.1; done"
+        running = asyncio.create_task(box.exec(script))
+        await eventually((remote.workdir / "began").exists)
+        writing = asyncio.create_task(box.write("woke", bytes(2_000_000)))
+        for _ in range(5):
+            await asyncio.sleep(0)
+        time.sleep(4)
+        await writing
+        return await running
+
+    assert await runs(work, box=remote.env) == (0, "\0" * 1_000_000, "")
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stalled"])
+async def test_a_dropped_link_leaves_nothing_and_the_turn_is_retried(
+    sealed, runs, remote, processes, eventually, fault
+):
+    sealed.require("claude")
+    runs.set("retry_waits = [0, 1, 1]\n[plugins.ssh]\npatience = 3\n[plugins.slurm]\npatience = 3")
+    script = (
+        "if [ -e pids ]; then ps -o stat=,args= -p $(tr ' ' , <pids) | sed /^Z/d >left; "
+        "else setsid sleep 300 & echo $! $$ $PPID >pids; wait; fi"
+    )
+
+    async def work(agent, box):
+        session = await agent.spawn()
+        prompt = f"[[bash: {script}]] [[say: done]]"
+        turn = asyncio.create_task(agent.run(prompt, session=session, env=box))
+        await eventually(lambda: pids_in(remote.workdir / "pids"))
+        client = processes.below(os.getpid(), {"ssh": "ssh", "slurm": "srun"}[box.backend])[0]
+        os.kill(client, fault)
+        assert await turn == "done"
+        assert not processes.alive(client)
+
+    await runs(work, cli="claude", box=remote.env)
+    assert "was lost" in runs.seen("retrying", "error")[0]
+    assert (remote.workdir / "left").read_text() == ""
+
+
+async def test_a_new_link_first_ends_what_a_lost_one_still_runs(runs, ssh, processes, eventually):
+    async def work(box):
+        running = asyncio.create_task(box.exec("echo $$ >pid; exec sleep 300"))
+        (pid,) = await eventually(lambda: pids_in(ssh.workdir / "pid"))
+        # With its sshd stopped, the far end cannot learn that the client is gone.
+        servers = processes.below(os.getpid(), "sshd")[1:]
+        for server in servers:
+            os.kill(server, signal.SIGSTOP)
+        try:
+            os.kill(*processes.below(os.getpid(), "ssh"), signal.SIGKILL)
+            with pytest.raises(EnvConnectionError):
+                await running
+            assert processes.alive(pid)
+            assert (await box.exec(f"kill -0 {pid}"))[0] == 1
+        finally:
+            for server in servers:
+                os.kill(server, signal.SIGCONT)
+
+    await runs(work, box=ssh.env)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["killed", "ctrl-c"])
+async def test_nothing_outlives_hmz(sealed, remote, processes, eventually, ending):
+    with start_hmz(sealed, remote.env) as hmz:
+        try:
+            far = await eventually(lambda: pids_in(remote.workdir / "pids"))
+            near = processes.below(hmz.pid)
+            supervisor = processes.parent(processes.parent(far[1]))
+            held = map(os.path.realpath, Path(f"/proc/{supervisor}/fd").iterdir())
+            (root,) = filter(os.path.isdir, held)
+            assert hmz.pid not in map(os.getpgid, processes.alive(*near))
+        finally:
+            os.killpg(hmz.pid, ending)
+    await eventually(lambda: not processes.alive(*far, *near, supervisor))
+    assert not os.path.exists(root)
+    assert (remote.workdir / "wound-up").exists() == (ending == signal.SIGINT)
+    if remote.env.startswith("slurm"):
+        await eventually(lambda: not remote.jobs())
+
+
+@pytest.mark.xdist_group("slurm")
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["killed", "ctrl-c"])
+async def test_a_queued_job_does_not_outlive_hmz(sealed, slurm, processes, eventually, ending):
+    blocker = slurm.fill("plain")
+    with start_hmz(sealed, "slurm@plain") as hmz:
+        try:
+            await eventually(lambda: "PENDING" in slurm.jobs("%T"))
+            near = processes.below(hmz.pid)
+        finally:
+            os.killpg(hmz.pid, ending)
+    await eventually(lambda: slurm.jobs() == [blocker] and not processes.alive(*near))

@@ -1,0 +1,131 @@
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from hmz.flows import (
+    Budget,
+    CPUEnvMixin,
+    EnvUnavailable,
+    GPUEnvMixin,
+    InputError,
+    MemoryEnvMixin,
+    ResourceUnmet,
+)
+
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("slurm")]
+
+GIB = 1024**3
+
+
+def needing(runs, **needs):
+    bases = (runs.Box, CPUEnvMixin, MemoryEnvMixin, GPUEnvMixin)
+    needs = {"cpu_count": 0, "memory": 0, "gpu_count": 0} | needs
+    return type("Node", bases, {f"_{name}": value for name, value in needs.items()})
+
+
+async def test_needs_budget_and_settings_become_the_job(sealed, runs, slurm, eventually):
+    runs.set("[plugins.slurm]\naccount = 'physics'\noptions = ['--comment=a b', '--mem=1G']")
+    # As if hmz itself ran in a job.
+    sealed.export(SLURM_JOB_ID="999", SLURM_CPUS_PER_TASK="64", SLURM_MEM_PER_CPU="99999")
+
+    async def work(box):
+        _, step, _ = await box.exec("echo $SLURM_JOB_ID.$SLURM_STEP_ID $CUDA_VISIBLE_DEVICES $PWD")
+        assert step.split() == [f"{slurm.jobs()[0]}.0", "0,1", str(sealed.project)]
+        return slurm.jobs("%j|%P|%C|%m|%l|%a|%k")
+
+    needs = needing(runs, cpu_count=3, memory=5 * GIB, gpu_count=2)
+    budget = Budget(duration=timedelta(minutes=90))
+    jobs = await runs(work, needs=needs, budget=budget, box="slurm")
+    assert jobs == ["hmz-box|lab|3|5G|1:30:00|physics|a b"]
+    await eventually(lambda: not slurm.jobs())
+
+
+async def test_a_fan_out_over_three_nodes(runs, slurm):
+    async def work(**boxes):
+        meet = "touch $SLURMD_NODENAME; until set -- node?; [ $# = 3 ]; do sleep 0.1; done; echo $@"
+        return await asyncio.gather(*(box.exec(meet, timeout=60) for box in boxes.values()))
+
+    done = await runs(work, needs=needing(runs, cpu_count=4), **dict.fromkeys("abc", slurm.env))
+    assert done == [(0, "node1 node2 node3\n", "")] * 3
+
+
+async def test_roles_queue_together_and_the_wait_is_shown(runs, slurm, eventually):
+    blocker = slurm.fill("plain")
+
+    async def work(a, b):
+        return slurm.jobs("%T")
+
+    def times_told(role):
+        notices = runs.seen("notice", "text")
+        return sum(text.startswith(role) and "in the queue for 0:00" in text for text in notices)
+
+    running = asyncio.create_task(runs(work, a="slurm@plain", b="slurm@plain"))
+    await eventually(lambda: times_told("a:") > 1 and times_told("b:") > 1)
+    slurm("scancel", blocker)
+    assert await running == ["RUNNING", "RUNNING"]
+
+
+@pytest.mark.parametrize(
+    ("partition", "needs", "hours"),
+    [
+        ("lab", {"cpu_count": 5}, 1),
+        ("lab", {"cpu_count": 500}, 1),
+        ("lab", {"memory": 9 * GIB}, 1),
+        ("lab", {"gpu_count": 3}, 1),
+        ("plain", {"gpu_count": 1}, 1),
+        ("short", {}, 1),
+    ],
+)
+async def test_a_request_that_no_node_could_meet(runs, slurm, partition, needs, hours):
+    budget = Budget(duration=timedelta(hours=hours))
+    options = {"needs": needing(runs, **needs), "budget": budget}
+    said = await runs.refusal(ResourceUnmet, **options, box=f"slurm@{partition}")
+    assert "can never grant" in said
+    assert not slurm.jobs()
+
+
+async def test_one_refusal_takes_the_other_roles_out_of_the_queue(runs, slurm):
+    blocker = slurm.fill("plain")
+    said = await runs.refusal(EnvUnavailable, a="slurm@plain", b="slurm@nowhere")
+    assert "nvalid partition" in said
+    assert slurm.jobs() == [blocker]
+
+
+async def test_bad_input(runs, slurm):
+    assert "is not a partition" in await runs.refusal(InputError, box="slurm@-p")
+    runs.set("[plugins.slurm]\noptions = ['sleep']")
+    assert "plugins.slurm.options.0" in await runs.refusal(InputError, box="slurm")
+    runs.set("[plugins.slurm]\noptions = ['--no-such-thing']")
+    assert "unrecognized option" in await runs.refusal(EnvUnavailable, box="slurm")
+
+
+async def test_a_job_cancelled_in_the_queue(runs, slurm, eventually):
+    blocker = slurm.fill("plain")
+    refusal = asyncio.create_task(runs.refusal(EnvUnavailable, box="slurm@plain"))
+    slurm("scancel", *await eventually(lambda: set(slurm.jobs()) - {blocker}))
+    assert "was cancelled before it started" in await refusal
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("scancel $SLURM_JOB_ID", "was cancelled"),
+        # Slurm looks at time limits only twice a minute.
+        pytest.param(
+            "scontrol update JobId=$SLURM_JOB_ID EndTime=now+1",
+            "reached its time limit",
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["cancelled", "timed-out"],
+)
+async def test_a_job_that_ends_under_a_command(runs, slurm, command, said):
+    async def work(box):
+        for script in (f"{command} && sleep 300", "true"):
+            with pytest.raises(EnvUnavailable, match=said):
+                await box.exec(script)
+        return box.available
+
+    budget = Budget(duration=timedelta(minutes=5))
+    assert await runs(work, budget=budget, box=slurm.env) is False
