@@ -57,7 +57,7 @@ class Trial:
         self.model: Witness = cli.witness or ScriptedWitness(sealed.model)
         self._events: list[events.Event] = []
         settings = Hmz().settings.model_dump() | {"retry_waits": (0.05,) * 3}
-        self._hmz = Hmz(settings=Settings(**settings))
+        self._hmz = Hmz(settings=Settings.model_validate(settings))
         self.spec = self._hmz.agent(cli.agent).driver
         if self.spec.program:
             sealed.require(self.spec.program)
