@@ -1,1 +1,34 @@
 """What this distribution declares to hmz."""
+
+from hmz.flows import (
+    GitEnvMixin,
+    GitWorktreeEnvMixin,
+    ScratchDirEnvMixin,
+    TemporaryClonedDirEnvMixin,
+)
+from hmz.plugins import EnvExtensionSpec, EnvKindSpec, hookimpl
+
+
+@hookimpl
+def hmz_env_kinds() -> list[EnvKindSpec]:
+    return [
+        EnvKindSpec(
+            name="worktree", implementation="hmz_env_worktree._kind:WorktreeKind", is_local=True
+        )
+    ]
+
+
+@hookimpl
+def hmz_env_extensions() -> list[EnvExtensionSpec]:
+    return [
+        EnvExtensionSpec(
+            name="worktree",
+            implementation="hmz_env_worktree._extension:Folders",
+            mixins=(
+                GitWorktreeEnvMixin,
+                GitEnvMixin,
+                TemporaryClonedDirEnvMixin,
+                ScratchDirEnvMixin,
+            ),
+        )
+    ]

@@ -1,0 +1,78 @@
+"""The four mixins, on any machine."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import NamedTuple
+
+from hmz.plugins import EnvExtension, EnvUse, Machine, Services, finish
+from hmz_env_worktree._places import absolute, digest
+from hmz_env_worktree._snapshots import Snapshots
+from hmz_env_worktree._temporary import Temporaries
+from hmz_env_worktree._worktrees import Worktrees
+
+
+class _OnMachine(NamedTuple):
+    worktrees: Worktrees
+    temporaries: Temporaries
+
+
+class Folders(EnvExtension):
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._machines: dict[Machine, _OnMachine] = {}
+        self._asked: Counter[str] = Counter()
+        self._snapshotting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def derive_worktree(self, use: EnvUse, *, ref: str | None, dir: str | None) -> str:
+        workspace, worktrees = use.workspace, self._on(use).worktrees
+        # Counted before any wait, so that requests made at once keep their order on resume.
+        request = digest(use.call, workspace.backend, workspace.provider, workspace.workdir, ref)
+        self._asked[request] += 1
+        name = f"{request}-{self._asked[request]}"
+        folder = absolute(workspace, dir) if dir else f"{worktrees.store}/{name}"
+        saved_as = f"refs/hmz/work/{self.services.run}/{name}"
+        return await worktrees.open(workspace.workdir, ref, folder, saved_as)
+
+    async def snapshot(self, use: EnvUse, name: str | None) -> str:
+        async with self._snapshots(use) as snapshots:
+            return await snapshots.take(name)
+
+    async def rewind(self, use: EnvUse, ref: str) -> None:
+        async with self._snapshots(use) as snapshots:
+            await finish(snapshots.rewind(ref))
+
+    async def snapshots(self, use: EnvUse) -> list[str]:
+        async with self._snapshots(use) as snapshots:
+            return await snapshots.refs()
+
+    async def derive_temp_clone(self, use: EnvUse, id: str) -> str:
+        return await self._on(use).temporaries.derive(use, "copy", id)
+
+    async def destroy_temp_clone(self, use: EnvUse, id: str) -> None:
+        await self._on(use).temporaries.destroy(use, "copy", id)
+
+    async def derive_scratch(self, use: EnvUse, id: str) -> str:
+        return await self._on(use).temporaries.derive(use, "scratch", id)
+
+    async def destroy_scratch(self, use: EnvUse, id: str) -> None:
+        await self._on(use).temporaries.destroy(use, "scratch", id)
+
+    async def aclose(self, *, finished: bool) -> None:
+        async with AsyncExitStack() as closing:
+            for worktrees, temporaries in self._machines.values():
+                closing.push_async_callback(worktrees.aclose)
+                closing.push_async_callback(temporaries.aclose, finished=finished)
+
+    def _on(self, use: EnvUse) -> _OnMachine:
+        machine = use.workspace.machine
+        if machine not in self._machines:
+            worktrees = Worktrees(self.services, use.workspace, "derived")
+            self._machines[machine] = _OnMachine(worktrees, Temporaries(machine, worktrees))
+        return self._machines[machine]
+
+    @asynccontextmanager
+    async def _snapshots(self, use: EnvUse) -> AsyncIterator[Snapshots]:
+        async with self._snapshotting[use.workspace.workdir]:
+            yield Snapshots(use.workspace, self.services.run)

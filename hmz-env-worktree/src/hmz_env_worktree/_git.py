@@ -1,0 +1,138 @@
+"""Running a machine's own git, in folders that an agent may have written."""
+
+import asyncio
+import os
+import posixpath
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+from hmz.flows import EnvError, EnvFileNotFound
+from hmz.plugins import Completed, Machine
+
+_SETTINGS = (
+    # An agent that can commit can also write these, and we run outside its fence.
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=",
+    "log.showSignature=false",
+    "core.safecrlf=false",
+    "core.splitIndex=false",
+    "submodule.recurse=false",
+)
+_OPTIONS = tuple(word for setting in _SETTINGS for word in ("-c", setting))
+_VARIABLES = {
+    "LC_ALL": "C",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+}
+# Any other could point git at another repository or index, as in a git hook.
+_HARMLESS_VARIABLE = re.compile(
+    r"GIT_(CONFIG_.+|EXEC_PATH|CEILING_DIRECTORIES|(AUTHOR|COMMITTER)_(NAME|EMAIL)|SS[HL].*|LFS_.+)"
+)
+_STAND_IN_AUTHOR = {
+    f"GIT_{who}_{what}": value
+    for who in ("AUTHOR", "COMMITTER")
+    for what, value in (("NAME", "hmz"), ("EMAIL", "hmz@localhost"))
+}
+# The second is what git says on meeting a worktree that another process has half made.
+_CONTENDED = re.compile(rb"\.lock': File exists|could not lock|failed to read .*commondir")
+_LOCK_WAITS = (0.05, 0.1, 0.2, 0.4, *[1] * 15)
+
+
+class Checkout(NamedTuple):
+    """Where a folder lies in a repository."""
+
+    top: str
+    subfolder: str
+    repository: str
+    """The git folder that all the repository's worktrees share."""
+
+
+@dataclass(frozen=True)
+class Git:
+    """git in one folder. What goes wrong is raised as `failure`."""
+
+    machine: Machine
+    folder: str
+    failure: type[EnvError]
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def at(self, folder: str) -> Self:
+        return replace(self, folder=folder)
+
+    async def __call__(self, *arguments: str, input: str = "", tolerate: str = "") -> str:
+        """What it printed. A failure whose message holds `tolerate` is let pass."""
+        done = await self._run(arguments, input)
+        complaint = done.stderr.decode(errors="replace").strip()
+        if done.status and not (tolerate and tolerate in complaint):
+            raise self.failure(f"git {arguments[0]} failed in {self.folder}: {complaint}")
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    async def ask(self, *arguments: str) -> str | None:
+        """What it printed, or None if it failed."""
+        done = await self._run(arguments, "")
+        return None if done.status else os.fsdecode(done.stdout).removesuffix("\n")
+
+    async def checkout(self) -> Checkout:
+        asked = ("rev-parse", "--show-toplevel", "--show-prefix", "--git-common-dir")
+        found = await self(*asked, tolerate="not a git repository")
+        if not found:
+            raise self.failure(
+                f"{self.folder} is not in a git repository: run `git init` there, and commit"
+            )
+        top, subfolder, shared = found.split("\n")
+        return Checkout(top, subfolder, posixpath.normpath(posixpath.join(top, subfolder, shared)))
+
+    async def commit_of(self, ref: str) -> str | None:
+        if ref.startswith(("-", "^")) or not ref.isprintable():
+            return None
+        return await self.ask("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}")
+
+    async def commit(self, tree: str, parent: str | None, message: str) -> str:
+        """A commit that no ref names yet: by the user if git knows who that is, else by hmz."""
+        is_known = await self.ask("var", "GIT_AUTHOR_IDENT") and await self.ask(
+            "var", "GIT_COMMITTER_IDENT"
+        )
+        git = self if is_known else replace(self, variables=_STAND_IN_AUTHOR)
+        parents = ("-p", parent) if parent else ()
+        return await git("commit-tree", "--no-gpg-sign", *parents, tree, input=f"{message}\n")
+
+    @asynccontextmanager
+    async def staging_all(self) -> AsyncIterator[Self]:
+        """git with an index of its own, which holds the checkout's files as they are now."""
+        index = f"{self.machine.run_folder}/index-{os.urandom(8).hex()}"
+        # The real one knows which ignored files are tracked, and which files need no reading.
+        real = await self("rev-parse", "--git-path", "index")
+        copy = 'test ! -e "$1" || cp -p "$1" "$2"'
+        copied = await self.machine.run(["sh", "-c", copy, "sh", real, index], cwd=self.folder)
+        if copied.status:
+            raise self.failure(f"cannot copy git's index: {copied.stderr.decode(errors='replace')}")
+        git = replace(self, variables={"GIT_INDEX_FILE": index})
+        await git("add", "--all")
+        yield git
+        # After a failure it goes with the run folder.
+        await self.machine.run(["rm", "-f", index], cwd="/")
+
+    async def _run(self, arguments: tuple[str, ...], input: str) -> Completed:
+        unset: dict[str, str | None] = {
+            name: None
+            for name in self.machine.variables
+            if name.startswith("GIT_") and not _HARMLESS_VARIABLE.fullmatch(name)
+        }
+        waits = iter(_LOCK_WAITS)
+        while True:
+            try:
+                done = await self.machine.run(
+                    ["git", *_OPTIONS, "-C", self.folder, *arguments],
+                    cwd="/",
+                    variables={**unset, **_VARIABLES, **self.variables},
+                    input=os.fsencode(input),
+                )
+            except EnvFileNotFound:
+                raise self.failure(f"the machine of {self.folder} has no git: install it") from None
+            if not (done.status and _CONTENDED.search(done.stderr) and (wait := next(waits, 0))):
+                return done
+            await asyncio.sleep(wait)

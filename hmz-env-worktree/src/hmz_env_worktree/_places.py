@@ -1,0 +1,47 @@
+"""Where a run keeps its folders on a machine, and what they are called."""
+
+import hashlib
+import posixpath
+import re
+
+from hmz.plugins import Machine, Services, Workspace
+
+_PLAIN_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:10]
+
+
+def safe_name(text: str) -> str:
+    """One part of a path or ref. Two texts get two names, even where case is not told apart."""
+    if _PLAIN_NAME.fullmatch(text):
+        return text
+    words = "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:40]
+    return f"{words or 'x'}.{digest(text)}"
+
+
+def run_store(services: Services, workspace: Workspace) -> str:
+    """The run's folder on the workspace's machine. Unlike `run_folder`, it survives a stop."""
+    machine = workspace.machine
+    if workspace.is_local:
+        state = str(services.folders.state)
+    else:
+        chosen = machine.variables.get("XDG_STATE_HOME", "")
+        state = f"{chosen if posixpath.isabs(chosen) else f'{machine.home}/.local/state'}/hmz"
+    return posixpath.join(state, "work", services.run)
+
+
+def absolute(workspace: Workspace, path: str) -> str:
+    if path == "~" or path.startswith("~/"):
+        path = workspace.machine.home + path[1:]
+    return posixpath.normpath(posixpath.join(workspace.workdir, path))
+
+
+async def has_files(machine: Machine, folder: str) -> bool:
+    listed = await machine.run(["ls", "-A", folder], cwd="/")
+    return listed.status == 0 and bool(listed.stdout)
+
+
+async def remove_if_empty(machine: Machine, folder: str) -> None:
+    await machine.run(["rmdir", folder], cwd="/")

@@ -1,0 +1,56 @@
+"""A snapshot is a commit on top of HEAD, under a ref that is no branch."""
+
+from hmz.flows import RewindError
+from hmz.plugins import Workspace
+from hmz_env_worktree._git import Git
+from hmz_env_worktree._places import digest, safe_name
+
+_NO_FILES = "did not match any file"
+
+
+class Snapshots:
+    """One run's snapshots of one workdir. Use one method at a time."""
+
+    def __init__(self, workspace: Workspace, run: str) -> None:
+        self._git = Git(workspace.machine, workspace.workdir, RewindError)
+        # Refs are shared by all the worktrees of a repository, and by all the runs in it.
+        self._prefix = f"refs/hmz/snapshots/{run}/{digest(workspace.workdir)}/"
+
+    async def take(self, name: str | None) -> str:
+        git = self._git
+        number = max(await self._numbered(), default=0) + 1
+        async with git.staging_all() as staged:
+            tree = await staged("write-tree")
+        title = "".join(filter(str.isprintable, name or "")).strip() or "Snapshot"
+        commit = await git.commit(tree, await git.commit_of("HEAD"), f"{title}\n\nNumber {number}")
+        ref = self._prefix + (safe_name(name) if name else str(number))
+        await git("update-ref", ref, commit)
+        return ref
+
+    async def refs(self) -> list[str]:
+        return [ref for _, ref in sorted((await self._numbered()).items())]
+
+    async def rewind(self, ref: str) -> None:
+        git = self._git
+        checkout = await git.checkout()
+        commit = await git.commit_of(self._prefix + safe_name(ref)) or await git.commit_of(ref)
+        if commit is None:
+            raise RewindError(
+                f"{ref!r} is no snapshot or commit of {git.folder}: give what `snapshot` returned"
+            )
+        restore = ("restore", f"--source={commit}", "--staged", "--worktree")
+        scope = ("--", checkout.subfolder or ".")
+        async with git.at(checkout.top).staging_all() as staged:
+            # Nothing is deleted until the old ignore rules are back: a file that either they or
+            # the new ones ignore is in no snapshot, so it could not be had again.
+            await staged(*restore, "--overlay", *scope, tolerate=_NO_FILES)
+            ignored = await staged("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+            await staged("update-index", "--force-remove", "-z", "--stdin", input=ignored)
+            await staged(*restore, *scope, tolerate=_NO_FILES)
+        await git.machine.make_folder(git.folder)
+
+    async def _numbered(self) -> dict[int, str]:
+        await self._git.checkout()
+        listed = await self._git("for-each-ref", "--format=%(refname) %(body)", self._prefix)
+        lines = (line.split() for line in listed.splitlines() if line)
+        return {int(number): ref for ref, _, number in lines}

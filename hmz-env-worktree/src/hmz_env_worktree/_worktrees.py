@@ -1,0 +1,174 @@
+"""Making worktrees, finding them again on resume, and keeping those that hold work."""
+
+import asyncio
+import json
+import posixpath
+import shlex
+from dataclasses import asdict, dataclass
+from itertools import count
+
+from hmz.flows import EnvError, WorktreeError
+from hmz.plugins import Services, Workspace, finish
+from hmz_env_worktree._git import Checkout, Git
+from hmz_env_worktree._places import has_files, remove_if_empty, run_store
+
+_REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+@dataclass
+class Worktree:
+    """What is pinned of one, from before it is made."""
+
+    folder: str
+    repository: str
+    base: str
+    ref: str
+    """Where its work goes when the run ends."""
+    saved: str = ""
+    """The commit that last went there."""
+
+
+class Worktrees:
+    """The worktrees that one `owner` has on one machine, over all the resumptions of a run."""
+
+    def __init__(self, services: Services, workspace: Workspace, owner: str) -> None:
+        self.store = run_store(services, workspace)
+        self._services = services
+        self._machine = workspace.machine
+        self._git = Git(workspace.machine, "/", WorktreeError)
+        self._host = "" if workspace.is_local else f"{workspace.backend}@{workspace.provider}:"
+        self._pin = f"{owner} worktree {self._host}"
+        self._unsettled = {
+            name.removeprefix(self._pin): Worktree(**json.loads(value))
+            for name, value in services.pins.items()
+            if name.startswith(f"{self._pin}/")
+        }
+        self._given: set[str] = set()
+        self._warned: set[str] = set()
+        # git trips over a worktree that another git is still making.
+        self._changing = asyncio.Lock()
+
+    async def open(self, source: str, start: str | None, folder: str, ref: str) -> str:
+        """The counterpart of the folder `source` in a worktree at `folder`, made from `start`."""
+        git = self._git.at(source)
+        checkout = await git.checkout()
+        async with self._changing:
+            known = None if folder in self._given else self._unsettled.get(folder)
+            if not await has_files(self._machine, folder):
+                base = known.base if known else await self._resolve(git, start)
+                if known is None:
+                    await self._warn_of_surprises(git, checkout, start)
+                await finish(self._add(known or Worktree(folder, checkout.repository, base, ref)))
+            elif known is None or not await self._is_intact(known):
+                raise WorktreeError(f"{folder} is not empty: a worktree needs a folder of its own")
+            self._given.add(folder)
+        workdir = posixpath.normpath(posixpath.join(folder, checkout.subfolder))
+        await self._machine.make_folder(workdir)
+        return workdir
+
+    async def settle(self, within: str = "/") -> bool:
+        """Remove the untouched worktrees of repositories `within` a folder, and report the rest.
+
+        Gives whether any was kept.
+        """
+        any_kept = False
+        async with self._changing:
+            for worktree in list(self._unsettled.values()):
+                if worktree.repository.startswith(posixpath.join(within, "")):
+                    del self._unsettled[worktree.folder]
+                    try:
+                        note = await self._settle(worktree)
+                    except EnvError as error:
+                        note = f"{self._host}{worktree.folder} is left as it is: {error}"
+                    if note:
+                        any_kept = True
+                        self._services.notify(note, "summary")
+        return any_kept
+
+    async def aclose(self) -> None:
+        await self.settle()
+        await remove_if_empty(self._machine, self.store)
+
+    async def _resolve(self, git: Git, start: str | None) -> str:
+        if commit := await git.commit_of(start or "HEAD"):
+            return commit
+        if start and await git.commit_of("HEAD"):
+            raise WorktreeError(f"{start!r} is no branch, tag or commit in {git.folder}")
+        raise WorktreeError(f"{git.folder} has no commit for a worktree to start from: make one")
+
+    async def _warn_of_surprises(self, git: Git, checkout: Checkout, start: str | None) -> None:
+        if start not in (None, "", "HEAD") or checkout.top in self._warned:
+            return
+        self._warned.add(checkout.top)
+        if await git("status", "--porcelain", "--untracked-files=normal"):
+            self._services.notify(
+                f"uncommitted changes in {self._host}{checkout.top} are not in the worktree, "
+                "which starts from its last commit",
+                "warning",
+            )
+        if names := [name for name in _REDIRECTING_VARIABLES if name in self._machine.variables]:
+            self._services.notify(
+                f"an agent's own git commands will miss its worktree: unset {', '.join(names)}",
+                "warning",
+            )
+
+    async def _add(self, worktree: Worktree) -> None:
+        git = self._git.at(worktree.repository)
+        self._unsettled[worktree.folder] = worktree
+        self._remember(worktree)
+        start = await git.commit_of(worktree.saved) if worktree.saved else None
+        # Forced, since a folder that was deleted by hand is still registered.
+        await git("worktree", "add", "--detach", "--force", worktree.folder, start or worktree.base)
+
+    async def _is_intact(self, worktree: Worktree) -> bool:
+        """Without its `.git`, git would take the folder for part of a repository above it."""
+        try:
+            checkout = await self._git.at(worktree.folder).checkout()
+        except WorktreeError:
+            return False
+        return not checkout.subfolder and checkout.repository == worktree.repository
+
+    async def _settle(self, worktree: Worktree) -> str | None:
+        """What the summary should say of it, unless it has gone."""
+        git, folder = self._git.at(worktree.folder), worktree.folder
+        if not await has_files(self._machine, folder):
+            return None
+        if not await self._is_intact(worktree):
+            raise WorktreeError("it is no longer a worktree of its repository")
+        head = await git("rev-parse", "HEAD")
+        status = await git("status", "--porcelain", "--untracked-files=normal", "--ignored")
+        # The reflog alone knows of commits that HEAD has been moved away from.
+        visited = {head, *(await git("rev-list", "--walk-reflogs", "HEAD")).split()}
+        if visited == {worktree.base} and not status:
+            await git.at(worktree.repository)("worktree", "remove", folder)
+            return None
+        tip = await self._with_uncommitted(git, head)
+        kept = f"work is kept in {self._host}{folder}"
+        if tip == worktree.base:
+            return f"{kept}, with nothing to merge: only ignored files or undone changes"
+        name = (await self._save(worktree, git, tip, head)).removeprefix("refs/heads/")
+        return f"{kept}; to merge it: git merge {shlex.quote(name)}"
+
+    async def _with_uncommitted(self, git: Git, head: str) -> str:
+        async with git.staging_all() as staged:
+            tree = await staged("write-tree")
+        if tree == await git("rev-parse", f"{head}^{{tree}}"):
+            return head
+        return await git.commit(tree, head, f"Keep the uncommitted work of {self._services.run}")
+
+    async def _save(self, worktree: Worktree, git: Git, tip: str, head: str) -> str:
+        """A ref that holds `tip`. None is ever moved: the user may have built on it."""
+        ref, numbers = worktree.ref, count(2)
+        while taken := await git.commit_of(ref):
+            is_same = await git.ask("diff-tree", "--quiet", taken, tip) is not None
+            if is_same and await git.ask("merge-base", "--is-ancestor", head, taken) is not None:
+                break
+            ref = f"{worktree.ref}-{next(numbers)}"
+        else:
+            await git("update-ref", ref, tip, "")
+        worktree.saved = taken or tip
+        self._remember(worktree)
+        return ref
+
+    def _remember(self, worktree: Worktree) -> None:
+        self._services.pins[self._pin + worktree.folder] = json.dumps(asdict(worktree))

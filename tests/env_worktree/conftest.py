@@ -1,0 +1,72 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hmz import flows
+from hmz.plugins import events
+from hmz.sdk import Hmz
+
+
+class Everything(
+    flows.LocalEnv,
+    flows.BashEnvMixin,
+    flows.FilesEnvMixin,
+    flows.GitEnvMixin,
+    flows.GitWorktreeEnvMixin,
+    flows.TemporaryClonedDirEnvMixin,
+    flows.ScratchDirEnvMixin,
+): ...
+
+
+class Envs(flows.EnvCollection):
+    workspace: Everything
+
+
+class Project:
+    """A repository with one commit, in which runs are started."""
+
+    def __init__(self, sealed):
+        self.folder = sealed.project
+        self.store = Hmz().folders.state / "work"
+        self.notices = []
+        self._variables = dict(sealed.variables)
+        self.sh("mkdir sub; echo 1 > a; echo 1 > sub/b; echo '*.log' > .gitignore")
+        self.sh("git add . && git commit -m Files")
+
+    def sh(self, script, folder=None):
+        return subprocess.check_output(
+            ["sh", "-ec", script], cwd=folder or self.folder, env=self._variables, text=True
+        ).strip()
+
+    @staticmethod
+    def flow(body, resumable=False):
+        @flows.flow(
+            agents=flows.AgentCollection, envs=Envs, params=flows.FlowParams, resumable=resumable
+        )
+        async def trial(task, *, agents, envs, params, ctx):
+            return await body(envs["workspace"])
+
+        return trial
+
+    async def run(self, body, *, env=None, folder=".", resumable=False, resume=False):
+        self.notices.clear()
+        return await Hmz(self.folder / folder).run(
+            self.flow(body, resumable),
+            "task",
+            envs={"workspace": env} if env else None,
+            resume=resume,
+            observers=[lambda one: isinstance(one, events.Notice) and self.notices.append(one)],
+        )
+
+    def said(self, level):
+        return [notice.text for notice in self.notices if notice.level == level]
+
+    def worktrees(self):
+        listed = self.sh("git worktree list --porcelain").splitlines()
+        return [Path(line[9:]) for line in listed[1:] if line.startswith("worktree ")]
+
+
+@pytest.fixture
+def project(sealed):
+    return Project(sealed)

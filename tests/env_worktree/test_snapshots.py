@@ -1,0 +1,79 @@
+import asyncio
+
+import pytest
+
+from hmz import flows
+
+pytestmark = pytest.mark.slow
+
+GIT_STATE = "cksum .git/index; git rev-parse HEAD; git branch; git stash list"
+FILES = "find . -name .git -prune -o -type f -exec cksum {} + | sort; find . -type l; ls -l a"
+
+
+async def test_rewind_restores_tracked_and_untracked_files_and_leaves_ignored_ones(project):
+    project.sh("echo 2 > a; git add a; echo 3 > a; echo u > 'é *'; ln -s a link; echo 1 > x.log")
+    project.sh("echo 1 > tracked.log; git add -f tracked.log; touch -t 202001010000 a")
+    state, files = project.sh(GIT_STATE), project.sh(FILES)
+
+    async def body(here):
+        ref = await here.snapshot()
+        assert (project.sh(GIT_STATE), project.sh(FILES)) == (state, files)
+        await here.exec("rm -r sub é* link; touch sub; mkdir new; touch new/c; : > tracked.log")
+        await here.exec("echo '*.tmp' > .gitignore; touch y.tmp")
+        await here.rewind(ref)
+
+    await project.run(body)
+    project.sh("rm y.tmp; test ! -e new")
+    assert (project.sh(GIT_STATE), project.sh(FILES)) == (state, files)
+
+
+async def test_a_subfolder_rewinds_only_itself(project):
+    async def body(here):
+        ref = await here.snapshot()
+        await here.exec("echo 2 | tee b c ../a ../d")
+        await here.rewind(ref)
+
+    await project.run(body, folder="sub")
+    assert project.sh("git status --porcelain").split() == ["M", "a", "??", "d"]
+
+
+async def test_a_repository_with_no_commit_and_no_file_rewinds(project):
+    project.sh("rm -rf .git .gitignore a sub; git init -q")
+
+    async def body(here):
+        ref = await here.snapshot()
+        await here.rewind(ref)
+        await here.write("a", b"1")
+        await here.rewind(ref)
+
+    await project.run(body)
+    assert project.sh("ls -A") == ".git"
+
+
+async def test_snapshots_are_listed_in_order_for_their_own_folder_under_any_name(project):
+    async def body(here):
+        names = ["z", None, "../x", "-f", "2", "Z", "a\nb.lock"]
+        refs = await asyncio.gather(*map(here.snapshot, names))
+        tree = await here.derive_worktree()
+        assert await tree.snapshots() == []
+        assert await tree.snapshot("z") not in refs
+        assert await here.snapshots() == refs
+        await here.write("a", b"2")
+        await here.rewind("../x")
+        for ref in ("nonsense", "--hard", ""):
+            with pytest.raises(flows.RewindError, match="no snapshot"):
+                await here.rewind(ref)
+        return await here.read("a")
+
+    assert await project.run(body) == b"1\n"
+
+
+async def test_a_snapshot_waits_for_a_lock(project):
+    async def body(here):
+        lock = project.folder / f".git/{await here.snapshot('again')}.lock"
+        lock.touch()
+        await here.write("a", b"2")
+        asyncio.get_running_loop().call_later(0.7, lock.unlink)
+        return await here.snapshot("again")
+
+    assert project.sh(f"git show {await project.run(body)}:a") == "2"

@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import pytest
+
+from hmz import flows
+
+pytestmark = pytest.mark.slow
+
+
+def call(project, body, here):
+    return project.flow(body)("task", agents={}, envs={"workspace": here}, params={})
+
+
+async def test_folders_are_apart_whatever_their_ids_and_go_with_their_call(project):
+    project.sh("echo dirty > a; echo 1 > x.log; ln -s a link")
+
+    async def inner(here):
+        copy = await here.derive_temp_clone("../x")
+        assert (await copy.exec("cat a x.log; readlink link"))[1] == "dirty\n1\na\n"
+        await copy.exec("git commit -qam Copy; mkdir -p locked/in; chmod -R a-w locked")
+        assert (await here.derive_temp_clone("../x")).workdir == copy.workdir
+        with pytest.raises(flows.TempCloneBusy):
+            await call(project, lambda there: there.derive_temp_clone("../x"), here)
+        scratch = [await here.derive_scratch(id) for id in ("../x", "-f", "", "x" * 999, "a\0")]
+        assert await scratch[0].exec("ls -A") == (0, "", "")
+        return {Path(one.workdir) for one in (copy, *scratch)}
+
+    async def body(here):
+        folders = await call(project, inner, here)
+        assert len(folders) == 6
+        assert all(one.is_relative_to(project.store) and not one.exists() for one in folders)
+
+    await project.run(body)
+    assert project.sh("git log -1 --format=%s") == "Files"
+    assert list(project.store.iterdir()) == []
+
+
+async def test_a_destroyed_folder_is_made_afresh(project):
+    async def body(here):
+        await (await here.derive_temp_clone("x")).write("a", b"2")
+        await here.destroy_temp_clone("x")
+        await here.destroy_scratch("never made")
+        return await (await here.derive_temp_clone("x")).read("a")
+
+    assert await project.run(body) == b"1\n"
+
+
+async def test_they_stay_while_the_run_can_resume(project):
+    async def body(here):
+        for folder in (await here.derive_scratch("x"), await here.derive_temp_clone("x")):
+            _, lines, _ = await folder.exec("echo more >> notes; cat notes")
+            seen.append(lines.count("more"))
+        return 1 / (len(seen) - 2)
+
+    seen = []
+    with pytest.raises(ZeroDivisionError):
+        await project.run(body, resumable=True)
+    await project.run(body, resumable=True, resume=True)
+    assert seen == [1, 1, 2, 2]
+    assert list(project.store.iterdir()) == []
+
+
+async def test_a_commit_in_the_copy_of_a_worktree_does_not_move_the_worktree(project):
+    async def body(here):
+        await here.exec("echo 2 > a; git commit -qam Detached; echo 3 > a")
+        copy = await here.derive_temp_clone("x")
+        _, log, _ = await copy.exec("git status -s; git commit -qam Copy; git log -2 --format=%s")
+        return log.split(), (await here.exec("git log -1 --format=%s"))[1]
+
+    assert await project.run(body, env="worktree") == (["M", "a", "Copy", "Detached"], "Detached\n")
+
+
+async def test_a_copy_stays_if_a_worktree_has_its_commits_there(project):
+    async def body(here):
+        tree = await (await here.derive_temp_clone("x")).derive_worktree()
+        await tree.exec("git commit -q --allow-empty -m Precious")
+        return tree.workdir
+
+    assert project.sh("git log -1 --format=%s", await project.run(body)) == "Precious"

@@ -1,0 +1,168 @@
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from hmz import flows
+
+pytestmark = pytest.mark.slow
+
+COMMIT = "echo 2 > a && git commit -qam Second"
+
+
+async def test_sixteen_at_once_succeed_while_git_is_locked(project):
+    locks = [project.folder / f".git/{name}.lock" for name in ("index", "config", "packed-refs")]
+
+    async def body(here):
+        for lock in locks:
+            lock.touch()
+            asyncio.get_running_loop().call_later(0.3, lock.unlink)
+        trees = await asyncio.gather(*(here.derive_worktree() for _ in range(16)))
+        assert [await tree.read("a") for tree in trees] == [b"1\n"] * 16
+        assert len({tree.workdir for tree in trees}) == len(project.worktrees()) == 16
+
+    await project.run(body)
+    assert project.worktrees() == list(project.store.iterdir()) == project.said("summary") == []
+
+
+async def test_work_is_kept_and_merges_as_the_summary_says(project):
+    works = ["echo 2 > sub/b", "echo new > c", f"{COMMIT} && echo new > d"]
+
+    async def body(here):
+        trees = [await here.derive_worktree() for _ in works]
+        for tree, work in zip(trees, works, strict=True):
+            await tree.exec(work)
+        return [str(tree.workdir) for tree in trees]
+
+    folders = await project.run(body)
+    assert project.sh("git status --porcelain; git branch") == "* main"
+    for folder, note in zip(folders, project.said("summary"), strict=True):
+        assert folder in note
+        project.sh(f"git worktree remove --force {folder}; git gc -q --prune=now")
+        project.sh(note.partition("to merge it: ")[2] + " --no-edit")
+    assert project.sh("cat a sub/b c d").split() == ["2", "2", "new", "new"]
+
+
+@pytest.mark.parametrize("work", ["echo 1 > x.log", f"{COMMIT}; git reset --hard @~", "rm .git"])
+async def test_work_that_is_easy_to_overlook_is_kept(project, work):
+    async def body(here):
+        tree = await here.derive_worktree()
+        await tree.exec(work)
+        return Path(tree.workdir)
+
+    folder = await project.run(body)
+    [note] = project.said("summary")
+    assert str(folder) in note
+    assert (folder / "a").exists()
+
+
+async def test_a_resumed_run_finds_its_worktrees_though_the_checkout_moved_on(project):
+    seen = []
+
+    async def body(here):
+        used, unused = await asyncio.gather(here.derive_worktree(), here.derive_worktree())
+        await used.exec("echo more >> notes")
+        seen.append((used.workdir, unused.workdir, await unused.read("a")))
+        if len(seen) == 1:
+            raise ZeroDivisionError
+        return await used.read("notes")
+
+    with pytest.raises(ZeroDivisionError):
+        await project.run(body, resumable=True)
+    assert project.worktrees() == [seen[0][0]]
+    project.sh(COMMIT)
+    assert await project.run(body, resumable=True, resume=True) == b"more\nmore\n"
+    assert seen[0] == seen[1]
+
+
+async def test_ref_dir_and_subfolder(project):
+    project.sh("git tag -am old v1; echo 2 > sub/b; git commit -qam Second")
+
+    async def body(here):
+        tree = await here.derive_worktree(ref="v1", dir="~/-f $x é")
+        assert tree.workdir == Path.home() / "-f $x é/sub"
+        assert await tree.read("b") == b"1\n"
+        for folder in ("~/-f $x é", "."):
+            with pytest.raises(flows.WorktreeError, match="not empty"):
+                await here.derive_worktree(dir=folder)
+        for ref in ("-f", "../x", "--help", "^HEAD", "a\0b", "HEAD:a"):
+            with pytest.raises(flows.WorktreeError, match="is no branch"):
+                await here.derive_worktree(ref=ref)
+
+    await project.run(body, folder="sub")
+    assert project.worktrees() == []
+
+
+async def test_no_hook_runs_and_no_identity_or_clean_environment_is_needed(project, monkeypatch):
+    project.sh(
+        f"""printf '#!/bin/sh\\ntouch {project.folder}/../ran\\n' > .git/trap; chmod +x .git/trap
+        mkdir -p .git/hooks
+        for hook in post-checkout reference-transaction post-index-change pre-commit
+        do cp .git/trap .git/hooks/$hook; done
+        rm ~/.gitconfig; git config user.useConfigOnly true; git config commit.gpgSign true
+        git config core.fsmonitor $PWD/.git/trap"""
+    )
+    for name in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_GLOB_PATHSPECS"):
+        monkeypatch.setenv(name, "1")
+
+    async def body(here):
+        tree = await here.derive_worktree()
+        await tree.write("c", b"new")
+        await tree.rewind(await tree.snapshot())
+        await tree.derive_temp_clone("copy")
+
+    await project.run(body)
+    assert "git merge" in project.said("summary")[0]
+    assert "unset GIT_DIR, GIT_INDEX_FILE" in project.said("warning")[0]
+    assert not (project.folder.parent / "ran").exists()
+
+
+async def test_the_kind_moves_called_flows_too_and_says_how_to_merge(project):
+    project.sh("echo dirty > a")
+
+    async def body(here):
+        assert (here.backend, await here.read("../a")) == ("worktree", b"1\n")
+        await project.flow(lambda there: there.write("c", b"new"))(
+            "task", agents={}, envs={}, params={}
+        )
+
+    await project.run(body, env="worktree", folder="sub")
+    assert "uncommitted changes" in project.said("warning")[0]
+    assert project.sh("git status --porcelain") == "M a"
+    project.sh(project.said("summary")[0].partition("to merge it: ")[2])
+    assert project.sh("cat sub/c") == "new"
+
+
+async def test_the_kind_takes_a_ref_with_a_slash_and_tidies_after_a_failure(project):
+    project.sh(f"git branch fix/login; {COMMIT}")
+
+    async def body(here):
+        raise LookupError(await here.read("a"))
+
+    with pytest.raises(LookupError, match="1"):
+        await project.run(body, env="worktree@fix/login")
+    assert project.worktrees() == list(project.store.iterdir()) == []
+
+
+async def test_a_worktree_deleted_between_resumptions_comes_back_with_its_work(project):
+    async def body(here):
+        if (await here.exec("echo more >> notes; test $(wc -l < notes) = 2"))[0]:
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        await project.run(body, env="worktree")
+    project.sh(f"rm -r {project.worktrees()[0]}")
+    await project.run(body, resume=True)
+    project.sh(project.said("summary")[0].partition("to merge it: ")[2])
+    assert project.sh("cat notes") == "more\nmore"
+
+
+@pytest.mark.parametrize(
+    ("setup", "cause"),
+    [("rm -rf .git", "not in a git repository"), ("rm -rf .git; git init -q", "has no commit")],
+)
+def test_a_folder_with_nothing_to_start_from_is_refused(project, sealed, setup, cause):
+    project.sh(setup)
+    done = sealed.hmz("exec", "-f", "chat", "-a", "fake", "-e", "workspace=worktree", "task")
+    assert done.returncode == 2
+    assert cause in done.stderr
