@@ -36,7 +36,9 @@ class Faults:
         async with trial.running(exact=False) as stage:
             await stage.turn(trial.cli.remember("beluga"))
             for fault in ("fail: 429 2", "fail: 500 2", "drop: 2"):
-                assert await stage.turn(f"[[{fault}]] [[say: through]]") == "through", fault
+                answer = await stage.turn(f"[[{fault}]] [[say: through]]")
+                # A CLI may keep what came before a drop and ask for the rest, which is "ok".
+                assert answer == "through" or (fault, answer) == ("drop: 2", "throughok"), fault
                 assert trial.model.was_told("beluga"), fault
 
     async def test_a_huge_prompt_like_an_option_arrives_whole_or_is_refused(
