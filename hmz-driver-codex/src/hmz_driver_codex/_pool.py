@@ -21,8 +21,8 @@ class Pool:
 
     async def take(self, launcher: Launcher) -> Server:
         """A server that is ready, to be given back."""
-        living = (one for one in self._servers if one.failure is None)
-        server = next((one for one in living if one.launcher == launcher), None)
+        usable = (one for one in self._servers if one.takes_sessions)
+        server = next((one for one in usable if one.launcher == launcher), None)
         if server is None:
             server = Server(launcher, self._services)
             self._servers.append(server)
@@ -32,13 +32,16 @@ class Pool:
         except BaseException:
             self.give_back(server)
             raise
+        if server.is_stale:
+            self.give_back(server)
+            return await self.take(launcher)
         return server
 
     def give_back(self, server: Server) -> None:
         self._users -= Counter([server])
         self._servers.sort(key=lambda one: one is server)
         idle = [one for one in self._servers if one not in self._users]
-        kept = [one for one in idle if one.failure is None][-_IDLE_KEPT:]
+        kept = [one for one in idle if one.takes_sessions][-_IDLE_KEPT:]
         self._close([one for one in idle if one not in kept])
 
     async def aclose(self) -> None:

@@ -45,6 +45,8 @@ class Server:
         self.services = services
         self.owners: dict[str, Owner] = {}
         self.failure: Exception | None = None
+        self.is_stale = False
+        """Whether its workdir has been removed. Its fence does not open one made in that place."""
         self.rate_limits: Json = {}
         self._process: Process | None = None
         self._rpc: JsonRpc
@@ -52,8 +54,18 @@ class Server:
         self._starting = services.spawn(self._start())
 
     async def ready(self) -> None:
+        was_running = self._starting.done()
         await asyncio.wait([self._starting])
         self.check()
+        if was_running:
+            try:
+                await self.call("config/read", cwd=".")
+            except RpcError:
+                self.is_stale = True
+
+    @property
+    def takes_sessions(self) -> bool:
+        return self.failure is None and not self.is_stale
 
     def check(self) -> None:
         """Raise why the server is of no more use, if that is so."""

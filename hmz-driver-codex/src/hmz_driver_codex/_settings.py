@@ -48,7 +48,7 @@ class UserConfig:
         if HookKind.PRE_TOOL_USE in hooks:
             config |= {"features.hooks": True, "hooks": await self.server.hooks()}
         if provider := self._own_provider:
-            retries = {key: tries for key, tries in _RETRIES.items() if provider.get(key) is None}
+            retries = {key: tries for key, tries in _RETRIES.items() if not provider.get(key)}
             config["model_providers"] = {self.values["model_provider"]: retries}
         return {
             "model": setup.model or None,

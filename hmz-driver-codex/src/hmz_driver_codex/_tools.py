@@ -31,7 +31,7 @@ def call_of(item: Json) -> ToolCall | None:
             return ToolCall(f"mcp__{server}__{tool}", as_input(item.get("arguments")))
         case {"type": kind} if kind in _DETAILS_OF:
             details = {key: item[key] for key in _DETAILS_OF[kind] if item.get(key)}
-            return ToolCall(item.get("tool", kind), details)
+            return ToolCall(str(item.get("tool", kind)), details)
     return None
 
 

@@ -35,7 +35,8 @@ class Turn:
         self._task = asyncio.current_task()
         self._telling: set[asyncio.Task[None]] = set()
         self._failure: HarnessError | None = None
-        self._retries = 0
+        self._retried: list[Json] = []
+        """The errors since the model last replied."""
         self._answered = False
         self._ended = False
 
@@ -45,6 +46,8 @@ class Turn:
 
     async def take(self) -> Answer:
         """If it fails or is cancelled, Codex is stopped first."""
+        # A goal that was cut may have started one last round.
+        await self._threads.stop()
         self._threads.reader = self
         sending = self._server.services.spawn(self._send())
         try:
@@ -87,8 +90,10 @@ class Turn:
                 self._round_ended(turn)
             case "error", {"willRetry": True, "error": error}:
                 self._retrying(error)
-            case "item/completed", _:
-                self._retries = 0
+            case "item/completed", {"item": {"type": "commandExecution" | "fileChange"}}:
+                self._retried.clear()
+            case "rawResponse/completed", _:
+                self._retried.clear()
 
     def _is_done(self) -> bool:
         return self._failure is not None or (self._answered and self._threads.are_idle)
@@ -141,13 +146,16 @@ class Turn:
                 self._listener.notice(f"codex stopped with the goal not met: {goal}", "warning")
 
     def _retrying(self, error: Json) -> None:
-        self._retries += 1
-        if self._retries > 1 and not is_worth_codex_retrying(error):
+        self._retried.append(error)
+        if len(self._retried) > 1 and not is_worth_codex_retrying(error):
             self._fail(error)
         else:
             self._listener.notice(f"{self._failure_of(error)}; trying again")
 
     def _fail(self, error: Json) -> None:
+        # A broken stream has a cause only for as long as Codex means to try again.
+        if error.get("codexErrorInfo") == "other" and self._retried:
+            error = {**error, "codexErrorInfo": self._retried[-1].get("codexErrorInfo")}
         self._failure = self._failure_of(error)
 
     def _failure_of(self, error: Json) -> HarnessError:

@@ -1,0 +1,16 @@
+import pytest
+
+from hmz_testkit.conformance import CliUnderTest
+from hmz_testkit.conformance._trial import Trial
+
+
+@pytest.fixture
+def codex(sealed):
+    """A model that calls its tools one by one."""
+    return Trial(CliUnderTest("codex/gpt-5.5"), sealed)
+
+
+@pytest.fixture
+def code_mode(sealed):
+    """The default model, which calls its tools from JavaScript."""
+    return Trial(CliUnderTest("codex"), sealed)
