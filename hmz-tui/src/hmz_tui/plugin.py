@@ -1,1 +1,15 @@
 """What this distribution declares to hmz."""
+
+from hmz.plugins import CommandSpec, hookimpl
+
+
+@hookimpl
+def hmz_commands() -> list[CommandSpec]:
+    return [
+        CommandSpec(
+            name="prompt",
+            implementation="hmz_tui._main:prompt",
+            help="Pick, watch, steer and resume flows in the terminal.",
+            is_default=True,
+        )
+    ]

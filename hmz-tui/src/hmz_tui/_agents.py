@@ -1,0 +1,30 @@
+"""Which agent CLIs this machine has."""
+
+import shutil
+
+from hmz.plugins import DriverSpec, hints
+from hmz.sdk import Hmz
+
+
+def drivers(hmz: Hmz) -> list[DriverSpec]:
+    """The best known first, and last those that are no CLI at all."""
+    known = list(hints.DRIVER_DISTRIBUTIONS)
+    return sorted(
+        hmz.plugins.drivers.values(),
+        key=lambda one: (not one.program, [*known, one.name].index(one.name), one.name),
+    )
+
+
+def found(hmz: Hmz) -> list[str]:
+    return [one.name for one in drivers(hmz) if one.program and shutil.which(one.program)]
+
+
+def what_to_install(hmz: Hmz) -> str:
+    installable = [one for one in drivers(hmz) if one.install]
+    lines = [f"  {one.name:10}{one.install}" for one in installable] or [
+        f"  {name:10}the CLI, and {distribution}"
+        for name, distribution in hints.DRIVER_DISTRIBUTIONS.items()
+        if distribution != hints.FAKES_DISTRIBUTION
+    ]
+    demo = "Or type /demo to watch a scripted agent at work. It needs no account."
+    return "\n".join(["No agent CLI was found on PATH. Install one:", "", *lines, "", demo])

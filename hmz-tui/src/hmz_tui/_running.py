@@ -1,0 +1,114 @@
+"""A run on a thread and an event loop of its own, and the person that it asks."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from hmz.flows import EnvError, HarnessError, InputError, RecordError, SessionError
+from hmz.plugins import Question, events
+from hmz.sdk import Run
+from hmz.sdk.display import flow_traceback
+from hmz_tui._threads import on_a_thread
+from hmz_tui._view import CHAT, RunView
+
+# The world failed, not the flow: its frames would add nothing.
+_SELF_EXPLAINING = (HarnessError, EnvError, InputError, RecordError)
+
+
+@dataclass(eq=False)
+class Asked:
+    question: Question
+    reply: Future[str | BaseModel | None] = field(default_factory=Future)
+
+    def answer(self, answer: str | BaseModel | None) -> None:
+        # The run may have withdrawn the question a moment ago.
+        with suppress(InvalidStateError):
+            self.reply.set_result(answer)
+
+
+class PromptPerson:
+    """Asked on a run's thread, and answered on the screen's, oldest question first."""
+
+    def __init__(self) -> None:
+        self.away = False
+        self._waiting: list[Asked] = []
+
+    @property
+    def asked(self) -> Asked | None:
+        return next((one for one in self._waiting.copy() if not one.reply.done()), None)
+
+    async def ask(self, question: Question) -> str | BaseModel | None:
+        asked = Asked(question)
+        self._waiting.append(asked)
+        try:
+            return None if self.away else await asyncio.wrap_future(asked.reply)
+        finally:
+            self._waiting.remove(asked)
+
+    def leave(self) -> None:
+        self.away = True
+        for asked in self._waiting.copy():
+            asked.answer(None)
+
+
+class Running:
+    """Starts at once. `past` is what a resumed run has done already, for `view` to show first."""
+
+    def __init__(
+        self,
+        make: Callable[..., Run],
+        view: RunView,
+        person: PromptPerson,
+        past: Iterable[events.Event] = (),
+    ) -> None:
+        self.view = view
+        self.is_stopping = False
+        self.run = make(person=person, observers=[self._observe], echo_prints=False)
+        self._person = person
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self.ended = on_a_thread(lambda: self._perform(past))
+
+    @property
+    def is_idle_chat(self) -> bool:
+        """Whether this is a chat that only waits for its next message."""
+        started, asked = self.view.started, self._person.asked
+        return bool(started and started.name == CHAT and asked and not asked.question.prompt)
+
+    def stop(self) -> None:
+        self.is_stopping = True
+        self.run.stop()
+
+    async def steer(self, session: int, text: str) -> None:
+        if self._loop is None or self._loop.is_closed():
+            raise SessionError("there is no turn to steer")
+        steering = asyncio.run_coroutine_threadsafe(self.run.steer(session, text), self._loop)
+        await asyncio.wrap_future(steering)
+
+    def _observe(self, event: events.Event) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.view.add(event)
+
+    def _perform(self, past: Iterable[events.Event]) -> None:
+        # Resuming reports a damaged record itself.
+        with suppress(RecordError):
+            for event in past:
+                self.view.add(event)
+        self.view.end()
+        try:
+            self.run.run()
+        except BaseException as error:
+            # This frame is no part of the flow.
+            self._explain(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+
+    def _explain(self, error: BaseException) -> None:
+        status = self.run.status
+        while status == "spent" and isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if status in ("failed", None) and not isinstance(error, _SELF_EXPLAINING):
+            self.view.scrollback.write(flow_traceback(error), "red")
+        elif status != "stopped":
+            self.view.scrollback.write(f"! {error}", "yellow" if status == "spent" else "red")

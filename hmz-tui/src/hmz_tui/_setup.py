@@ -1,0 +1,237 @@
+"""A flow's declaration as a form: what to ask, and what the answers come to."""
+
+import re
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from hmz.flows import Budget, Flow, FlowException
+from hmz.plugins import AgentRole, EnvRole, suggest, without_credentials
+from hmz.sdk import Hmz, read_budget
+from hmz_tui._agents import drivers
+from hmz_tui._fields import WHOLE_FORM, Field, Unfit, changed, model_fields, read_model
+from hmz_tui._memory import Setup
+
+_AGENT = re.compile(r"([^@/:]*)(?:@([^/:]*))?/?(.*)", re.DOTALL)
+_LIMITS = {
+    "cost": ("cost in $", "an amount"),
+    "duration": ("duration", "a time such as 90s or 1h30m"),
+    "output_tokens": ("output tokens", "a whole number"),
+}
+
+
+def memory_key(hmz: Hmz, ref: str) -> str:
+    """The same however a flow in a place is spelled. Nothing is imported or fetched."""
+    if "://" in ref:
+        return without_credentials(ref)
+    path = hmz.flows.path(ref)
+    place = next((one.name for one in hmz.flows.places() if one.folder == path.parent), None)
+    within = "".join(ref.partition(":")[1:])
+    return (f"@{place}/{path.stem}" if place else str(path)) + within
+
+
+class Declaration:
+    """What one flow needs. A field's key is `agent.ROLE`, `param.NAME` and so on."""
+
+    def __init__(self, hmz: Hmz, ref: str) -> None:
+        self.flow: Flow[Any] = hmz.flows.load(ref)
+        self.key = memory_key(hmz, ref)
+        self.is_here = "://" not in ref and hmz.flows.path(ref).is_relative_to(hmz.folder / ".hmz")
+        self.roles = [role for role in self.flow.agent_roles.values() if not role.is_person]
+        self._hmz = hmz
+
+    def fitted(self, kept: Setup, agent: str | None) -> Setup:
+        """`kept` without what the flow no longer declares, and with `agent` in each unset role."""
+        agents = {}
+        for role in self.roles:
+            if role.name in kept.agents:
+                agents[role.name] = kept.agents[role.name]
+            elif agent and role.required:
+                agents[role.name] = agent
+        return Setup(
+            agents=agents,
+            envs={name: env for name, env in kept.envs.items() if name in self.flow.env_roles},
+            params=changed(self.flow.expected_params, kept.params),
+            budget=kept.budget,
+        )
+
+    def problems(self, setup: Setup) -> dict[str, str]:
+        """By key, whatever is unset or wrong."""
+        problems = budget_problems(setup.budget)
+        for role in self.roles:
+            problems |= self._agent_problems(role, setup.agents.get(role.name))
+        for env_role in self.flow.env_roles.values():
+            problems |= self._env_problems(env_role, setup.envs.get(env_role.name))
+        try:
+            read_model(self.flow.expected_params, setup.params)
+        except Unfit as unfit:
+            problems |= {key and f"param.{key}": text for key, text in unfit.problems.items()}
+        return problems
+
+    def fields(self, setup: Setup, only: Collection[str] | None = None) -> list[Field]:
+        """All of them, or those that it takes to mend the problems with the keys in `only`."""
+        params = model_fields(self.flow.expected_params, setup.params)
+        groups = [
+            *(list(self._agent_fields(role, setup.agents.get(role.name))) for role in self.roles),
+            *([replace(one, key=f"param.{one.key}", section="Params")] for one in params),
+            *([_env_field(role, setup.envs)] for role in self.flow.env_roles.values()),
+            budget_fields(setup.budget, self._hmz.settings.default_budget),
+        ]
+        if only is not None and WHOLE_FORM not in only:
+            groups = [group for group in groups if any(one.key in only for one in group)] or groups
+        return [field for group in groups for field in group]
+
+    def read(self, before: Setup, values: Mapping[str, str]) -> Setup:
+        """`before`, with a form's values laid over it. Raises `Unfit`."""
+        agents = dict(before.agents)
+        for name, cli in _under("agent", values).items():
+            account, model = values.get(f"account.{name}"), values[f"model.{name}"]
+            after = f"/{model}" if model and not model.startswith(":") else model
+            agents[name] = cli and cli + (f"@{account}" if account else "") + after
+        setup = Setup(
+            agents=_given(agents),
+            envs=_given(before.envs | _under("env", values)),
+            params=changed(self.flow.expected_params, before.params | _under("param", values)),
+            budget=_given(before.budget | _under("budget", values)),
+        )
+        if problems := self.problems(setup):
+            raise Unfit(problems)
+        return setup
+
+    def _reasons(self, role: AgentRole) -> dict[str, str | None]:
+        """For each CLI, why it cannot fill `role`, or None."""
+        shortfalls = self._hmz.flows.candidates(self.flow, role)
+        may_be_remote = any(not env.is_local for env in self.flow.env_roles.values())
+        reasons: dict[str, str | None] = {}
+        for driver in drivers(self._hmz):
+            if shortfall := shortfalls[driver.name]:
+                needs = shortfall.partition(f"{role.name!r} ")[2].partition(", ")[0]
+                reasons[driver.name] = f"the role {needs}"
+            elif driver.program and not may_be_remote and not shutil.which(driver.program):
+                reasons[driver.name] = "not on PATH"
+            else:
+                reasons[driver.name] = None
+        return reasons
+
+    def _agent_problems(self, role: AgentRole, agent: str | None) -> dict[str, str]:
+        agent = agent or (self._hmz.settings.agent if role.required else None)
+        if agent is None:
+            return {f"agent.{role.name}": "this role needs an agent"} if role.required else {}
+        try:
+            cli = self._hmz.agent(agent).driver.name
+        except FlowException as error:
+            return {f"model.{role.name}": str(error)}
+        reason = self._reasons(role)[cli]
+        return {f"agent.{role.name}": f"{cli} cannot fill it: {reason}"} if reason else {}
+
+    def _env_problems(self, role: EnvRole, env: str | None) -> dict[str, str]:
+        key, kinds = f"env.{role.name}", self._hmz.plugins.env_kinds
+        if env is None:
+            is_needed = role.required and not role.is_local
+            return {key: "this role needs an environment"} if is_needed else {}
+        kind = re.split("[@/]", env)[0]
+        return {} if kind in kinds else {key: f"there is no kind {kind!r}: {suggest(kind, kinds)}"}
+
+    def _agent_fields(self, role: AgentRole, agent: str | None) -> Iterator[Field]:
+        settings, reasons = self._hmz.settings, self._reasons(role)
+        parts = _AGENT.fullmatch(agent or (role.required and settings.agent) or "")
+        cli, account, model = parts.groups("") if parts else ("", "", "")
+        choices = {name: name for name, reason in reasons.items() if reason is None}
+        real = [name for name in choices if self._hmz.plugins.drivers[name].program]
+        if cli not in choices:
+            cli, account, model = real[0] if real and role.required else "", "", ""
+        if not role.required or not cli:
+            choices = {"": "none"} | choices
+        unable: dict[str, list[str]] = {}
+        for name, reason in reasons.items():
+            if reason:
+                unable.setdefault(reason, []).append(name)
+        yield Field(
+            key=f"agent.{role.name}",
+            label=role.name,
+            section="Agents",
+            value=cli,
+            choices=choices,
+            help="\n".join(f"✗ {', '.join(names)}: {why}" for why, names in unable.items()),
+        )
+        yield Field(
+            key=f"model.{role.name}",
+            label="  model",
+            section="Agents",
+            value=model,
+            placeholder="the CLI's default, or MODEL[:EFFORT]",
+        )
+        if settings.accounts:
+            yield Field(
+                key=f"account.{role.name}",
+                label="  account",
+                section="Agents",
+                value=account,
+                choices={"": "default"} | {name: name for name in settings.accounts},
+            )
+
+
+def budget_fields(given: Mapping[str, str], default: Budget) -> list[Field]:
+    """With no limit given, they start from `default`."""
+    given = given or limits_as_text({name: default.limit(name) for name in _LIMITS})
+    return [
+        Field(
+            key=f"budget.{name}",
+            label=label,
+            section="Budget",
+            value=given.get(name, ""),
+            placeholder=f"no limit, or {example}",
+        )
+        for name, (label, example) in _LIMITS.items()
+    ]
+
+
+def limits_as_text(limits: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        name: f"{limits[name]:.15g}{'s' if name == 'duration' else ''}"
+        for name in _LIMITS
+        if limits.get(name, float("inf")) < float("inf")
+    }
+
+
+def budget_problems(given: Mapping[str, str]) -> dict[str, str]:
+    problems = {}
+    for name, text in given.items():
+        try:
+            read_budget({name: text})
+        except FlowException as error:
+            problems[f"budget.{name}"] = str(error).removeprefix(f"budget.{name} ")
+    return problems
+
+
+def read_limits(values: Mapping[str, str]) -> dict[str, str]:
+    """The budget in a form that asks for nothing else. Raises `Unfit`."""
+    given = _given(_under("budget", values))
+    if problems := budget_problems(given) if given else {WHOLE_FORM: "set at least one limit"}:
+        raise Unfit(problems)
+    return given
+
+
+def budget_of(given: Mapping[str, str], like: Budget) -> Budget:
+    """The limits given, as graceful as those of `like`; with none, `like` itself."""
+    return replace(read_budget(given), graceful=like.graceful) if given else like
+
+
+def _env_field(role: EnvRole, envs: Mapping[str, str]) -> Field:
+    return Field(
+        key=f"env.{role.name}",
+        label=role.name,
+        section="Environments",
+        value=envs.get(role.name, ""),
+        placeholder="this folder, or KIND[/WORKDIR]" if role.is_local else "KIND[@WHERE][/WORKDIR]",
+    )
+
+
+def _under(kind: str, values: Mapping[str, str]) -> dict[str, str]:
+    prefix = f"{kind}."
+    return {key[len(prefix) :]: text for key, text in values.items() if key.startswith(prefix)}
+
+
+def _given(values: Mapping[str, str]) -> dict[str, str]:
+    return {key: text for key, text in values.items() if text}

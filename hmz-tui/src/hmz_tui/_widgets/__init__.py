@@ -1,0 +1,1 @@
+"""What the prompt is drawn with."""

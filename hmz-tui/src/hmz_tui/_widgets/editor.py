@@ -1,0 +1,78 @@
+"""Text being typed, which grows with its lines."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.widgets import TextArea
+
+from hmz.plugins import inert
+from hmz_tui._widgets.text import styled
+
+
+class Editor(TextArea):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+j,shift+enter,alt+enter", "new_line")]
+
+    class Entered(Message):
+        pass
+
+    @dataclass
+    class Left(Message):
+        """An arrow key went past the first line (-1) or the last (1)."""
+
+        direction: int
+
+    def __init__(self, text: str = "", placeholder: str = "") -> None:
+        super().__init__(inert(text), compact=True, highlight_cursor_line=False)
+        self.placeholder = styled(placeholder)
+        self.cursor_blink = False
+        self.match_cursor_bracket = False
+
+    def on_mount(self) -> None:
+        self.move_cursor(self.document.end)
+
+    def put(self, text: str) -> None:
+        self.load_text(self.shown_as(text))
+        self.move_cursor(self.document.end)
+
+    def shown_as(self, text: str) -> str:
+        return inert(text)
+
+    def enter(self) -> None:
+        self.post_message(self.Entered())
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key != "enter":
+            return
+        event.stop()
+        event.prevent_default()
+        row, column = self.cursor_location
+        if self.document[row][:column].endswith("\\"):
+            self.replace("\n", (row, column - 1), (row, column))
+        else:
+            self.enter()
+
+    def on_paste(self, event: events.Paste) -> None:
+        event.stop()
+        event.prevent_default()
+        self._type(self.shown_as(event.text.replace("\r\n", "\n").replace("\r", "\n")))
+
+    def action_new_line(self) -> None:
+        self._type("\n")
+
+    def action_cursor_up(self, select: bool = False) -> None:
+        if select or not self.navigator.is_first_wrapped_line(self.cursor_location):
+            super().action_cursor_up(select)
+        else:
+            self.post_message(self.Left(-1))
+
+    def action_cursor_down(self, select: bool = False) -> None:
+        if select or not self.navigator.is_last_wrapped_line(self.cursor_location):
+            super().action_cursor_down(select)
+        else:
+            self.post_message(self.Left(1))
+
+    def _type(self, text: str) -> None:
+        self.replace(text, *self.selection, maintain_selection_offset=False)
