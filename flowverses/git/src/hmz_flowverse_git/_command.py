@@ -1,0 +1,143 @@
+"""`hmz verse`. Nothing here imports a flow."""
+
+import json
+import re
+import warnings
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from hmz.flows import FlowException, InputError
+from hmz.plugins import PluginSettings, inert, without_credentials
+from hmz.sdk import Hmz
+from hmz_flowverse_git._cache import Cache
+from hmz_flowverse_git._remotes import Remote, parse_remote
+from hmz_flowverse_git._verses import Verse, Verses
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_RESERVED = ("local", "user", "official")
+
+verse = typer.Typer()
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The NAME of @NAME/FLOW.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@verse.callback(invoke_without_command=True)
+def by_default(context: typer.Context) -> None:
+    if context.invoked_subcommand is None:
+        list_verses()
+
+
+@verse.command()
+def add(
+    name: Name,
+    url: Annotated[str, typer.Argument(metavar="URL[@REV]", help="A repository with flows/.")],
+) -> None:
+    """Add a repository of flows, pinned to the commit that it is at now."""
+    hmz, verses, cache = _open()
+    if not _NAME.fullmatch(name):
+        shown = without_credentials(name)
+        raise InputError(f"{shown!r} cannot be a name: use letters, digits, '-', '_' and '.'")
+    if name.lower() in map(str.lower, verses.names()):
+        raise InputError(f"{name!r} is added already: update it, or remove it first")
+    with warnings.catch_warnings(action="ignore"):
+        taken = {*_RESERVED, *(place.name for place in hmz.flows.places())}
+    if name in taken:
+        raise InputError(f"@{name} is another place's name: choose a different one")
+    if "#" in url:
+        raise InputError("a flowverse is a whole repository: leave out the # and what follows")
+    remote = parse_remote(url, hmz.folder)
+    added = _fetch(cache, remote, remote.rev)
+    verses.write(name, added)
+    _say(f"added @{name}, pinned to {added.commit[:12]}: {', '.join(_flow_names(added, cache))}")
+    _say(
+        "A flowverse is code that will run as you, outside any fence, as soon as its flows are "
+        f"listed or used. Read it in {added.flows(cache)}"
+    )
+    if remote.signed_url:
+        _say("The URL's credentials were not kept: updating will need git's credential helper.")
+
+
+@verse.command("list")
+def list_verses(as_json: AsJson = False) -> None:
+    """List the flowverses that have been added."""
+    _, verses, cache = _open()
+    added = {}
+    for name in verses.names():
+        try:
+            added[name] = verses.read(name)
+        except InputError as error:
+            typer.echo(f"warning: {error}", err=True)
+    if as_json:
+        rows = [
+            {"name": name, **asdict(one), "flows": _flow_names(one, cache)}
+            for name, one in added.items()
+        ]
+        typer.echo(json.dumps(rows))
+    elif not added:
+        _say("No flowverse has been added: add one with `hmz verse add NAME URL`.")
+    else:
+        for name, one in added.items():
+            _say(f"{name:{max(map(len, added))}}  {one.commit[:12]}  {one.remote}")
+
+
+@verse.command()
+def update(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
+    to: Annotated[
+        str, typer.Option(metavar="REV", help="Pin this branch, tag or commit instead.")
+    ] = "",
+) -> None:
+    """Pin flowverses, by default all, to the commit that their branch or tag is at now."""
+    _, verses, cache = _open()
+    if to and len(names or ()) != 1:
+        raise InputError("--to is for one flowverse: name it")
+    chosen = names or verses.names()
+    if not chosen:
+        list_verses()
+    problems = []
+    for name in chosen:
+        try:
+            old = verses.read(name)
+            new = _fetch(cache, old.remote, to or old.rev)
+            verses.write(name, new)
+        except FlowException as error:
+            problems.append(str(error))
+        else:
+            change = "stays at" if new == old else f"went from {old.commit[:12]} to"
+            _say(f"@{name} {change} {new.commit[:12]}")
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+@verse.command()
+def remove(name: Name) -> None:
+    """Remove a flowverse. Runs that began with it can still finish."""
+    Verses(Hmz().folders).remove(name)
+    _say(f"removed @{name}")
+
+
+def _open() -> tuple[Hmz, Verses, Cache]:
+    hmz = Hmz()
+    settings = PluginSettings(hmz.settings_file, hmz.settings.plugins)
+    return hmz, Verses(hmz.folders), Cache(hmz.folders, settings)
+
+
+def _fetch(cache: Cache, remote: Remote, rev: str) -> Verse:
+    fetched = Verse(remote.url, remote.rev, cache.fetch(remote, rev))
+    if not _flow_names(fetched, cache):
+        raise InputError(f"{remote} is no flowverse: it needs a flows/ folder with a flow in it")
+    return fetched
+
+
+def _flow_names(added: Verse, cache: Cache) -> list[str]:
+    folder = added.flows(cache)
+    names = [file.stem for file in folder.glob("*.py")]
+    names += [file.parent.name for file in folder.glob("*/__init__.py")]
+    return sorted({name for name in names if name[0] not in "_."})
+
+
+def _say(text: str) -> None:
+    typer.echo(inert(text))
