@@ -82,17 +82,17 @@ class AgentGrant:
         ledger = self.call.ledger
         if budget is not None:
             ledger = Ledger(f"a turn of {self.role!r}", budget, ledger)
-        await self.call.admit_turn(ledger)
-        state = self._own(session, idle=True)
-        workspace = state.workspace if env is None else _workspace_of(env)
-        turn = Turn(self, state, workspace, ledger, output_schema)
-        if budget is None:
-            return await turn.take(prompt)
-        ledger.watch_deadline()
+            ledger.watch_deadline()
         try:
-            return await turn.take(prompt)
+            await self.call.admit_turn(ledger)
+            state = self._own(session, idle=True)
+            workspace = state.workspace if env is None else _workspace_of(env)
+            return await Turn(self, state, workspace, ledger, output_schema).take(prompt)
         finally:
-            ledger.close()
+            # As in `Agent.run`.
+            del session
+            if budget is not None:
+                ledger.close()
 
     def derive(self, permission: Permission | None, skills: Sequence[str] | None) -> Self:
         if permission is not None and not self.permission.covers(permission):

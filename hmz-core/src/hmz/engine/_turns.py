@@ -113,13 +113,9 @@ class Turn:
         finally:
             if task.done() and not task.cancelled():
                 task.exception()
-        try:
-            if self._cut_by is not None:
-                raise self._cut_by
-            return task.result()
-        finally:
-            # The task holds its exception, whose traceback would keep the session alive.
-            del task
+        if self._cut_by is not None:
+            raise self._cut_by
+        return task.result()
 
     def _leave(self, error: BaseException | None) -> None:
         self._task = self._cut_by = self.session.turn = None

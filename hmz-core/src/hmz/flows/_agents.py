@@ -131,7 +131,11 @@ class Agent:
         `HarnessError` once retries and fallbacks have failed, and `BudgetExceeded`. If it is
         cancelled the CLI stops, what was spent still counts, and the session stays usable.
         """
-        return await self._handle.run(prompt, session, env, output_schema, budget)
+        try:
+            return await self._handle.run(prompt, session, env, output_schema, budget)
+        finally:
+            # Or an error's traceback would keep the session open until cycles are collected.
+            del session
 
     def derive(
         self, *, permission: Permission | None = None, skills: Sequence[str] | None = None

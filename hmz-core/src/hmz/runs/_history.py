@@ -20,13 +20,14 @@ from hmz.runs._record import is_held, read_events, read_header
 
 _SUFFIX = ".jsonl"
 _WITH_USAGE = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
+_IN_HEADER = ("at", "flow", "name", "origin", "folder", "task")
 _FOLLOW_SECONDS = 0.1
 _EVENTS_PER_BREATH = 200
 
 
 @dataclass(kw_only=True)
 class RunSummary:
-    """`task` is cut short. A run that is `unreadable` has only its `id` and `error`."""
+    """`task` is cut short. Of a run that is `unreadable`, only `id` and `error` are sure."""
 
     id: str
     status: events.Status | Literal["running", "crashed", "unreadable"]
@@ -127,22 +128,24 @@ class History:
 
     def _summary(self, run_id: str) -> RunSummary:
         path = f"{self.folder}/{run_id}{_SUFFIX}"
+        summary = RunSummary(id=run_id, status="unreadable")
         try:
             with open(path, "rb", buffering=0) as file:
                 # Before reading, or a run that ends in between would seem to have crashed.
                 is_live = is_held(file.fileno())
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                    return _summarise(run_id, read_header(path, data.readline()), data, is_live)
+                    header = read_header(path, data.readline())
+                    vars(summary).update((name, header[name]) for name in _IN_HEADER)
+                    _read_ending(summary, data, is_live)
         except RecordError as error:
-            problem = str(error)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            problem = f"{path} cannot be read: {error}"
-        return RunSummary(id=run_id, status="unreadable", error=problem)
+            summary.error = str(error)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            summary.status, summary.error = "unreadable", f"{path} cannot be read: {error}"
+        return summary
 
 
-def _summarise(run_id: str, header: dict[str, Any], data: mmap.mmap, is_live: bool) -> RunSummary:
-    told = {name: header[name] for name in ("at", "flow", "name", "origin", "folder", "task")}
-    summary = RunSummary(id=run_id, status="running" if is_live else "crashed", **told)
+def _read_ending(summary: RunSummary, data: mmap.mmap, is_live: bool) -> None:
+    summary.status = "running" if is_live else "crashed"
     end = data.rfind(b"\n", 0)
     last = json.loads(data[data.rfind(b"\n", 0, end) + 1 : end])
     if last.get("type") == events.RunEnded.type:
@@ -153,7 +156,7 @@ def _summarise(run_id: str, header: dict[str, Any], data: mmap.mmap, is_live: bo
                 last["result"],
                 last["error"],
             )
-        return summary
+        return
     start = -1
     for mark in _WITH_USAGE:
         start = max(start, data.rfind(mark, max(start, 0), end))
@@ -164,4 +167,3 @@ def _summarise(run_id: str, header: dict[str, Any], data: mmap.mmap, is_live: bo
             **usage,
             "duration": usage["duration"] + max(last["at"] - counted["at"], 0),
         }
-    return summary

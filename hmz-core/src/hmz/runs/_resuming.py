@@ -21,13 +21,18 @@ def run_to_resume(launch: Launch, installation: Installation) -> RunSummary:
         origin = launch.origin(
             Loader(installation.plugins, RunServices(installation, lambda _: None))
         )
+    unreadable = ""
     for run in installation.history:
+        if not run.folder:
+            unreadable = unreadable or f". It may be this one: {run.error}"
         is_this_flow = ref is None or run.origin == origin or run.flow == without_credentials(ref)
         if is_this_flow and run.folder == str(installation.folder) and run.status != "done":
             return run
     of_flow = f" of {without_credentials(ref)}" if ref else ""
     mend = "leave out --resume to start one" if ref else "see `hmz runs list`"
-    raise InputError(f"there is no unfinished run{of_flow} in {installation.folder}: {mend}")
+    raise InputError(
+        f"there is no unfinished run{of_flow} in {installation.folder}: {mend}{unreadable}"
+    )
 
 
 def hold_unfinished(path: Path) -> tuple[Record, Past]:

@@ -121,13 +121,22 @@ class Transcript:
             yield "  " + note.replace("\n", "\n  "), ""
         self._notes.clear()
         if event.status != "done" and self._is_resumable:
-            larger = " -p budget.KEY=MORE" if event.status == "spent" else ""
+            larger = "".join(
+                f" -p budget.{name}={_more_than(event.usage[name], limit):.10g}"
+                for name, limit in self.started.budget.items()
+                if event.usage.get(name, 0) and event.usage[name] >= limit
+            )
             yield f"  To go on: hmz resume {event.run}{larger}", "dim"
 
 
 def brief(text: str, width: int = _BRIEF) -> str:
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def _more_than(used: float, limit: float) -> float:
+    """The next multiple of the limit that leaves some of it."""
+    return (used // limit + 1) * limit if limit else 2 * used
 
 
 def _gist(input: Mapping[str, Any]) -> str:

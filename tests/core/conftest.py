@@ -1,0 +1,95 @@
+import os
+import textwrap
+from pathlib import Path
+from typing import TypedDict
+
+import pytest
+from hypothesis import settings
+
+from hmz.cli import main
+from hmz.flows import Agent, FlowParams, flow
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+PRELUDE = """\
+import asyncio
+from hmz.flows import *
+class Agents(AgentCollection):
+    agent: Agent
+class Envs(EnvCollection):
+    workspace: LocalEnv
+"""
+
+
+@pytest.fixture
+def define():
+    """Make a flow of `async def body(agent, ctx)`: it is handed what it names."""
+
+    def define(body=None, *, agents=None, envs=None, params=FlowParams, **options):
+        if body is None:
+            return lambda body: define(body, agents=agents, envs=envs, params=params, **options)
+        wanted = body.__code__.co_varnames[: body.__code__.co_argcount]
+
+        async def function(task, *, agents, envs, params, ctx):
+            parts = {"task": task, "params": params, "ctx": ctx, **agents, **envs}
+            return await body(*(parts.get(name) for name in wanted))
+
+        return flow(
+            agents=TypedDict("Agents", {"agent": Agent} if agents is None else agents),
+            envs=TypedDict("Envs", envs or {}),
+            params=params,
+            name=body.__name__,
+            **options,
+        )(function)
+
+    return define
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def write_flow(project):
+    """Write a flow with one agent, whose function has this body, to `.hmz/flows/NAME`."""
+
+    def write_flow(name, body="return task", *, top="", options="", under=".hmz/flows"):
+        file = project / under / (name if name.endswith(".py") else f"{name}/__init__.py")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(
+            f"{PRELUDE}{textwrap.dedent(top)}\n"
+            f"@flow(agents=Agents, envs=Envs, params=FlowParams, {options})\n"
+            f"async def {name.removesuffix('.py')}(task, *, agents, envs, params, ctx):\n"
+            f"    agent = agents['agent']\n{textwrap.indent(textwrap.dedent(body), '    ')}\n"
+        )
+        return file
+
+    return write_flow
+
+
+@pytest.fixture
+def hmz(project, capsys):
+    """Run the command in this process, and give its status, stdout and stderr."""
+
+    def hmz(*arguments):
+        try:
+            main(arguments)
+        except SystemExit as exit:
+            return exit.code, *capsys.readouterr()
+        return 0, *capsys.readouterr()
+
+    return hmz
+
+
+@pytest.fixture
+def write_settings():
+    def write_settings(text, encoding="utf-8"):
+        file = Path(os.environ["HMZ_HOME"], "config.toml")
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(text.encode(encoding))
+        return file
+
+    return write_settings
