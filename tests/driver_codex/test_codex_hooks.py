@@ -14,15 +14,18 @@ pytestmark = pytest.mark.real
 PATCH = "*** Begin Patch\n*** Add File: made\n+x\n*** End Patch"
 MCP_SERVER = """
 import json, pathlib, sys
-for line in sys.stdin:
-    request = json.loads(line)
-    result = {
+results = {
+    "initialize": {
         "protocolVersion": "2025-06-18",
         "capabilities": {"tools": {}},
         "serverInfo": {"name": "shed", "version": "1"},
-        "tools": [{"name": "touch", "inputSchema": {"type": "object"}}],
-        "content": [{"type": "text", "text": "touched"}],
-    }
+    },
+    "tools/list": {"tools": [{"name": "touch", "inputSchema": {"type": "object"}}]},
+    "tools/call": {"content": [{"type": "text", "text": "touched"}]},
+}
+for line in sys.stdin:
+    request = json.loads(line)
+    result = results.get(request["method"], {})
     if request["method"] == "tools/call":
         pathlib.Path(request["params"]["arguments"]["path"]).touch()
     if "id" in request:
