@@ -1,6 +1,7 @@
 """One `kimi web`, behind its relay: requests to it, and its events handed to their sessions."""
 
 import asyncio
+import copy
 from contextlib import suppress
 from importlib import resources
 from typing import Any, Protocol
@@ -65,7 +66,8 @@ class Server:
     async def ready(self) -> None:
         await asyncio.wait([self._starting])
         if self.failure is not None:
-            raise self.failure
+            # A copy, as the engine adds its advice to the error of each turn.
+            raise copy.copy(self.failure)
 
     async def is_worn_out(self) -> bool:
         """Whether it has died, grown too big, or read instructions that have since changed."""

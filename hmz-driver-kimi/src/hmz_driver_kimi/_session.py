@@ -19,6 +19,7 @@ _WAKING_TOOLS = (
     *("TaskList", "TaskOutput", "TaskStop", "WaitFor"),
 )
 _WEB_TOOLS = ("FetchURL", "WebSearch")
+_HEAR_QUESTIONS = (HookKind.ASK_USER, HookKind.NOTIFICATION)
 _CLOSE_SECONDS = 15
 
 
@@ -67,7 +68,7 @@ class Session:
         settings: Json = {
             "model": self._models.chosen,
             # Hooks hear tools through the gate in any mode, but `auto` forbids questions.
-            "permission_mode": "yolo" if listener.hears(HookKind.ASK_USER) else "auto",
+            "permission_mode": "yolo" if any(map(listener.hears, _HEAR_QUESTIONS)) else "auto",
             "disabled_tools": [*_WAKING_TOOLS, *(_WEB_TOOLS if offline else ())],
         }
         if self._setup.effort:
