@@ -85,7 +85,7 @@ class Faults:
             assert await stage.turn("[[say: next]]") == "next"
         stuck = [process for process in tap.processes if process.never_exits]
         assert stuck, "the answer never passed through the CLI's stdout"
-        assert all(process.ended.is_set() for process in stuck), "the driver did not end its CLI"
+        assert not set(stuck) & set(tap.abandoned), "the driver did not end its CLI"
 
     async def test_a_cli_killed_mid_turn_is_resumed_or_reported(self, trial: Trial) -> None:
         tap, sleeper = trial.wiretap(), Sleeper()

@@ -36,6 +36,8 @@ class Wiretap:
 
     tamper: Callable[["TappedProcess", bytes], bytes] = lambda process, line: line
     processes: list["TappedProcess"] = field(default_factory=list)
+    abandoned: list["TappedProcess"] = field(default_factory=list)
+    """Those that their driver had not ended when the machine was closed."""
 
     def on(self, spec: EnvKindSpec) -> EnvKindSpec:
         return replace(spec, implementation=partial(_TappedKind, spec, self))
@@ -184,4 +186,5 @@ class _TappedKind(EnvKind):
         return replace(real, machine=_TappedMachine(real.machine, self._tap, self.services))
 
     async def aclose(self, *, finished: bool) -> None:
+        self._tap.abandoned += [one for one in self._tap.processes if not one.ended.is_set()]
         await self._real.aclose(finished=finished)

@@ -1,0 +1,1 @@
+"""`hmz new`. Nothing here needs pytest."""

@@ -1,0 +1,100 @@
+"""What `hmz new` writes is installed and tested for real."""
+
+import sys
+
+import pytest
+
+from hmz.cli import main
+
+KINDS = ["flow", "flowverse", "driver"]
+
+
+def refusal(capsys, *arguments):
+    with pytest.raises(SystemExit) as ending:
+        main(["new", *arguments])
+    assert ending.value.code == 2
+    return capsys.readouterr().err
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_bad_name_writes_nothing(kind, here, capsys):
+    for name in ["", "../up", "Walrus", "two words", "9lives", "end-", "é", "a\n", "x" * 33]:
+        assert "cannot name a" in refusal(capsys, kind, name)
+    assert not list(here.iterdir())
+
+
+@pytest.mark.parametrize(("kind", "name"), [("driver", "fake"), ("flowverse", "official")])
+def test_a_name_that_is_taken_is_refused(kind, name, here, capsys):
+    assert "choose another name" in refusal(capsys, kind, name)
+    assert not list(here.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("kind", "mine"),
+    [
+        ("driver", "hmz-driver-walrus/notes"),
+        ("flowverse", "hmz-flowverse-walrus"),
+        ("flow", ".hmz/flows/walrus/notes"),
+        ("flow", ".hmz/flows/walrus.py"),
+        ("flow", "tests/test_walrus_flow.py"),
+        ("flow", "tests"),
+    ],
+)
+def test_nothing_is_overwritten_or_half_written(kind, mine, here, capsys):
+    (here / mine).parent.mkdir(parents=True, exist_ok=True)
+    (here / mine).write_text("mine")
+    before = set(here.rglob("*"))
+    assert "exists" in refusal(capsys, kind, "walrus")
+    assert set(here.rglob("*")) == before
+    assert (here / mine).read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_it_needs_none_of_the_test_tools(sealed):
+    without = "import sys; sys.modules.update(pytest=None, psutil=None)"
+    program = f"{without}; from hmz.cli import main; main()"
+    done = sealed.run(sys.executable, "-c", program, "new", "driver", "walrus")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
+def test_a_new_driver_passes_the_suite(author):
+    folder = author.new("driver", "sea-lion")
+    author.lint(folder / "src", folder / "tests")
+    author.install(folder)
+    assert "14 passed" in author.pytest(folder)
+
+
+@pytest.mark.slow
+def test_a_new_flow_passes_its_test_and_runs(author):
+    author.new("flow", "tidy_up")
+    author.lint(".hmz/flows/tidy_up", "tests")
+    assert "2 passed" in author.pytest()
+    author.hmz("exec", "-f", "tidy_up", "-a", "fake", "-p", "check=ls made", "[[bash: touch made]]")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [[], ["--editable"]], ids=["wheel", "editable"])
+def test_a_new_flowverse_installs_as_a_package(author, how):
+    folder = author.new("flowverse", "arctic")
+    author.install(*how, folder)
+    assert "3 passed" in author.pytest(folder)
+    (folder / "flows/second_look.py").rename(folder / "flows/renamed.py")
+    name = "renamed" if how else "second_look"
+    assert "seen" in author.hmz("exec", "-f", f"@arctic/{name}", "-a", "fake", "[[say: seen]]")
+
+
+@pytest.mark.slow
+def test_a_new_flowverse_is_added_from_git(author):
+    folder = author.new("flowverse", "arctic")
+    author.lint(folder / "flows", folder / "src", folder / "tests")
+    for command in (["init"], ["add", "."], ["commit", "--message=Start"]):
+        author.run("git", "-C", folder, *command)
+    author.hmz("verse", "add", "arctic", folder.as_uri())
+    assert "seen" in author.hmz("exec", "-f", "@arctic/second_look", "-a", "fake", "[[say: seen]]")
