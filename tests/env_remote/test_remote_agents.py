@@ -27,7 +27,7 @@ async def edit(task, *, agents, envs, params, ctx):
     agent.on_pre_tool_use(guard)
     await agent.run(task, session=await agent.spawn(), env=envs["box"])
 """
-SKILL = "---\nname: far-travel\ndescription: Packs a zebra for the journey.\n---\nPack it.\n"
+SKILL = "---\nname: far-travel\ndescription: Packs for a journey.\n---\nPack it.\n"
 
 
 @pytest.mark.parametrize("cli", ["claude", "codex", "kimi"])
@@ -49,4 +49,4 @@ def test_a_turn_edits_a_file_under_a_hook_a_skill_and_the_fence(sealed, remote, 
     assert not (remote.workdir / "vetoed").exists()
     last = sealed.model.agent_requests[-1]
     assert last.mentions("the hook says no")
-    assert last.mentions("Packs a zebra")
+    assert last.mentions("far-travel")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hmz.flows import CapabilityMissing, EnvConnectionError, EnvUnavailable, LocalEnv
+from hmz.flows import CapabilityMissing, EnvUnavailable, LocalEnv
 
 pytestmark = pytest.mark.real
 
@@ -61,6 +61,8 @@ async def test_what_is_missing_over_there_is_named(runs, remote):
     said = await runs.refusal(EnvUnavailable, box=f"{remote.env}/gone")
     assert f"cannot work in {remote.workdir}/gone" in said
     kind = remote.env.partition("@")[0]
+    warned = any("after the queue" in text for text in runs.seen("notice", "text"))
+    assert warned == (kind == "slurm")
     runs.set(f"[plugins.{kind}]\npython = 'python2.1'")
     assert "has no python2.1" in await runs.refusal(EnvUnavailable, box=remote.env)
     await runs.refusal(CapabilityMissing, needs=LocalEnv, box=remote.env)
@@ -107,27 +109,6 @@ async def test_a_dropped_link_leaves_nothing_and_the_turn_is_retried(
     await runs(work, cli="claude", box=remote.env)
     assert "was lost" in runs.seen("retrying", "error")[0]
     assert (remote.workdir / "left").read_text() == ""
-
-
-async def test_a_new_link_first_ends_what_a_lost_one_still_runs(runs, ssh, processes, eventually):
-    async def work(box):
-        running = asyncio.create_task(box.exec("echo $$ >pid; exec sleep 300"))
-        (pid,) = await eventually(lambda: pids_in(ssh.workdir / "pid"))
-        # With its sshd stopped, the far end cannot learn that the client is gone.
-        servers = processes.below(os.getpid(), "sshd")[1:]
-        for server in servers:
-            os.kill(server, signal.SIGSTOP)
-        try:
-            os.kill(*processes.below(os.getpid(), "ssh"), signal.SIGKILL)
-            with pytest.raises(EnvConnectionError):
-                await running
-            assert processes.alive(pid)
-            assert (await box.exec(f"kill -0 {pid}"))[0] == 1
-        finally:
-            for server in servers:
-                os.kill(server, signal.SIGCONT)
-
-    await runs(work, box=ssh.env)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["killed", "ctrl-c"])

@@ -1,4 +1,6 @@
+import asyncio
 import os
+import signal
 import socket
 
 import pytest
@@ -100,3 +102,29 @@ async def test_a_cli_that_is_only_on_this_machine(sealed, runs, ssh):
 
     with pytest.raises(HarnessNotInstalled, match="claude"):
         await runs(work, cli="claude", box=ssh.env)
+
+
+@pytest.mark.parametrize("patience", [2, 600], ids=["on-its-own", "at-the-next-link"])
+async def test_a_host_that_is_cut_off_ends_what_it_ran(runs, ssh, processes, eventually, patience):
+    runs.set(f"[plugins.ssh]\npatience = {patience}")
+
+    async def work(box):
+        running = asyncio.create_task(box.exec("echo $$ >new; mv new pid; exec sleep 300"))
+        await eventually((ssh.workdir / "pid").exists)
+        pid = int((ssh.workdir / "pid").read_text())
+        # With its sshd stopped, the far end cannot learn that the client is gone.
+        servers = processes.below(os.getpid(), "sshd")[1:]
+        for server in servers:
+            os.kill(server, signal.SIGSTOP)
+        try:
+            os.kill(*processes.below(os.getpid(), "ssh"), signal.SIGKILL)
+            with pytest.raises(EnvConnectionError):
+                await running
+            if patience == 2:
+                await eventually(lambda: not processes.alive(pid))
+            assert (await box.exec(f"kill -0 {pid}"))[0] == 1
+        finally:
+            for server in servers:
+                os.kill(server, signal.SIGCONT)
+
+    await runs(work, box=ssh.env)

@@ -10,6 +10,7 @@ import select
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 GRANTED = "hmz-granted"
 
@@ -25,12 +26,13 @@ def hold(parent: int, options: list[str]) -> None:
         while salloc.poll() is None and os.getppid() == parent:
             if select.select([sys.stdin], [], [], _TICK_SECONDS)[0]:
                 break
-        # salloc takes a hang-up, whether queued or running, as the order to release its job.
-        salloc.send_signal(signal.SIGHUP)
-        try:
-            salloc.communicate(timeout=_RELEASE_SECONDS)
-        except subprocess.TimeoutExpired:
-            salloc.kill()
+        # A hang-up has salloc release its job, but is lost if it does not know the job's id yet.
+        for _ in range(_RELEASE_SECONDS):
+            salloc.send_signal(signal.SIGHUP)
+            with suppress(subprocess.TimeoutExpired):
+                salloc.communicate(timeout=1)
+                return
+        salloc.kill()
 
 
 if __name__ == "__main__":

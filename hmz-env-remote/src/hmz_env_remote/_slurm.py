@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import re
 import signal
 import time
@@ -126,6 +127,13 @@ class SlurmKind(EnvKind):
             )
         settings = self.services.settings.read("slurm", SlurmSettings)
         here = await require_client(request, "salloc", "run hmz on the cluster's login node")
+        if not os.path.isdir(self.services.folder / os.path.expanduser(request.workdir)):
+            # No refusal yet: it may be on the nodes alone.
+            self.services.notify(
+                f"{role}: {request.workdir} is no folder on this machine, and the run will be "
+                "refused after the queue unless the node has it",
+                "warning",
+            )
         allocation = Allocation(role, here, self.services.notify)
         self._allocations.append(allocation)
         began = time.monotonic()
