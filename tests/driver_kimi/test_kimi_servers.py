@@ -78,8 +78,10 @@ async def test_a_session_changes_skills_and_back_and_is_billed_once(kimi, sealed
         assert not sealed.model.agent_requests[-1].mentions("Cut a round hole.")
         await agent.run(f"{tool('Agent', **subagent, resume='agent-0')} {skill}", session=session)
         assert sealed.model.agent_requests[-1].mentions("Cut a round hole.")
+        assert sealed.model.agent_requests[-1].mentions("now available: How to fish through ice.")
         await plain.run("[[input: 100]] [[cached: 60]] [[say: ok]]", session=session)
         assert sealed.model.agent_requests[-1].mentions("Beluga.")
+        assert sealed.model.agent_requests[-1].mentions("ice-fishing is no longer available")
         assert sealed.model.agent_requests[-1].mentions("Cut a round hole.")
 
     await kimi(work, role=Skilled, budget=Budget(cost=1))

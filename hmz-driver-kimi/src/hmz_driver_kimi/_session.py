@@ -9,6 +9,7 @@ from hmz.flows.errors import FlowException, UnsupportedOperation
 from hmz.plugins import Answer, Json, Prompt, Services, SessionSetup, TurnListener
 from hmz_driver_kimi._config import Models
 from hmz_driver_kimi._server import Server
+from hmz_driver_kimi._skills import SkillNews
 from hmz_driver_kimi._turn import STOPPED, Turn
 from hmz_driver_kimi._usage import Meter
 
@@ -27,6 +28,7 @@ class Session:
     """Use `create` or `resume` first."""
 
     id: str
+    _skills: SkillNews
 
     def __init__(
         self, server: Server, setup: SessionSetup, models: Models, services: Services
@@ -42,11 +44,14 @@ class Session:
     async def create(self) -> None:
         made = await self.server.post("/sessions", {"metadata": {"cwd": self._setup.workdir}})
         self.id = made["id"]
+        self._skills = SkillNews(self.server, self._path, self._setup.skills, {})
+        await self._skills.mark_as_known()
         await self.server.subscribe(self.id, self)
 
     async def resume(self, id: str, *, fork: bool, holder: Server | None) -> None:
         """Go on from `id`. Only its `holder`, if it has one, can copy what is not yet on disk."""
-        folder = (await self.server.get(f"/sessions/{id}"))["metadata"]["cwd"]
+        metadata = (await self.server.get(f"/sessions/{id}"))["metadata"]
+        folder = metadata["cwd"]
         if posixpath.normpath(folder) != posixpath.normpath(self._setup.workdir):
             raise UnsupportedOperation(
                 f"a kimi session stays in the folder that it began in, {folder}: "
@@ -56,6 +61,7 @@ class Session:
         if fork or id in self.server.loaded:
             id = (await (holder or self.server).post(f"/sessions/{id}:fork"))["id"]
         self.id = id
+        self._skills = SkillNews(self.server, self._path, self._setup.skills, metadata)
         await self.server.post(f"{self._path}:restore")
         # One that a killed process left would block the next goal.
         if await self.server.get(f"{self._path}/goal"):
@@ -73,10 +79,11 @@ class Session:
         }
         if self._setup.effort:
             settings["thinking"] = self._setup.effort
+        preface = await self._skills.take()
         self._payer = listener
         self._turn = Turn(self.server, self._path, listener, self._services)
         try:
-            return await self._turn.take(prompt, settings)
+            return await self._turn.take(preface, prompt, settings)
         finally:
             self._turn = None
 

@@ -42,10 +42,10 @@ class Turn:
         self._round_reported = False
         self._ending: Json = {}
 
-    async def take(self, prompt: Prompt, settings: Json) -> Answer:
+    async def take(self, preface: str, prompt: Prompt, settings: Json) -> Answer:
         try:
             # Shielded, as Kimi would act on a request whose reply nobody waited for.
-            await asyncio.shield(self._services.spawn(self._begin(prompt, settings)))
+            await asyncio.shield(self._services.spawn(self._begin(preface, prompt, settings)))
             await self._until_idle()
             await self._report_goal()
             return self._answer()
@@ -121,14 +121,14 @@ class Turn:
     def _is_idle(self) -> bool:
         return not (self._prompts or self._running or self._is_pursuing_goal)
 
-    async def _begin(self, prompt: Prompt, settings: Json) -> None:
+    async def _begin(self, preface: str, prompt: Prompt, settings: Json) -> None:
         async with self._posting:
             if prompt.command == "goal":
                 await self._server.hold_rounds()
                 await self._configure(goal_objective=_objective(prompt.argument))
                 self._goal = self._goal or {"status": "active"}
             if not self._is_stopping:
-                await self._submit(prompt.argument, settings)
+                await self._submit(preface + prompt.argument, settings)
 
     async def _submit(self, text: str, settings: Json) -> str:
         id = f"msg_{uuid.uuid4().hex}"
