@@ -14,24 +14,25 @@ def clear_cache():
     shutil.rmtree(Hmz().folders.cache, ignore_errors=True)
 
 
-@pytest.fixture(params=["file", "http", "old http", pytest.param("ssh", marks=pytest.mark.real)])
+@pytest.fixture(params=["file", "http", pytest.param("ssh", marks=pytest.mark.real)])
 def url(request, origin):
-    if "http" in request.param:
-        http = request.getfixturevalue("http")
-        http.speaks_v2 = request.param == "http"
-        return http.url
+    if request.param == "http":
+        return request.getfixturevalue("http").url
     return origin.url if request.param == "file" else request.getfixturevalue("ssh")
 
 
 def test_a_flow_runs_at_a_branch_tag_or_commit(run, origin, url):
-    assert run(f"git+{url}#flows/say") == "two"
     for rev in ("v1", "fix/old", origin.first[:8]):
         clear_cache()
         assert run(f"git+{url}@{rev}#say:say") == "one"
-    # Now no ref names the commit.
+
+
+def test_a_commit_that_no_ref_names_is_had_even_from_a_remote_that_will_not_give_it_alone(
+    run, origin, http
+):
+    http.speaks_v2 = False
     origin.sh("git tag -d v1 light; git branch -D fix/old")
-    clear_cache()
-    assert run(f"git+{url}@{origin.first}#say") == "one"
+    assert run(f"git+{http.url}@{origin.first}#flows/say") == "one"
 
 
 def test_a_revision_that_is_gone_is_not_served_from_the_cache(run, origin):

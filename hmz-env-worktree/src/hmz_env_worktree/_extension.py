@@ -22,6 +22,7 @@ class Folders(EnvExtension):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._machines: dict[Machine, _OnMachine] = {}
+        self._reported: set[str] = set()
         self._asked: Counter[str] = Counter()
         self._snapshotting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -68,7 +69,7 @@ class Folders(EnvExtension):
     def _on(self, use: EnvUse) -> _OnMachine:
         machine = use.workspace.machine
         if machine not in self._machines:
-            worktrees = Worktrees(self.services, use.workspace, "derived")
+            worktrees = Worktrees(self.services, use.workspace, "derived", self._reported)
             self._machines[machine] = _OnMachine(worktrees, Temporaries(machine, worktrees))
         return self._machines[machine]
 

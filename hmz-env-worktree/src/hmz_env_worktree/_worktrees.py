@@ -29,9 +29,14 @@ class Worktree:
 
 
 class Worktrees:
-    """The worktrees that one `owner` has on one machine, over all the resumptions of a run."""
+    """The worktrees that one `owner` has on one machine, over all the resumptions of a run.
 
-    def __init__(self, services: Services, workspace: Workspace, owner: str) -> None:
+    Machines that share a disk, as in a cluster, share `reported`, so the summary names each once.
+    """
+
+    def __init__(
+        self, services: Services, workspace: Workspace, owner: str, reported: set[str]
+    ) -> None:
         self.store = run_store(services, workspace)
         self._services = services
         self._machine = workspace.machine
@@ -43,6 +48,7 @@ class Worktrees:
             for name, value in services.pins.items()
             if name.startswith(f"{self._pin}/")
         }
+        self._reported = reported
         self._given: set[str] = set()
         self._warned: set[str] = set()
         # git trips over a worktree that another git is still making.
@@ -80,8 +86,9 @@ class Worktrees:
                         note = await self._settle(worktree)
                     except EnvError as error:
                         note = f"{self._host}{worktree.folder} is left as it is: {error}"
-                    if note:
-                        any_kept = True
+                    any_kept = any_kept or bool(note)
+                    if note and note not in self._reported:
+                        self._reported.add(note)
                         self._services.notify(note, "summary")
         return any_kept
 

@@ -1,0 +1,11 @@
+import pytest
+
+from hmz_testkit.conformance import EnvSuite
+
+pytestmark = pytest.mark.slow
+
+
+class TestWorktree(EnvSuite):
+    @pytest.fixture
+    def env(self):
+        return "worktree"
