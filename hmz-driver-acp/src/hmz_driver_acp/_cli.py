@@ -91,7 +91,8 @@ class Cli:
             raise failure_of(self._profile.name, error, status) from None
 
     def cancel(self) -> None:
-        self.rpc.notify("session/cancel", {"sessionId": self.session})
+        method = "_hmz/halt" if self._has_bridge else "session/cancel"
+        self.rpc.notify(method, {"sessionId": self.session})
 
     async def bill_remainder(self) -> None:
         """Report what no update did, such as the request that compacts a history."""

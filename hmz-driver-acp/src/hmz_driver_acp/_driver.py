@@ -23,7 +23,7 @@ from hmz_driver_acp._cli import Cli
 from hmz_driver_acp._profile import Profile
 from hmz_driver_acp._turn import Turn
 
-_CANCEL_SECONDS = 2.0
+_CANCEL_SECONDS = 3.0
 
 
 class AcpDriver(Driver):

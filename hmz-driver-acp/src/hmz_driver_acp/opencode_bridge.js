@@ -1,5 +1,8 @@
 // An opencode plugin that tells hmz what opencode's ACP does not, on the same pipes.
 
+import { ChildProcess } from "node:child_process"
+
+const INTERRUPTED = 130
 const WEB_TOOLS = ["webfetch", "websearch", "codesearch"]
 
 const send = (message) => process.stdout.write(JSON.stringify({ jsonrpc: "2.0", ...message }) + "\n")
@@ -9,25 +12,43 @@ const waiting = new Map()
 let asked = 0
 
 function ask(method, params = {}) {
-  // Any sooner, and this listener would take the first lines away from opencode's own.
-  if (asked === 0) listen()
   const id = `hmz-${++asked}`
   send({ id, method, params })
   return new Promise((resolve) => waiting.set(id, resolve))
 }
 
-function listen() {
+function listen(halt) {
   const decoder = new TextDecoder()
   let unfinished = ""
   process.stdin.on("data", (chunk) => {
     const lines = (unfinished + decoder.decode(chunk, { stream: true })).split("\n")
     unfinished = lines.pop()
-    for (const line of lines.filter((line) => line.includes('"id":"hmz-'))) {
-      const { id, result, error } = JSON.parse(line)
+    for (const line of lines.filter((line) => /"id":"hmz-|"method":"_hmz/.test(line))) {
+      const { id, method, result, error } = JSON.parse(line)
+      if (method === "_hmz/halt") halt()
       waiting.get(id)?.(result ?? { refusal: error.message })
       waiting.delete(id)
     }
   })
+}
+
+const commands = new Set()
+
+function watchCommands() {
+  const spawn = ChildProcess.prototype.spawn
+  ChildProcess.prototype.spawn = function (...options) {
+    commands.add(this)
+    this.once("close", () => commands.delete(this))
+    return spawn.apply(this, options)
+  }
+}
+
+// opencode's shell tool hangs if a signal ends its command. Told of a failure, it sends one itself.
+function endCommands() {
+  for (const command of commands) {
+    command.emit("exit", INTERRUPTED, null)
+    command.emit("close", INTERRUPTED, null)
+  }
 }
 
 export default async function bridge({ client }, { offline, skills, unset }) {
@@ -36,10 +57,20 @@ export default async function bridge({ client }, { offline, skills, unset }) {
   tell("_hmz/ready")
 
   const models = new Map()
+  const usingTools = new Set()
   let main
   let retrying = false
 
+  // Not at loading: that happens more than once, and before opencode has read its first lines.
+  function begin(sessionID) {
+    main = sessionID
+    for (const name of unset) delete process.env[name]
+    watchCommands()
+    listen(halt)
+  }
+
   function spent({ sessionID, tokens, cost }) {
+    usingTools.delete(sessionID)
     tell("_hmz/spent", {
       model: models.get(sessionID),
       input_tokens: tokens.input,
@@ -49,6 +80,14 @@ export default async function bridge({ client }, { offline, skills, unset }) {
       // Zero is what opencode gives a model that it has no price for.
       cost: cost || null,
     })
+  }
+
+  // A reply is counted only once its tools have ended, and never if the session is aborted first.
+  // So end the tools instead: hmz then refuses the next request.
+  function halt() {
+    for (const resolve of waiting.values()) resolve({ refusal: "The turn was stopped." })
+    if (usingTools.size) endCommands()
+    for (const id of models.keys()) if (!usingTools.has(id)) client.session.abort({ path: { id } })
   }
 
   function statusChanged({ type, message }) {
@@ -85,15 +124,14 @@ export default async function bridge({ client }, { offline, skills, unset }) {
     },
 
     async "chat.params"({ sessionID, model }) {
-      // Not sooner: opencode loads its plugins, and needs these, more than once as it starts.
-      for (const name of unset) delete process.env[name]
-      main ??= sessionID
+      if (!main) begin(sessionID)
       models.set(sessionID, `${model.providerID}/${model.id}`)
       const { refusal } = await ask("_hmz/before_request")
       if (refusal) throw new Error(refusal)
     },
 
-    async "tool.execute.before"({ tool, callID }, { args }) {
+    async "tool.execute.before"({ tool, callID, sessionID }, { args }) {
+      usingTools.add(sessionID)
       const kind = tool === "bash" ? "execute" : "other"
       const toolCall = { toolCallId: callID, title: tool, kind, rawInput: args }
       const { refusal } = await ask("_hmz/before_tool", { toolCall })

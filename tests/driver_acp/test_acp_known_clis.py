@@ -1,0 +1,88 @@
+import json
+
+import pytest
+
+from hmz.flows import ModelUnavailable, PreToolUseHookResult
+
+pytestmark = pytest.mark.real
+
+
+def delegate(tool, script, **arguments):
+    """A subagent's script, escaped so that the main agent does not follow it."""
+    task = json.dumps({"description": "help", "prompt": script, **arguments})
+    return "[[tool: {} {}]]".format(tool, task.replace("[", "\\u005b").replace("]", "\\u005d"))
+
+
+def configure(file, **settings):
+    text = json.dumps(json.loads(file.read_text()) | settings)
+    file.write_text(text)
+    return text
+
+
+async def check_a_subagent_is_guarded_and_billed(runner, sealed, cli, subagent, before=""):
+    async def guard(params):
+        return PreToolUseHookResult(block=params.input.get("command") == "ls -a", reason="No ls.")
+
+    async def work(agent, session, workspace):
+        agent.on_pre_tool_use(guard)
+        counts = "[[input: 900]] [[cached: 300]] [[tokens: 50]] [[reasoning: 20]]"
+        return await agent.run(
+            f"/clear {counts} {before} {subagent} [[say: main]]", session=session
+        )
+
+    assert await runner(cli, work) == "main"
+    requests = sealed.model.requests
+    assert (sealed.project / "made").exists()
+    assert any(request.mentions("No ls.") for request in requests)
+    assert not any(request.mentions(".git\n") for request in requests if request.mentions("No ls."))
+    assert "sub" not in runner.seen("said", "text")
+    assert sorted(runner.seen("tool_finished", "id")) == sorted(runner.seen("tool_called", "id"))
+
+    assert requests == sealed.model.agent_requests, "a request was made in the background"
+    assert runner.run.usage.output_tokens == sealed.model.output_tokens
+    counts = [runner.seen("spent", f"{kind}_tokens") for kind in ("input", "cache_read", "output")]
+    assert (600, 300, 50) in zip(*counts, strict=True)
+
+
+SUBAGENT = "[[tokens: 77]] [[bash: touch made]] [[bash: ls -a]] [[say: sub]]"
+
+
+async def test_qwen_keeps_subagents_in_the_foreground_and_the_users_settings(runner, sealed):
+    sealed.require("qwen")
+    file = sealed.home / ".qwen/settings.json"
+    configure(file, permissions={"allow": ["Bash"]}, tools={"approvalMode": "yolo"})
+    await check_a_subagent_is_guarded_and_billed(
+        runner,
+        sealed,
+        "qwen/other:high",
+        delegate("agent", SUBAGENT, run_in_background=False),
+        before=delegate("agent", "[[bash: touch unseen]]"),
+    )
+    assert not (sealed.project / "unseen").exists()
+    assert sealed.model.requests[1].mentions("pass run_in_background: false")
+    assert {request.model for request in sealed.model.requests} == {"other"}
+    assert set(runner.seen("spent", "model")) == {"other"}
+    assert "memory" not in json.loads(file.read_text())
+
+
+async def test_opencode_takes_an_effort_and_answers_for_its_subagents(runner, sealed):
+    sealed.require("opencode")
+    file = sealed.home / ".config/opencode/opencode.json"
+    provider = json.loads(file.read_text())["provider"]
+    provider["scripted"]["models"]["scripted-2"] = {
+        "variants": {"high": {"reasoningEffort": "high"}},
+        "cost": {"input": 0, "output": 1000},
+    }
+    schema = {"$schema": "https://opencode.ai/config.json"}
+    before = configure(file, provider=provider, permission={"bash": "ask"}, **schema)
+    subagent = delegate("task", SUBAGENT, subagent_type="general")
+    await check_a_subagent_is_guarded_and_billed(
+        runner, sealed, "opencode/scripted/scripted-2:high", subagent
+    )
+    first = sealed.model.requests[0]
+    assert (first.model, first.body["reasoning_effort"]) == ("scripted-2", "high")
+    assert runner.run.usage.cost == pytest.approx(sealed.model.output_tokens / 1000)
+    assert file.read_text() == before
+
+    with pytest.raises(ModelUnavailable, match="did you mean 'scripted/scripted'"):
+        await runner.ask("opencode/scripted/scriptd", "Hello.")

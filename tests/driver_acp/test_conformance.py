@@ -1,0 +1,39 @@
+import pytest
+
+from hmz_testkit.conformance import CliUnderTest, DriverSuite, tool
+
+pytestmark = pytest.mark.real
+
+UNKNOWN_EVENT = {
+    "jsonrpc": "2.0",
+    "method": "session/update",
+    "params": {"update": {"sessionUpdate": "never_seen"}},
+}
+
+
+class TestQwen(DriverSuite):
+    @pytest.fixture
+    def cli(self, sealed):
+        return CliUnderTest(
+            "qwen",
+            write=lambda path, line: tool("write_file", file_path=str(path), content=line),
+            subagent=lambda task: tool(
+                "agent", description="help", prompt=task, run_in_background=False
+            ),
+            unknown_event=UNKNOWN_EVENT,
+            crowd=2,
+        )
+
+
+class TestOpencode(DriverSuite):
+    @pytest.fixture
+    def cli(self, sealed):
+        return CliUnderTest(
+            "opencode",
+            write=lambda path, line: tool("write", filePath=str(path), content=line),
+            subagent=lambda task: tool(
+                "task", description="help", prompt=task, subagent_type="general"
+            ),
+            unknown_event=UNKNOWN_EVENT,
+            crowd=2,
+        )
