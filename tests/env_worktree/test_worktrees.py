@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from hmz import flows
+from hmz.sdk import Hmz
 
 pytestmark = pytest.mark.slow
 
@@ -166,3 +167,10 @@ def test_a_folder_with_nothing_to_start_from_is_refused(project, sealed, setup, 
     done = sealed.hmz("exec", "-f", "chat", "-a", "fake", "-e", "workspace=worktree", "task")
     assert done.returncode == 2
     assert cause in done.stderr
+
+
+async def test_without_this_distribution_its_mixins_are_refused_with_its_name(project):
+    hmz = Hmz()
+    hmz.plugins.env_extensions.clear()
+    with pytest.raises(flows.CapabilityMissing, match="install hmz-env-worktree"):
+        await hmz.run(project.flow(None), "task")
