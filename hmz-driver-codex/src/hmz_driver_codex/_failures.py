@@ -57,8 +57,9 @@ def is_worth_codex_retrying(error: Json) -> bool:
     """Codex gives up a WebSocket for plain HTTP only after all its tries, so let it have them."""
     match error.get("codexErrorInfo"):
         case dict(cause):
-            statuses = [details.get("httpStatusCode") or 0 for details in cause.values()]
-            return not any(status in (401, 429) or status >= 500 for status in statuses)
+            status = max((one.get("httpStatusCode") or 0 for one in cause.values()), default=0)
+            over_websocket = "url: ws" in (error.get("additionalDetails") or "")
+            return not status or (over_websocket and status < 500 and status not in (401, 429))
         case cause:
             return cause not in _BY_CAUSE
 

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from hmz.flows.errors import FlowException, HarnessError, HarnessUnrecoverable
+from hmz.flows.errors import FlowException, HarnessDropped, HarnessError, HarnessUnrecoverable
 from hmz.plugins import Answer, Json, Prompt, Spend, TurnListener
 from hmz_driver_codex import _schemas as schemas
 from hmz_driver_codex._failures import failure_of, is_worth_codex_retrying
@@ -153,10 +153,12 @@ class Turn:
             self._listener.notice(f"{self._failure_of(error)}; trying again")
 
     def _fail(self, error: Json) -> None:
+        self._failure = self._failure_of(error)
         # A broken stream has a cause only for as long as Codex means to try again.
         if error.get("codexErrorInfo") == "other" and self._retried:
-            error = {**error, "codexErrorInfo": self._retried[-1].get("codexErrorInfo")}
-        self._failure = self._failure_of(error)
+            earlier = self._failure_of(self._retried[-1])
+            if isinstance(earlier, HarnessDropped):
+                self._failure = HarnessDropped(str(self._failure))
 
     def _failure_of(self, error: Json) -> HarnessError:
         return failure_of(error, self._server.rate_limits, self._missing_key)
