@@ -68,7 +68,7 @@ def test_a_new_driver_passes_the_suite(author):
     folder = author.new("driver", "sea-lion")
     author.lint(folder / "src", folder / "tests")
     author.install(folder)
-    assert "14 passed" in author.pytest(folder)
+    assert "15 passed" in author.pytest(folder)
 
 
 @pytest.mark.slow

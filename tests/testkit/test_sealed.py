@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -99,3 +100,27 @@ def test_skips_are_failures_in_ci(outer_secret, tmp_path, ci, summary):
     env = os.environ | {"CI": ci}
     done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert summary in done.stdout
+
+
+SUITES = """
+import pytest
+from hmz_testkit.conformance import DriverSuite
+
+pytestmark = pytest.mark.real
+
+class TestUnclaimed(DriverSuite):
+    cli = pytest.fixture(lambda self: "fake")
+
+class TestMissing(DriverSuite):
+    cli = pytest.fixture(lambda self: "claude")
+"""
+
+
+@pytest.mark.slow
+def test_ci_accepts_what_is_not_declared_but_not_a_missing_cli(sealed):
+    shutil.copy(Path(__file__).parents[1] / "conftest.py", sealed.project)
+    (sealed.project / "test_suites.py").write_text(SUITES)
+    sealed.export(CI="true", HMZ_TEST_CLIS=str(sealed.root / "none"))
+    report = sealed.run("pytest", "-rA", "-k", "killed_mid_turn").stdout
+    assert "1 skipped" in report
+    assert "ERROR test_suites.py::TestMissing" in report

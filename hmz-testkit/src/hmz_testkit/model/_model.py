@@ -18,7 +18,7 @@ class ScriptedModel:
     """Serves on a free loopback port, from threads of this process, for the length of a `with`.
 
     `requests` fills with what it is sent, unless `record` takes each request instead.
-    `output_tokens` counts the whole replies to agents and to the goal judge.
+    `output_tokens` counts its replies to agents and to the goal judge, dropped ones too.
     `default_script` is followed when a prompt holds no script; a function picks one per request.
     """
 
@@ -60,7 +60,8 @@ class ScriptedModel:
         if dialect is None:  # a count of tokens
             return Reply(json.dumps({"input_tokens": Step.input}))
         if verdict := goal_verdict(request):
-            return self._serve(dialect, verdict, request)
+            self._count(verdict)
+            return _response(dialect, verdict, request)
         if not request.tools:
             return _response(dialect, Step(), request)
         script, done = position(request)
@@ -82,14 +83,12 @@ class ScriptedModel:
         if tries <= step.failures:
             headers = {"retry-after": "1"} if step.status == 429 else {}
             return _error(step.status, "scripted_error", f"scripted HTTP {step.status}", headers)
-        if tries <= step.failures + step.drops:
-            return _response(dialect, step, request, dropped=True)
-        return self._serve(dialect, step, request)
+        self._count(step)
+        return _response(dialect, step, request, dropped=tries <= step.failures + step.drops)
 
-    def _serve(self, dialect: Dialect, step: Step, request: ModelRequest) -> Reply:
+    def _count(self, step: Step) -> None:
         with self._lock:
             self.output_tokens += step.tokens
-        return _response(dialect, step, request)
 
 
 def _response(dialect: Dialect, step: Step, request: ModelRequest, dropped: bool = False) -> Reply:
