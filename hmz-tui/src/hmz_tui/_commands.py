@@ -267,7 +267,7 @@ class Commands:
                 demo.terminate()
             raise
         finally:
-            await demo.wait()
+            await demo.communicate()
 
     async def _help(self, _: str) -> None:
         scrollback = self._app.scrollback

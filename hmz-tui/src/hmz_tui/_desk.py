@@ -80,7 +80,7 @@ class Desk:
             fields = declaration.fields(known, problems)
             wrong = {key: text for key, text in problems.items() if known.has(key)}
             actions = {"Start": partial(declaration.read, known)}
-            about = "needs these first. They will be remembered."
+            about = "needs these first, and will remember them"
             setup = await self._app.ask(Form(declaration.flow.title, about, fields, actions, wrong))
         if setup is None:
             return False

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from textual import events
 from textual.app import ComposeResult
@@ -69,11 +69,16 @@ class Composer(Vertical):
         """Return what could not be sent, before whatever has been typed since."""
         self._put_quietly("\n".join(filter(None, (text, self.editor.whole_text))))
 
+    def complete(self) -> None:
+        self.offer()
+        if chosen := self._menu.current:
+            self.editor.put(f"{chosen.text} ")
+
     def send(self) -> None:
         self.offer()
         chosen = self._menu.current
         if chosen and not chosen.is_whole:
-            self._complete(chosen)
+            self.complete()
             return
         text = self.editor.whole_text
         if chosen:
@@ -91,17 +96,10 @@ class Composer(Vertical):
         self.send()
 
     def on_key(self, event: events.Key) -> None:
-        if event.key == "tab":
-            self.offer()
-            if chosen := self._menu.current:
-                self._complete(chosen)
-        elif event.key == "escape" and self.is_suggesting and self.editor.text:
+        if event.key == "escape" and self.is_suggesting and self.editor.text:
+            event.stop()
             self._quiet_at = self.editor.text
             self.offer()
-        else:
-            return
-        event.stop()
-        event.prevent_default()
 
     def on_editor_left(self, event: Editor.Left) -> None:
         if self.is_suggesting:
@@ -113,9 +111,6 @@ class Composer(Vertical):
                 self._draft = self.editor.whole_text
             self._steps_back = steps
             self._put_quietly(history[-steps] if steps else self._draft)
-
-    def _complete(self, chosen: Suggestion) -> None:
-        self.editor.put(f"{chosen.text} ")
 
     def _put_quietly(self, text: str) -> None:
         self.editor.put(text)
@@ -130,6 +125,8 @@ class Composer(Vertical):
 
 class _Input(Editor):
     """A long paste is folded into a mark, which stands for it until it is sent."""
+
+    ACTIONS: ClassVar[dict[str, str]] = Editor.ACTIONS | {"tab": "complete"}
 
     def __init__(self, composer: Composer) -> None:
         super().__init__()
@@ -151,6 +148,9 @@ class _Input(Editor):
         mark = f"[paste {len(self._pastes) + 1}: {lines} line{'s' * (lines != 1)}]"
         self._pastes[mark] = text
         return mark
+
+    def action_complete(self) -> None:
+        self._composer.complete()
 
     def enter(self) -> None:
         # At once, or keys that come right behind Enter would be sent with it.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from textual import events
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 from textual.message import Message
 from textual.widgets import TextArea
 
@@ -13,7 +13,11 @@ from hmz_tui._widgets.text import styled
 
 
 class Editor(TextArea):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+j,shift+enter,alt+enter", "new_line")]
+    ACTIONS: ClassVar[dict[str, str]] = {
+        **{binding.key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS)},
+        **dict.fromkeys(("ctrl+j", "shift+enter", "alt+enter"), "new_line"),
+        "enter": "enter",
+    }
 
     class Entered(Message):
         pass
@@ -43,11 +47,14 @@ class Editor(TextArea):
     def enter(self) -> None:
         self.post_message(self.Entered())
 
-    def on_key(self, event: events.Key) -> None:
-        if event.key != "enter":
-            return
-        event.stop()
-        event.prevent_default()
+    async def on_key(self, event: events.Key) -> None:
+        # Not left to the bindings, which would let letters typed later overtake a backspace.
+        if action := self.ACTIONS.get(event.key):
+            event.stop()
+            event.prevent_default()
+            await self.run_action(action)
+
+    def action_enter(self) -> None:
         row, column = self.cursor_location
         if self.document[row][:column].endswith("\\"):
             self.replace("\n", (row, column - 1), (row, column))

@@ -42,7 +42,7 @@ class Form(Panel[_Result]):
         super().__init__()
         self.hint = f"↑↓ move · ←→ choose · enter next · ctrl+s {next(iter(actions)).lower()}"
         self.hint += " · esc back"
-        self._heading = styled(title, "bold") + styled(f"  {about}", "dim")
+        self._heading = styled(title, "bold") + styled(f" · {about}", "dim")
         width = min(max((len(field.label) for field in fields), default=0), _WIDEST_LABEL)
         self._rows = [_Row(field, width) for field in fields]
         self._actions = actions

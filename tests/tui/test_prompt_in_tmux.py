@@ -1,0 +1,103 @@
+import os
+import re
+import signal
+import time
+
+import psutil
+import pytest
+
+from hmz.sdk import Hmz
+
+pytestmark = pytest.mark.real
+
+
+class Terminal:
+    """A shell in a tmux server of its own, which has only the sealed variables."""
+
+    def __init__(self, sealed):
+        self._sealed = sealed
+        self._tmux = sealed.require("tmux"), "-u", "-f", os.devnull, "-S", sealed.root / "tmux"
+        self.tmux("new-session", "-d", "-x", "80", "-y", "24", "exec bash --norc")
+        self.shell = psutil.Process(int(self.tmux("display", "-p", "#{pane_pid}")))
+
+    def tmux(self, *arguments):
+        return self._sealed.run(*self._tmux, *arguments).stdout
+
+    def send(self, line):
+        self.tmux("send-keys", "-l", line)
+        self.tmux("send-keys", "Enter")
+
+    def sees(self, text):
+        until(lambda: text in self.tmux("capture-pane", "-p"), self)
+
+
+def until(holds, terminal):
+    deadline = time.monotonic() + 90
+    while not holds():
+        assert time.monotonic() < deadline, terminal.tmux("capture-pane", "-p")
+        time.sleep(0.1)
+
+
+def are_gone(processes):
+    try:
+        return all(not one.is_running() or one.status() == "zombie" for one in processes)
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.fixture
+def terminal(sealed):
+    made = Terminal(sealed)
+    yield made
+    made.tmux("kill-server")
+
+
+def test_a_chat_with_claude_from_start_to_quit(sealed, terminal):
+    sealed.require("claude")
+    terminal.send("stty -g > before; hmz; echo status $?; stty -g > after")
+    terminal.sees("chat with claude")
+    terminal.send("[[bash: echo hi > made]] [[say: It is written.]]")
+    terminal.sees("● It is written.")
+    assert (sealed.project / "made").read_text() == "hi\n"
+
+    terminal.tmux("resize-window", "-x", "120", "-y", "30")
+    terminal.sees("─" * 120)
+    terminal.sees("waits for you")
+    terminal.send("[[bash: touch begun; sleep 600]]")
+    until((sealed.project / "begun").exists, terminal)
+    terminal.send("also this")
+    terminal.sees("was steered: also this")
+    started = terminal.shell.children(recursive=True)
+    assert any(one.name() == "sleep" for one in started)
+
+    terminal.send("/exit")
+    terminal.sees("status 0")
+    terminal.sees("chat stopped")
+    until(lambda: are_gone(started), terminal)
+    assert (sealed.project / "before").read_text() == (sealed.project / "after").read_text()
+    assert (
+        terminal.tmux("display", "-p", "#{alternate_on}#{mouse_any_flag}#{cursor_flag}") == "001\n"
+    )
+
+
+@pytest.mark.parametrize("ending", ["terminated", "closed"])
+def test_a_signal_or_a_closed_terminal_stops_the_run(sealed, terminal, write_flow, ending):
+    body = """
+    os.system("echo from a child; read line")
+    await agent.run("[[bash: touch begun; sleep 600]]", session=await agent.spawn())
+    """
+    write_flow("noisy", body)
+    terminal.send("NO_COLOR=1 hmz -a fake; echo status $?")
+    terminal.sees("chat with fake")
+    terminal.send("$noisy go")
+    until((sealed.project / "begun").exists, terminal)
+    terminal.sees("\nfrom a child\n")
+    assert not re.search(r"\x1b\[(\d+;)*([349][0-8])[;m]", terminal.tmux("capture-pane", "-ep"))
+    started = terminal.shell.children(recursive=True)
+    if ending == "closed":
+        terminal.tmux("kill-server")
+    else:
+        terminal.shell.children()[0].send_signal(signal.SIGTERM)
+        terminal.sees("status 143")
+    until(lambda: are_gone(started), terminal)
+    assert Hmz().runs.get("last").status == "stopped"
