@@ -1,16 +1,19 @@
+import asyncio
 import json
 
 import pytest
 
 from hmz.flows import ModelUnavailable, PreToolUseHookResult
+from hmz_driver_acp._cli import Cli
+from hmz_testkit.conformance import tool
 
 pytestmark = pytest.mark.real
 
 
-def delegate(tool, script, **arguments):
+def delegate(name, script, **arguments):
     """A subagent's script, escaped so that the main agent does not follow it."""
     task = json.dumps({"description": "help", "prompt": script, **arguments})
-    return "[[tool: {} {}]]".format(tool, task.replace("[", "\\u005b").replace("]", "\\u005d"))
+    return "[[tool: {} {}]]".format(name, task.replace("[", "\\u005b").replace("]", "\\u005d"))
 
 
 def configure(file, **settings):
@@ -86,3 +89,31 @@ async def test_opencode_takes_an_effort_and_answers_for_its_subagents(runner, se
 
     with pytest.raises(ModelUnavailable, match="did you mean 'scripted/scripted'"):
         await runner.ask("opencode/scripted/scriptd", "Hello.")
+
+
+async def test_qwen_goes_on_after_a_cut_that_came_before_it_stored_anything(
+    runner, sealed, monkeypatch
+):
+    sealed.require("qwen")
+    notes = sealed.project / "notes"
+    notes.write_text("ivory")
+
+    async def no_reading(params):
+        return PreToolUseHookResult(block=True, reason="No reading.")
+
+    async def work(agent, session, workspace):
+        async def cut_first(cli, text):
+            first.cancel()
+            await asyncio.sleep(0.1)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Cli, "prompt", cut_first)
+            first = asyncio.create_task(agent.run("Hello.", session=session))
+            await asyncio.wait([first])
+        assert first.cancelled()
+        agent.on_pre_tool_use(no_reading)
+        return await agent.run(tool("read_file", file_path=str(notes)), session=session)
+
+    assert await runner("qwen", work) == "ok"
+    assert sealed.model.requests[-1].mentions("No reading.")
+    assert not sealed.model.requests[-1].mentions("ivory")

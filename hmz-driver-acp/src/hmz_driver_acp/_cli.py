@@ -8,12 +8,12 @@ from hmz.flows.errors import (
     FlowException,
     HarnessKilled,
     HarnessMissing,
-    HarnessRefused,
     SessionError,
     UnsupportedOperation,
 )
 from hmz.plugins import Json, JsonRpc, Process, RpcError, Services, SessionSetup, Spend
-from hmz_driver_acp._failures import failure_of, words_of
+from hmz_driver_acp._bookmark import Bookmark
+from hmz_driver_acp._failures import AUTH_REQUIRED, failure_of, words_of
 from hmz_driver_acp._options import Options
 from hmz_driver_acp._profile import Profile
 from hmz_driver_acp._turn import CANCELLED, STOPPED, Turn
@@ -45,26 +45,19 @@ class Cli:
         self._meter = Meter()
         self._has_bridge = False
 
-    async def open(self, setup: SessionSetup, resume: str | None, fork: bool) -> str | None:
+    async def open(self, setup: SessionSetup, source: Bookmark | None, fork: bool) -> str | None:
         """Make, resume or fork the session, and set its options. Gives any warning."""
         name = self._profile.name
         capabilities = await self._initialize()
-        method = _method_for(capabilities, resume, fork)
-        if method is None:
-            raise UnsupportedOperation(f"{name} cannot {'fork' if fork else 'resume'} a session")
-        self.can_resume = _method_for(capabilities, "any", fork=False) is not None
-        params = {"cwd": setup.workdir, "mcpServers": []}
-        try:
-            opened = await self.rpc.call(method, params | ({"sessionId": resume} if resume else {}))
-        except RpcError as error:
-            failure = failure_of(name, error)
-            if resume and not isinstance(failure, HarnessRefused):
-                raise SessionError(
-                    f"{name} cannot go on from {resume}: {words_of(error)}"
-                ) from None
-            raise failure from None
-        opened = opened or {}
-        self.session = opened.get("sessionId") or resume or ""
+        self.can_resume = _method_to_go_on(capabilities, fork=False) is not None
+        place = {"cwd": setup.workdir, "mcpServers": []}
+        opened = source and await self._go_on(source, place, capabilities, fork)
+        if not opened:
+            try:
+                opened = await self.rpc.call("session/new", place)
+            except RpcError as error:
+                raise failure_of(name, error) from None
+        self.session = opened["sessionId"]
         if self._profile.has_bridge and not self._has_bridge:
             raise HarnessMissing(
                 f"{name} did not load hmz's plugin, without which nothing is billed or refused: "
@@ -73,7 +66,7 @@ class Cli:
         options = Options(self.rpc, self._profile, self.session, opened)
         warning = await options.choose(setup)
         self._meter.model = options.model
-        if resume:
+        if source:
             # The totals may start at those of earlier processes, which have been billed.
             await self.bill_remainder()
         return warning
@@ -122,6 +115,25 @@ class Cli:
             raise HarnessMissing(f"{name} speaks ACP version {version}, not {_PROTOCOL_VERSION}")
         return reply.get("agentCapabilities") or {}
 
+    async def _go_on(
+        self, source: Bookmark, place: Json, capabilities: Json, fork: bool
+    ) -> Json | None:
+        """The reply that opens `source` or its fork; None if there was nothing to go on from."""
+        name, session = self._profile.name, {"sessionId": source.session}
+        method = _method_to_go_on(capabilities, fork=fork)
+        if method is None:
+            raise UnsupportedOperation(f"{name} cannot {'fork' if fork else 'resume'} a session")
+        try:
+            reply: Json = await self.rpc.call(method, place | session) or {}
+        except RpcError as error:
+            if error.code == AUTH_REQUIRED:
+                raise failure_of(name, error) from None
+            if not source.has_replies:
+                return None
+            message = f"{name} cannot go on from {source.session}: {words_of(error)}"
+            raise SessionError(message) from None
+        return session | reply
+
     def _hear(self, method: str, params: Json) -> None:
         match method, params:
             case "_hmz/ready", _:
@@ -154,10 +166,8 @@ class Cli:
             self.turn.listener.spent(spend)
 
 
-def _method_for(capabilities: Json, resume: str | None, fork: bool) -> str | None:
+def _method_to_go_on(capabilities: Json, *, fork: bool) -> str | None:
     offered = capabilities.get("sessionCapabilities") or {}
-    if resume is None:
-        return "session/new"
     if offered.get(way := "fork" if fork else "resume") is not None:
         return f"session/{way}"
     return "session/load" if capabilities.get("loadSession") and not fork else None

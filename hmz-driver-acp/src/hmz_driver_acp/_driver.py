@@ -19,6 +19,7 @@ from hmz.plugins import (
     TurnListener,
     finish,
 )
+from hmz_driver_acp._bookmark import Bookmark
 from hmz_driver_acp._cli import Cli
 from hmz_driver_acp._profile import Profile
 from hmz_driver_acp._turn import Turn
@@ -41,29 +42,29 @@ class AcpDriver(Driver):
                 f"{name} keeps its web tools under online=NONE: if it can drop them, give "
                 f"`offline_arguments` under [plugins.acp.{name}] in {self.services.settings.file}"
             )
-        session, _, workdir = (setup.resume or "").partition(" in /")
-        if workdir and f"/{workdir}" != setup.workdir:
+        source = Bookmark.read(setup.resume) if setup.resume else None
+        if source and source.workdir != setup.workdir:
             raise UnsupportedOperation(
-                f"{name} keeps a session in the folder where it began, /{workdir}: "
+                f"{name} keeps a session in the folder where it began, {source.workdir}: "
                 f"spawn a new one for {setup.workdir}"
             )
-        cli = await self.start(setup, machine, session or None, fork=setup.fork)
-        return AcpConversation(self, setup, machine, cli)
+        cli = await self.start(setup, machine, source, fork=setup.fork)
+        return AcpConversation(self, setup, machine, cli, bool(source and source.has_replies))
 
     async def start(
-        self, setup: SessionSetup, machine: Machine, session: str | None, *, fork: bool = False
+        self, setup: SessionSetup, machine: Machine, source: Bookmark | None, *, fork: bool = False
     ) -> Cli:
         """A process with the session open in it."""
         # A CLI's first start may create or migrate its store, and two doing so at once collide.
         async with self._first_start:
             if machine not in self._started_on:
-                cli = await self._start(setup, machine, session, fork)
+                cli = await self._start(setup, machine, source, fork)
                 self._started_on.add(machine)
                 return cli
-        return await self._start(setup, machine, session, fork)
+        return await self._start(setup, machine, source, fork)
 
     async def _start(
-        self, setup: SessionSetup, machine: Machine, session: str | None, fork: bool
+        self, setup: SessionSetup, machine: Machine, source: Bookmark | None, fork: bool
     ) -> Cli:
         launch = await self.profile.prepare(setup, machine)
         process = await setup.launch(
@@ -75,7 +76,7 @@ class AcpDriver(Driver):
         )
         cli = Cli(process, self.profile, self.services)
         try:
-            if warning := await cli.open(setup, session, fork):
+            if warning := await cli.open(setup, source, fork):
                 self._warn(warning)
         except BaseException:
             await finish(cli.aclose())
@@ -89,20 +90,20 @@ class AcpDriver(Driver):
 
 
 class AcpConversation(Conversation):
-    """`id` holds the workdir too: a CLI that is resumed elsewhere may work in the old one."""
-
-    def __init__(self, driver: AcpDriver, setup: SessionSetup, machine: Machine, cli: Cli) -> None:
-        self.id = f"{cli.session} in {setup.workdir}"
+    def __init__(
+        self, driver: AcpDriver, setup: SessionSetup, machine: Machine, cli: Cli, has_replies: bool
+    ) -> None:
         self._driver = driver
         self._setup = setup
         self._machine = machine
         self._cli = cli
+        self._mark(has_replies)
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
         driver = self._driver
         if self._cli.rpc.lines.failure and self._cli.can_resume:
             await self._cli.aclose()
-            self._cli = await driver.start(self._setup, self._machine, self._cli.session)
+            self._cli = await driver.start(self._setup, self._machine, self._bookmark)
         turn = self._cli.turn = Turn(driver.profile, listener, driver.services)
         try:
             stop_reason = await self._exchange(turn, prompt.text)
@@ -116,10 +117,15 @@ class AcpConversation(Conversation):
         finally:
             turn.is_over = True
             turn.tools.abandon()
+            self._mark(self._bookmark.has_replies or turn.has_replies)
 
     async def aclose(self) -> None:
         await self._cli.bill_remainder()
         await self._cli.aclose()
+
+    def _mark(self, has_replies: bool) -> None:
+        self._bookmark = Bookmark(self._cli.session, self._setup.workdir, has_replies)
+        self.id = str(self._bookmark)
 
     async def _exchange(self, turn: Turn, text: str) -> object:
         prompting = self._driver.services.spawn(self._cli.prompt(text))

@@ -25,6 +25,10 @@ class Turn:
         self._used_tools = False
         self._untold: list[str] = []
 
+    @property
+    def has_replies(self) -> bool:
+        return bool(self._used_tools or self._last_said)
+
     def hear(self, method: str, params: Json) -> None:
         match method, params:
             case "session/update", {"update": dict(update)}:
