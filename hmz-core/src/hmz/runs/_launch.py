@@ -1,6 +1,7 @@
 """What was asked for, and the plan that it comes to once it has been checked."""
 
 import inspect
+import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json
 
 from hmz.engine import Performer, fit_params, usage_json
 from hmz.flows import Budget, Flow, FlowParams, InputError, Usage
@@ -110,7 +111,7 @@ class Plan:
 
 def as_json(value: object) -> Any:
     try:
-        return to_jsonable_python(value, fallback=repr, inf_nan_mode="strings")
+        return json.loads(to_json(value, fallback=repr, inf_nan_mode="strings"))
     except ValueError:
         return repr(value)
 
