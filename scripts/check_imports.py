@@ -40,6 +40,9 @@ def contracts(modules: dict[str, list[str]]) -> dict[str, Section]:
             "type": "forbidden",
             "source_modules": "hmz",
             "forbidden_modules": plugins,
+            # Under TYPE_CHECKING, for its types. At runtime it arrives through an entry point.
+            "ignore_imports": "hmz.sdk -> hmz_driver_fake.fakes",
+            "unmatched_ignore_imports_alerting": "none",
         },
     }
     for plugin in plugins:
