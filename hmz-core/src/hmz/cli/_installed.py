@@ -57,7 +57,7 @@ def drivers(
 ) -> None:
     """What each installed driver can do."""
     hmz, output = Hmz(), Output(sys.stdout)
-    installed = list(hmz.plugins.drivers.values())
+    installed = sorted(hmz.plugins.drivers.values(), key=lambda driver: driver.name)
     if flow is not None:
         _candidates(hmz, flow, output, as_json)
     elif as_json:
