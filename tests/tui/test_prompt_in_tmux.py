@@ -101,3 +101,25 @@ def test_a_signal_or_a_closed_terminal_stops_the_run(sealed, terminal, write_flo
         terminal.sees("status 143")
     until(lambda: are_gone(started), terminal)
     assert Hmz().runs.get("last").status == "stopped"
+
+
+def test_a_flow_that_never_unwinds_cannot_keep_the_prompt_open(sealed, terminal, write_flow):
+    body = """
+    turn = agent.run("[[bash: touch begun; sleep 600]]", session=await agent.spawn())
+    task = asyncio.create_task(turn)
+    while not os.path.exists("begun"):
+        await asyncio.sleep(0.05)
+    print("stuck now")
+    threading.Event().wait()
+    """
+    write_flow("stuck", body)
+    terminal.send("hmz -a fake; echo status $?")
+    terminal.sees("chat with fake")
+    terminal.send("$stuck go")
+    terminal.sees("stuck now")
+    started = terminal.shell.children(recursive=True)
+    terminal.send("/exit")
+    terminal.sees("quits without waiting")
+    terminal.tmux("send-keys", "C-c")
+    terminal.sees("status 1")
+    until(lambda: are_gone(started), terminal)

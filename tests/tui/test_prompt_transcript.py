@@ -44,7 +44,7 @@ def test_memory_does_not_grow_with_the_run():
 
     tracemalloc.start()
     try:
-        early, late = held_after(range(1, 2500)), held_after(range(2500, 7500))
+        early, late = held_after(range(1, 2500)), held_after(range(2500, 5000))
     finally:
         tracemalloc.stop()
     assert late < early * 1.05

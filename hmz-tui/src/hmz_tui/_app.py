@@ -139,12 +139,13 @@ class PromptApp(App[None], inherit_bindings=False):
             await self.commands.read_flows()
             self.composer.offer()
 
-        was_naming, self._is_naming_a_flow = (
-            self._is_naming_a_flow,
-            self.composer.editor.text.startswith("$"),
-        )
+        was_naming = self._is_naming_a_flow
+        self._is_naming_a_flow = self.composer.editor.text.startswith("$")
         if self._is_naming_a_flow and not was_naming:
             self._errand(list_flows, waits=False)
+
+    def on_picker_picked(self) -> None:
+        self._catch_up()
 
     def on_print(self, event: events.Print) -> None:
         if text := event.text.strip("\n"):
@@ -246,7 +247,10 @@ class PromptApp(App[None], inherit_bindings=False):
         self.pane.catch_up(state)
         self._draw_footer()
         if not self.pane.is_monitoring and self.focused in (None, self.pane.monitor):
-            self.panel.take_focus() if self.panel else self.composer.editor.focus()
+            if self.panel:
+                self.panel.take_focus()
+            else:
+                self.composer.editor.focus()
 
     def _pose(self, asked: Asked | None) -> None:
         self.composer.offer()

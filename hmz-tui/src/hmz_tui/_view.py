@@ -17,6 +17,8 @@ CHAT = "chat"
 
 _DRAFT_CHARACTERS = 4_000
 _ENDED_NODES = 200
+_EVENTS_PER_BREATH = 10
+_BREATH_SECONDS = 0.0002
 
 
 class Branch(NamedTuple):
@@ -49,6 +51,10 @@ class RunView:
         self._lock = threading.RLock()
 
     def add(self, event: events.Event) -> None:
+        if self.changes % _EVENTS_PER_BREATH == 0:
+            # A busy run lets go of the interpreter so often, and so briefly, that a thread which
+            # waits for it neither gets it nor is given it.
+            time.sleep(_BREATH_SECONDS)
         with self._lock:
             self.changes += 1
             if isinstance(event, events.Saying):

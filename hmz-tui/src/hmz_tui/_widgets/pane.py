@@ -61,8 +61,7 @@ class RunPane(Vertical):
             self._draw_monitor()
             self._draw_status(state)
 
-    def on_picker_picked(self, event: Picker.Picked) -> None:
-        event.stop()
+    def on_picker_picked(self) -> None:
         if branch := self.monitor.current:
             self.show(self.view, branch.session)
         self.set_monitoring(False)
