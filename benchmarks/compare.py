@@ -21,6 +21,7 @@ import psutil
 
 from hmz_testkit.sealed import Sealed
 
+ROOT = Path(__file__).resolve().parent.parent
 PEER = "hmz[kimi]==0.2.2"
 TASK = "[[bash: echo turn >> done]] [[say: finished]]"
 MODELS = {"claude": "claude-sonnet-5-5", "codex": "gpt-5.5", "kimi": "kimi-k2.5"}
@@ -159,31 +160,36 @@ def report(work: Work, results: dict[str, tuple[float, float]]) -> bool:
     return is_met
 
 
-def install_peer(folder: Path, python: str) -> None:
-    uv = str(Path(sys.executable).with_name("uv"))
-    subprocess.run([uv, "venv", "-q", "--no-project", "--python", python, folder], check=True)
-    install = [uv, "pip", "install", "-q", "--compile-bytecode", "--python", str(folder), PEER]
-    subprocess.run(install, check=True, cwd=folder)
+def install(folder: Path, python: str, *what: str | Path) -> Path:
+    """Both are timed as users have them: from wheels, compiled, and on the same Python."""
+    uv = Path(sys.executable).with_name("uv")
+    for step in (
+        ("venv", "--no-project", "--python", python, folder),
+        ("pip", "install", "--compile-bytecode", "--no-sources", "--python", folder, *what),
+    ):
+        subprocess.run([uv, "--quiet", *step], check=True, cwd=folder.parent)
+    return folder / "bin"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="run the work whose title holds any of these")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--python", default="3.12", help="the Python 3.12 to install the peer on")
+    parser.add_argument("--python", default="3.12", help="a Python 3.12, which the peer needs")
     options = parser.parse_args()
-    os.environ.setdefault("HMZ_TEST_CLIS", str(Path(__file__).parent.parent / ".clis"))
+    os.environ.setdefault("HMZ_TEST_CLIS", str(ROOT / ".clis"))
     works = [one for one in WORKS if any(word in one.title for word in options.only or [""])]
     met = []
     with tempfile.TemporaryDirectory() as folder:
-        if any(work.target for work in works):
-            install_peer(Path(folder), options.python)
+        members = [one.parent for one in (*ROOT.glob("hmz-*/src"), *ROOT.glob("flowverses/*/src"))]
+        ours = install(Path(folder, "ours"), options.python, "--reinstall", *members)
+        peer = install(Path(folder, "peer"), options.python, PEER)
         print("| Work | hmz | Bare CLI | Peer | hmz / peer (target) |\n|---|---|---|---|---|")
         for work in works:
-            commands = {"hmz": through(Path(sys.executable).parent, work)}
+            commands = {"hmz": through(ours, work)}
             if work.target is not None:
                 commands |= {"bare": by_hand(work.cli, work)} if work.cli else {}
-                commands["peer"] = through(Path(folder, "bin"), work)
+                commands["peer"] = through(peer, work)
             met.append(report(work, measure(work, commands, options.repeats if work.target else 1)))
     return 0 if all(met) else 1
 

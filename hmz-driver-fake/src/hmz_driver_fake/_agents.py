@@ -122,6 +122,8 @@ class FakeAgentDriver(Driver):
 class FakeSession(Conversation):
     """One conversation, however often it is reopened. A reply acts through it during a turn."""
 
+    permission = Permission()
+
     def __init__(self, driver: FakeAgentDriver, id: str, forked_from: "FakeSession | None") -> None:
         self.id = id
         self.forked_from = forked_from
@@ -129,7 +131,6 @@ class FakeSession(Conversation):
         self.tools: list[tuple[str, Mapping[str, Any], bool]] = []
         """Each tool's name and input, and whether it was let run."""
         self.steered: list[str] = []
-        self.permission = Permission()
         self.skills: tuple[str, ...] = ()
         self.closed = True
         self._driver = driver

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from hmz.flows import Budget, Flow, InputError
 from hmz.plugins import AgentRole, EnvRole, Workspace
-from hmz.sdk import Hmz, Performer
+from hmz.sdk import Hmz, Performer, Settings
 from hmz_driver_fake._agents import FakeAgentDriver
 from hmz_driver_fake._clis import CLI_MIXINS
 from hmz_driver_fake._envs import ENV_MIXINS, RESOURCES, FakeEnvDriver
@@ -36,7 +36,7 @@ async def run_fake(
     that the run starts in, and `outworlder` the person, who is otherwise away. `journal` is a path
     to keep `ctx.state` in, from which `resume=True` picks the run up.
     """
-    hmz = Hmz()
+    hmz = Hmz(settings=Settings.defaults())
     found = flow if isinstance(flow, Flow) else hmz.flows.load(os.fspath(flow))
 
     performers: dict[str, Performer] = {}

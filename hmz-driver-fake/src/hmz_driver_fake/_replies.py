@@ -5,15 +5,14 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
 from hmz.plugins import Answer
 
 Said: TypeAlias = str | BaseModel | Mapping[str, Any]
 _OneReply: TypeAlias = Said | BaseException | Callable[..., Any] | None
 Reply: TypeAlias = _OneReply | Sequence[_OneReply]
-
-_ANYTHING = TypeAdapter[Any](Any)
 
 
 async def settled(outcome: Any) -> Any:
@@ -58,7 +57,7 @@ def as_answer(said: Said | None, output_schema: type[BaseModel] | None) -> Answe
     if isinstance(said, str):
         return Answer(said)
     value = said if isinstance(said, BaseModel) else dict(said)
-    return Answer(_ANYTHING.dump_json(value, by_alias=True).decode(), value)
+    return Answer(to_json(value, by_alias=True).decode(), value)
 
 
 def _is_exception_class(value: object) -> bool:

@@ -12,7 +12,7 @@ import typer
 from hmz.cli._output import JsonFlag, Output
 from hmz.flows import FlowException
 from hmz.plugins import DriverSpec, EnvRequest, Workspace, hints, implementation_of
-from hmz.runs import Installation, RunServices, no_settings, performer_for
+from hmz.runs import Installation, RunServices, Settings, performer_for
 from hmz.sdk.display import Style, brief
 
 _VERSION_SECONDS = 30
@@ -35,7 +35,7 @@ def doctor(as_json: JsonFlag = False) -> None:
     installation = Installation()
     findings = [_settings(installation)]
     if findings[0].status == "problem":
-        installation = Installation(settings=no_settings())
+        installation = Installation(settings=Settings.defaults())
     findings += [
         _records(installation),
         *_plugins(installation),

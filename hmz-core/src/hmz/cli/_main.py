@@ -27,7 +27,7 @@ _BUILT_IN = {
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def dispatch(arguments: Sequence[str] | None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

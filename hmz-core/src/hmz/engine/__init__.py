@@ -3,7 +3,7 @@
 from hmz.engine._calls import Call, RunningCall, running_calls
 from hmz.engine._engine import Engine, Library, Performer, Policy
 from hmz.engine._ledger import Ledger
-from hmz.engine._outcomes import describe, status_of, usage_json
+from hmz.engine._outcomes import describe, status_of
 from hmz.engine._params import fit_params
 
 __all__ = [
@@ -18,5 +18,4 @@ __all__ = [
     "fit_params",
     "running_calls",
     "status_of",
-    "usage_json",
 ]

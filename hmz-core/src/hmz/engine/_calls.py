@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from hmz.engine._grants import Grants, grant
 from hmz.engine._ledger import Ledger
-from hmz.engine._outcomes import describe, status_of, usage_json
+from hmz.engine._outcomes import describe, status_of
 from hmz.engine._outworlder import OutworlderGrant
 from hmz.engine._params import call_digest, fit_params
 from hmz.engine._state import State
@@ -280,6 +280,6 @@ class Call:
                 call=self.number,
                 status=status_of(error),
                 error=describe(error),
-                usage=usage_json(self.usage),
+                usage=self.ledger.usage_json(),
             )
         )

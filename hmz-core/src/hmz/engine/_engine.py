@@ -6,6 +6,7 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from hmz.engine._ledger import Ledger
@@ -43,6 +44,10 @@ class Performer:
 
     def __str__(self) -> str:
         """As `-a` takes it."""
+        return self._spelled
+
+    @cached_property
+    def _spelled(self) -> str:
         parts = zip(
             ("", "@", "/", ":"),
             (self.driver.name, self.account, self.model, self.effort),

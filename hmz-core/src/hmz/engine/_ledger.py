@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any, Protocol
 
@@ -38,7 +38,7 @@ class Ledger:
         budget: Budget | None,
         parent: "Ledger | None" = None,
         *,
-        before: Usage | None = None,
+        before: Mapping[str, Any] | None = None,
         stop: Callable[[BudgetExceeded], None] | None = None,
     ) -> None:
         self.stop = stop
@@ -49,14 +49,21 @@ class Ledger:
         }
         self._chain: tuple[Ledger, ...] = (*parent._chain, self) if parent else (self,)
         self._limited = tuple(node for node in self._chain if node._limits)
-        self._units = round(before.cost * _UNITS_PER_DOLLAR) if before else 0
-        self._output_tokens = before.output_tokens if before else 0
-        self._started = time.monotonic() - (before.duration.total_seconds() if before else 0)
+        self._units: int = round(before["cost"] * _UNITS_PER_DOLLAR) if before else 0
+        self._output_tokens: int = before["output_tokens"] if before else 0
+        self._started: float = time.monotonic() - (before["duration"] if before else 0)
         self._ended: float | None = None
         self._turns: set[TurnUnderWay] = set()
         self._first_refusal: float | None = None
         self._overdue = False
         self._alarm: asyncio.TimerHandle | None = None
+
+    @classmethod
+    def blank(cls) -> "Ledger":
+        """For a run that has not begun: nothing spent, and no time passing."""
+        ledger = cls("the run", None)
+        ledger._ended = ledger._started
+        return ledger
 
     def watch_deadline(self) -> None:
         if "duration" in self._limits:
@@ -64,7 +71,7 @@ class Ledger:
             self._alarm = asyncio.get_running_loop().call_later(left, self._deadline_passed)
 
     def close(self) -> None:
-        self._ended = time.monotonic()
+        self._ended = self._ended or time.monotonic()
         self.stop = None
         if self._alarm:
             self._alarm.cancel()
@@ -76,6 +83,14 @@ class Ledger:
             cost=self._used("cost"),
             output_tokens=self._output_tokens,
         )
+
+    def usage_json(self) -> dict[str, Any]:
+        """`usage` as events hold it."""
+        return {
+            "cost": self._used("cost"),
+            "output_tokens": self._output_tokens,
+            "duration": round(self._used("duration"), 6),
+        }
 
     @property
     def budget(self) -> Budget:

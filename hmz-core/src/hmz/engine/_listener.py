@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
+from collections.abc import Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from hmz.engine._outcomes import describe, status_of, usage_json
-from hmz.flows import HarnessKilled, HookKind, InputError, Usage
+from hmz.engine._outcomes import describe, status_of
+from hmz.flows import HarnessKilled, HookKind, InputError
 from hmz.plugins import Answer, Level, Question, Spend, events
 
 if TYPE_CHECKING:
@@ -38,6 +36,7 @@ class Listener:
         self._model = ""
         self._priced = True
         self._last_said = ""
+        self._silence_timer: asyncio.TimerHandle | None = None
         self._hooks_running: dict[asyncio.Task[Any], HookKind] = {}
 
     # What the turn itself reports.
@@ -60,13 +59,9 @@ class Listener:
         if heard := [task for task, kind in self._hooks_running.items() if kind in _NO_ONE_WAITS]:
             await asyncio.wait(heard)
 
-    def drop_hooks(self) -> None:
-        for task in self._hooks_running:
-            task.cancel()
-
     def turn_ended(self, error: BaseException | None) -> None:
         seconds = time.monotonic() - self._started
-        self._count_for_session(seconds=seconds)
+        self._session.seconds += seconds
         self._emit(
             events.TurnEnded(
                 session=self._session.number,
@@ -79,31 +74,31 @@ class Listener:
             )
         )
 
-    @contextmanager
-    def watching_for_silence(self) -> Iterator[None]:
-        allowed, loop = self._engine.policy.silence, self._engine.loop
-        timer: asyncio.TimerHandle
-
-        def look() -> None:
-            nonlocal timer
-            quiet = 0 if self._hooks_running else time.monotonic() - self._last_sign
-            if quiet < allowed:
-                timer = loop.call_later(allowed - quiet, look)
-                return
-            self._turn.cut(
-                HarnessKilled(
-                    f"{self._session.performer.driver.name} was silent for {allowed:g}s: if its "
-                    "commands take that long, raise `silence` in "
-                    f"{self._engine.services.settings.file}"
-                )
-            )
-
+    def attempt_started(self) -> None:
         self.alive()
-        timer = loop.call_later(allowed, look)
-        try:
-            yield
-        finally:
-            timer.cancel()
+        self._look_for_silence()
+
+    def attempt_ended(self) -> None:
+        if self._silence_timer is not None:
+            self._silence_timer.cancel()
+        for task in self._hooks_running:
+            task.cancel()
+
+    def _look_for_silence(self) -> None:
+        allowed = self._engine.policy.silence
+        quiet = 0 if self._hooks_running else time.monotonic() - self._last_sign
+        if quiet < allowed:
+            self._silence_timer = self._engine.loop.call_later(
+                allowed - quiet, self._look_for_silence
+            )
+            return
+        self._turn.cut(
+            HarnessKilled(
+                f"{self._session.performer.driver.name} was silent for {allowed:g}s: if its "
+                "commands take that long, raise `silence` in "
+                f"{self._engine.services.settings.file}"
+            )
+        )
 
     # What the driver reports.
 
@@ -145,12 +140,12 @@ class Listener:
     def spent(self, spend: Spend) -> None:
         self.alive()
         cost = self._engine.price(spend)
-        counts = {name: getattr(spend, name) for name in _TOKEN_COUNTS}
-        for name, count in counts.items():
-            self._usage[name] += count
+        for name in _TOKEN_COUNTS:
+            self._usage[name] += getattr(spend, name)
         self._usage["cost"] += cost or 0
         self._model = self._model or spend.model
-        self._count_for_session(cost=cost or 0, output_tokens=spend.output_tokens)
+        self._session.cost += cost or 0
+        self._session.output_tokens += spend.output_tokens
         self._turn.ledger.charge(cost or 0, spend.output_tokens)
         self._emit(
             events.Spent(
@@ -159,8 +154,11 @@ class Listener:
                 role=self._role,
                 model=spend.model,
                 cost=cost,
-                total=usage_json(self._engine.ledger.usage),
-                **counts,
+                total=self._engine.ledger.usage_json(),
+                input_tokens=spend.input_tokens,
+                output_tokens=spend.output_tokens,
+                cache_read_tokens=spend.cache_read_tokens,
+                cache_write_tokens=spend.cache_write_tokens,
             )
         )
         if cost is None:
@@ -247,16 +245,6 @@ class Listener:
         self.alive()
         if not task.cancelled() and (error := task.exception()):
             self._turn.cut(error)
-
-    def _count_for_session(
-        self, *, cost: float = 0, output_tokens: int = 0, seconds: float = 0
-    ) -> None:
-        before = self._session.usage
-        self._session.usage = Usage(
-            duration=before.duration + timedelta(seconds=seconds),
-            cost=round(before.cost + cost, 12),
-            output_tokens=before.output_tokens + output_tokens,
-        )
 
     def _unpriced(self, model: str) -> None:
         self._priced = False

@@ -1,9 +1,8 @@
 """How an ending is put into an event."""
 
 import asyncio
-from typing import Any
 
-from hmz.flows import BudgetExceeded, FlowCancelled, FlowException, Usage
+from hmz.flows import BudgetExceeded, FlowCancelled, FlowException
 from hmz.plugins.events import Status
 
 
@@ -29,11 +28,3 @@ def describe(error: BaseException | None) -> str | None:
     if isinstance(error, FlowException) and str(error):
         return str(error)
     return ": ".join(filter(None, (type(error).__name__, str(error))))
-
-
-def usage_json(usage: Usage) -> dict[str, Any]:
-    return {
-        "cost": usage.cost,
-        "output_tokens": usage.output_tokens,
-        "duration": usage.duration.total_seconds(),
-    }

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from hmz.engine._outcomes import describe
@@ -47,7 +48,8 @@ class SessionState:
         self.opening_context: str | None = None
         """What the session-start hook gave; None until that moment has passed."""
         self.turn: Turn | None = None
-        self.usage = Usage()
+        self.seconds = self.cost = 0.0
+        self.output_tokens = 0
         self.on_change: Callable[[], None] | None = None
         """Called when what `ctx.state` keeps of this session is out of date."""
         self.is_closed = False
@@ -59,6 +61,14 @@ class SessionState:
         self._closing: asyncio.Task[None] | None = None
         self._releasing: asyncio.Task[None] | None = None
         self._thread = threading.get_ident()
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(
+            duration=timedelta(seconds=self.seconds),
+            cost=round(self.cost, 12),
+            output_tokens=self.output_tokens,
+        )
 
     def face(self) -> Session:
         """The `Session` that the flow holds, or a new one for a hook once the flow has let go."""
@@ -183,6 +193,10 @@ class SessionState:
                 await self.turn.end(FlowCancelled(f"{self._call.label} has ended"))
             if HookKind.SESSION_END in self.opener.hooks:
                 await self._call.fire_session_end(self)
+            # Nothing cancels this task before the run ends, so it needs no other to close in.
+            if (conversation := self.conversation) is not None:
+                self.conversation = None
+                await self._close_conversation(conversation)
             await self.release()
         finally:
             self._call.sessions.discard(self)

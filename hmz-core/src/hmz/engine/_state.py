@@ -25,6 +25,8 @@ class State(FlowState):
         self._values = saved
         # By name and then token. Holding a session here is what keeps it open.
         self._sessions: dict[str, dict[str, Session]] = {}
+        self._met: dict[str, Session] = {}
+        self._encoder = json.JSONEncoder(allow_nan=False, default=self._encode)
 
     def __getitem__(self, name: str) -> Any:
         text = self._values[name]
@@ -35,11 +37,9 @@ class State(FlowState):
     def __setitem__(self, name: str, value: Any) -> None:
         if not isinstance(name, str):
             raise StateNotSerializable(f"a key of ctx.state must be a string, not {name!r}")
-        sessions: dict[str, Session] = {}
+        sessions = self._met = {}
         try:
-            text = json.dumps(
-                value, allow_nan=False, default=lambda one: self._encode(one, sessions)
-            )
+            text = self._encoder.encode(value)
         except (TypeError, ValueError, RecursionError) as error:
             raise StateNotSerializable(
                 f"ctx.state[{name!r}] cannot be kept: {error}. Store JSON: lists, dicts of plain "
@@ -80,15 +80,15 @@ class State(FlowState):
     def _save(self, name: str, text: str | None) -> None:
         self._call.engine.emit(events.StateWritten(key=self._call.key, name=name, value=text))
 
-    def _encode(self, value: object, sessions: dict[str, Session]) -> object:
+    def _encode(self, value: object) -> object:
         if not isinstance(value, Session):
             raise TypeError(f"a {type(value).__name__} is not JSON")
         state = value._handle
         if isinstance(state, SessionState) and state.opener.call is not self._call:
             raise TypeError("that session belongs to another flow call")
         token = next((token for token, one in self._kept() if one is value), uuid.uuid4().hex)
-        token = next((token for token, one in sessions.items() if one is value), token)
-        sessions[token] = value
+        token = next((token for token, one in self._met.items() if one is value), token)
+        self._met[token] = value
         kept: dict[str, Any] = {"token": token, "role": value.agent.role}
         if isinstance(state, SessionState):
             state.on_change = lambda: self._refresh(token)

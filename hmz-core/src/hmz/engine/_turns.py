@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections import deque
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
@@ -56,10 +55,10 @@ class Turn:
         self._cut_by: BaseException | None = None
         self._giving_up: asyncio.TimerHandle | None = None
         self._gave_up = False
-        self._steers: deque[str] = deque()
+        self._steers: list[str] = []
         self._speaking: Conversation | None = None
-        self._steerable = asyncio.Event()
-        self._ended = asyncio.Event()
+        self._steerable: asyncio.Future[None] = self.engine.loop.create_future()
+        self._ended: asyncio.Future[None] = self.engine.loop.create_future()
 
     async def take(self, prompt: str) -> Any:
         self._command_of(prompt)
@@ -88,12 +87,13 @@ class Turn:
 
     async def end(self, error: BaseException) -> None:
         self.cut(error)
-        await self._ended.wait()
+        await asyncio.shield(self._ended)
 
     async def steer(self, text: str, queued: bool) -> None:
         self._command_of(text)
+        listener = self._listener
         text = await self._submitted(text)
-        await self._steerable.wait()
+        await asyncio.shield(self._steerable)
         taken = self._speaking is not None and await self._speaking.steer(text, queued=queued)
         if not taken:
             if self._task is None or self._task.done():
@@ -101,11 +101,14 @@ class Turn:
             self._steers.append(text)
             if not queued and self._speaking is not None:
                 self._interrupt()
-        self._listener.prompted(text, "steer")
+        listener.prompted(text, "steer")
 
     async def _outcome(self, task: asyncio.Task[Any]) -> Any:
+        # Awaiting the task itself would pass every cancellation on to it.
+        done: asyncio.Future[None] = self.engine.loop.create_future()
+        task.add_done_callback(lambda _: _settle(done))
         try:
-            await asyncio.wait([task])
+            await done
         except asyncio.CancelledError:
             self.cut(FlowCancelled("the turn was cancelled"))
             await finish(asyncio.wait([task]))
@@ -121,9 +124,11 @@ class Turn:
         self._task = self._cut_by = self.session.turn = None
         self._calm_down()
         self._listener.turn_ended(error)
+        # It refers back to this turn, and a long loop should not wait on the cycle collector.
+        del self._listener
         self.ledger.leave(self)
-        self._steerable.set()
-        self._ended.set()
+        _settle(self._steerable)
+        _settle(self._ended)
 
     def _interrupt(self) -> None:
         if self._giving_up is None and self._task is not None:
@@ -150,7 +155,7 @@ class Turn:
                 again += 1
                 answer = await self._go_on(reason, "stop_hook")
             elif self._steers:
-                answer = await self._exchange(self._steers.popleft())
+                answer = await self._exchange(self._steers.pop(0))
             elif self._schema is None:
                 return answer.text
             else:
@@ -214,19 +219,19 @@ class Turn:
                     return answer
                 # Interrupted before the CLI had it, the prompt would otherwise be lost.
                 unheard = "" if self.session.has_history else f"{text}\n\n"
-                text = unheard + self._steers.popleft()
+                text = unheard + self._steers.pop(0)
 
     async def _attempt(self, text: str) -> Answer | None:
         """What the CLI answers; None if it was interrupted to be steered."""
         session, listener = self.session, self._listener
         try:
-            with listener.watching_for_silence():
-                conversation = await session.open(self.grant, self._workspace)
-                if session.performer.driver.reports == "nothing":
-                    self.engine.check_measurable(self.ledger, session.performer, "")
-                self._speaking = conversation
-                self._steerable.set()
-                answer = await conversation.turn(self._prompt(text), listener)
+            listener.attempt_started()
+            conversation = await session.open(self.grant, self._workspace)
+            if session.performer.driver.reports == "nothing":
+                self.engine.check_measurable(self.ledger, session.performer, "")
+            self._speaking = conversation
+            _settle(self._steerable)
+            answer = await conversation.turn(self._prompt(text), listener)
             self._speaking = None
             session.has_history = True
             if self._giving_up is not None:
@@ -250,7 +255,7 @@ class Turn:
             self._speaking, self._gave_up = None, False
             if self._cut_by is None:
                 self._calm_down()
-            listener.drop_hooks()
+            listener.attempt_ended()
             session.remember()
 
     def _prompt(self, text: str) -> Prompt:
@@ -270,3 +275,8 @@ class Turn:
                 f"add {mixin.__name__} to the role's type"
             )
         return "goal" if match[1] == "goal" else "loop"
+
+
+def _settle(signal: asyncio.Future[None]) -> None:
+    if not signal.done():
+        signal.set_result(None)

@@ -1,6 +1,7 @@
 """Finding the flows and skills that one run asks for."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from hmz.plugins import Plugins, Services, Skill, hints, suggest, without_creden
 class Loader:
     """Each ref means one flow until `close`, however the files change meanwhile."""
 
-    def __init__(self, plugins: Plugins, services: Services) -> None:
+    def __init__(self, plugins: Callable[[], Plugins], services: Services) -> None:
         self.sources = Sources(plugins, services)
         self._folder = services.folder
         self._held: set[units.Unit] = set()

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -41,12 +41,17 @@ def entries_in(folder: Path) -> Iterator[Path]:
 
 
 class Sources:
-    def __init__(self, plugins: Plugins, services: Services) -> None:
-        self._specs = list(plugins.flow_sources.values())
+    def __init__(self, plugins: Callable[[], Plugins], services: Services) -> None:
+        self._plugins = plugins
         self._services = services
         self._sources: dict[str, FlowSource] = {}
         self._fetched: dict[str, Path] = {}
         self._fetching: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    @cached_property
+    def _specs(self) -> list[FlowSourceSpec | Place]:
+        """A flow that is given by its path never needs the plugins to be found."""
+        return list(self._plugins().flow_sources.values())
 
     @cached_property
     def places(self) -> list[Place]:

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar
 
-import anyio
-
 _T = TypeVar("_T")
 
 
@@ -13,13 +11,11 @@ async def finish(work: Awaitable[_T]) -> _T:
     """Await `work` to its end. A cancellation that arrives meanwhile is raised afterwards."""
     task = asyncio.ensure_future(work)
     cancelled: asyncio.CancelledError | None = None
-    # A cancelled anyio scope would otherwise cancel the wait again on every pass of the loop.
-    with anyio.CancelScope(shield=True):
-        while not task.done():
-            try:
-                await asyncio.wait([task])
-            except asyncio.CancelledError as error:
-                cancelled = error
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
     if cancelled is not None:
         if not task.cancelled():
             task.exception()

@@ -6,15 +6,14 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from hmz.engine import Performer, fit_params, usage_json
-from hmz.flows import Budget, Flow, FlowParams, InputError, Usage
+from hmz.engine import Performer, fit_params
+from hmz.flows import Budget, Flow, FlowParams, InputError
 from hmz.flows._flow import PendingFlow
 from hmz.loading import Loader
 from hmz.plugins import AgentRole, EnvRole, Person, Workspace, events, limits, without_credentials
@@ -86,12 +85,11 @@ class Plan:
     budget: Budget
     performers: dict[str, Performer]
     envs: dict[str, str] = field(default_factory=dict)
-    before: Usage = field(default_factory=Usage)
     given_params: Any = field(default_factory=dict)
     ref: str = ""
     origin: str = ""
 
-    def started(self, folder: Path, *, resumed: bool) -> events.RunStarted:
+    def started(self, folder: Path, usage: dict[str, Any], *, resumed: bool) -> events.RunStarted:
         return events.RunStarted(
             flow=without_credentials(self.ref),
             name=self.flow.title,
@@ -102,7 +100,7 @@ class Plan:
             envs=self.envs,
             params=as_json(self.given_params),
             budget=budget_json(self.budget),
-            usage=usage_json(self.before),
+            usage=usage,
             resumed=resumed,
             host=os.uname().nodename,
             pid=os.getpid(),
@@ -152,12 +150,6 @@ async def make_plan(
         ref=str(ref),
         origin=before.origin if before else launch.origin(loader),
     )
-    if past is not None:
-        plan.before = Usage(
-            duration=timedelta(seconds=past.usage["duration"]),
-            cost=past.usage["cost"],
-            output_tokens=past.usage["output_tokens"],
-        )
     if base is None and all(key.startswith("graceful") for key in budget_keys):
         services.notify(
             f"no budget was given, so this run has the default of {default}: "

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio.to_thread
 
-from hmz.engine import Call, Engine, Ledger, Policy, usage_json
+from hmz.engine import Call, Engine, Ledger, Policy
 from hmz.flows import DurationExceeded, InputError
 from hmz.loading import Loader
 from hmz.plugins import Workspace, events
@@ -29,7 +29,7 @@ class Performance:
     """`aclose` undoes as much as `perform` got to do."""
 
     def __init__(self, launch: Launch, installation: Installation, stream: Stream) -> None:
-        self.ledger: Ledger | None = None
+        self.ledger = Ledger.blank()
         self.engine: Engine | None = None
         self.call: Call | None = None
         self.abandoned: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
@@ -58,11 +58,12 @@ class Performance:
             for plugin, observer in installation.plugins.observers:
                 stream.observe(observer, f"the plugin {plugin.name}")
             self._capture = Capture(stream, echo=launch.echo_prints)
-        loader = self._loader = Loader(installation.plugins, services)
+        loader = self._loader = installation.loader(services)
         plan = await make_plan(launch, self._past, installation, loader, services)
         if launch.rehearsal is None:
             self._stage = Stage(plan.flow, plan.envs, installation.plugins, services)
-        ledger = self.ledger = Ledger("the run", plan.budget, before=plan.before)
+        before = self._past.usage if self._past and launch.rehearsal is None else None
+        ledger = self.ledger = Ledger("the run", plan.budget, before=before)
         if self._past is not None and (spent := ledger.spent()):
             raise type(spent)(f"{spent}: give it a larger budget to go on")
         self._start_recording(plan, ledger)
@@ -109,7 +110,9 @@ class Performance:
 
     def _start_recording(self, plan: Plan, ledger: Ledger) -> None:
         stream, rehearsal = self._stream, self._launch.rehearsal
-        started = plan.started(self._installation.folder, resumed=self._past is not None)
+        started = plan.started(
+            self._installation.folder, ledger.usage_json(), resumed=self._past is not None
+        )
         started.task = stream.concealed(started.task)
         if self._held is not None:
             stream.record, self._held = self._held, None
@@ -118,6 +121,7 @@ class Performance:
         elif rehearsal.journal is not None:
             clear_journal(rehearsal.journal)
             stream.record = Record.create(rehearsal.journal, started)
+        stream.keeps_only_state = rehearsal is not None
         stream.start(started)
         if rehearsal is None:
             self._services.spawn(self._beat(ledger))
@@ -168,6 +172,6 @@ class Performance:
     async def _beat(self, ledger: Ledger) -> None:
         while True:
             await asyncio.sleep(_HEARTBEAT_SECONDS)
-            self._stream.emit(events.Heartbeat(usage=usage_json(ledger.usage)))
+            self._stream.emit(events.Heartbeat(usage=ledger.usage_json()))
             if (record := self._stream.record) is not None:
                 await anyio.to_thread.run_sync(record.sync)

@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from hmz.flows import InputError
-from hmz.loading import Loader
 from hmz.plugins import without_credentials
 from hmz.runs._history import RunSummary
 from hmz.runs._launch import Launch
 from hmz.runs._record import Past, Record, read_header
-from hmz.runs._services import Installation, RunServices
+from hmz.runs._services import Installation
 
 
 def run_to_resume(launch: Launch, installation: Installation) -> RunSummary:
@@ -18,9 +17,7 @@ def run_to_resume(launch: Launch, installation: Installation) -> RunSummary:
     ref, origin = launch.ref, None
     if ref is not None:
         # A loader of its own, since the run's must not look anywhere before its pins are back.
-        origin = launch.origin(
-            Loader(installation.plugins, RunServices(installation, lambda _: None))
-        )
+        origin = launch.origin(installation.loader())
     unreadable = ""
     for run in installation.history:
         if not run.folder:

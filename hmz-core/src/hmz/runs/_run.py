@@ -9,7 +9,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
-from hmz.engine import describe, status_of, usage_json
+from hmz.engine import Ledger, describe, status_of
 from hmz.flows import (
     FlowCancelled,
     FlowException,
@@ -56,8 +56,11 @@ class Run:
     @property
     def usage(self) -> Usage:
         """What has been spent so far, over all the run's resumptions."""
-        ledger = self._performance and self._performance.ledger
-        return ledger.usage if ledger else Usage()
+        return self._ledger.usage
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._performance.ledger if self._performance else Ledger.blank()
 
     @property
     def exit_status(self) -> int | None:
@@ -165,7 +168,7 @@ class Run:
                 status=status,
                 result=as_json(self.result),
                 error=describe(self.error),
-                usage=usage_json(self.usage),
+                usage=self._ledger.usage_json(),
             )
             self._stream.close(ended)
 

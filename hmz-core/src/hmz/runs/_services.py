@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from hmz.engine import describe
 from hmz.flows import FlowException
+from hmz.loading import Loader
 from hmz.plugins import Level, Plugins, PluginSettings, events
 from hmz.runs._history import History
 from hmz.runs._settings import Settings, find_folders, read_settings
@@ -47,6 +48,10 @@ class Installation:
     @cached_property
     def plugins(self) -> Plugins:
         return Plugins.installed(self.plugin_settings)
+
+    def loader(self, services: "RunServices | None" = None) -> Loader:
+        """A new loader. Without a run's services, what its sources have to say is dropped."""
+        return Loader(lambda: self.plugins, services or RunServices(self, lambda _: None))
 
 
 class Pins(MutableMapping[str, str]):

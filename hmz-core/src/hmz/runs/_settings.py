@@ -3,7 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import platformdirs
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -59,10 +59,10 @@ class Settings(_Table):
     def default_budget(self) -> Budget:
         return read_budget(self.budget, default=DEFAULT_BUDGET)
 
-
-def no_settings() -> Settings:
-    # Without validating, which would cost every run the building of a validator.
-    return Settings.model_construct()
+    @classmethod
+    def defaults(cls) -> Self:
+        """As `Settings()`, without the cost of building a validator."""
+        return cls.model_construct()
 
 
 def read_settings(file: Path) -> Settings:
@@ -74,7 +74,7 @@ def read_settings(file: Path) -> Settings:
         settings = Settings.model_validate(tomllib.loads(text))
         _ = settings.default_budget
     except FileNotFoundError:
-        return no_settings()
+        return Settings.defaults()
     except ValidationError as error:
         fault = error.errors()[0]
         *table, key = map(str, fault["loc"])

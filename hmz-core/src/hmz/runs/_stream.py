@@ -17,6 +17,7 @@ Observer: TypeAlias = Callable[[events.Event], object]
 # Taking out a folder's or a model's name would spoil the record, and a short value matches by luck.
 _PLAIN_VARIABLE = re.compile(r"(^|_)(DIR|HOME|PATH|MODEL|REGION)$")
 _SHORTEST_SECRET = 8
+_STATE = {events.RunStarted, events.CallStarted, events.StateWritten, events.Pinned}
 
 
 class Stream:
@@ -25,6 +26,7 @@ class Stream:
     def __init__(self, run: str, on_failure: Callable[[RecordError], None]) -> None:
         self.run = run
         self.record: Record | None = None
+        self.keeps_only_state = False
         self.is_telling = False
         """Whether an observer is running: what it prints is not the flow's."""
         self._observers: dict[Observer, str] = {}
@@ -87,12 +89,14 @@ class Stream:
             self.record = None
 
     def _write(self, event: events.Event) -> None:
-        if self.record is not None and not isinstance(event, events.Saying):
+        kind = type(event)
+        is_kept = kind in _STATE if self.keeps_only_state else kind is not events.Saying
+        if is_kept and self.record is not None:
             try:
                 self.record.append(event)
             except RecordError as error:
                 self._on_failure(error)
-                if isinstance(event, events.StateWritten):
+                if kind is events.StateWritten:
                     raise
 
     def _tell(self, event: events.Event) -> None:

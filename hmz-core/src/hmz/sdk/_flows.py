@@ -89,7 +89,7 @@ class Flows:
     @contextmanager
     def _loader(self) -> Iterator[Loader]:
         services = RunServices(self._installation, _warn)
-        with closing(Loader(self._installation.plugins, services)) as loader:
+        with closing(self._installation.loader(services)) as loader:
             yield loader
 
 

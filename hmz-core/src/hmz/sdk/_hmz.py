@@ -18,7 +18,6 @@ from hmz.runs import (
     Rehearsal,
     Run,
     Settings,
-    no_settings,
     performer_for,
 )
 from hmz.sdk._flows import Flows
@@ -35,7 +34,6 @@ class Hmz:
         plugins: Plugins | None = None,
     ) -> None:
         self._installation = Installation(folder, settings, plugins)
-        self._given_plugins = plugins
         self.folder: Path = self._installation.folder
         self.folders: Folders = self._installation.folders
         self.settings_file: Path = self._installation.settings_file
@@ -129,7 +127,7 @@ class Hmz:
     ) -> Run:
         """A run on ready-made agents and folders, as the fakes make one.
 
-        It reads no settings, retries nothing, leaves stdout alone, and writes only `journal`.
+        It retries nothing, leaves stdout alone, and writes only state, to `journal`.
         Its budget is unlimited unless given, and counts from zero each time.
         """
         rehearsal = Rehearsal(
@@ -149,4 +147,4 @@ class Hmz:
             person=person,
             rehearsal=rehearsal,
         )
-        return Run(launch, Installation(self.folder, no_settings(), self._given_plugins))
+        return Run(launch, self._installation)
