@@ -1,6 +1,8 @@
 import asyncio
 import math
+import time
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from hmz.flows import (
     Budget,
     BudgetExceeded,
+    ClaudeCodeAgent,
     CostExceeded,
     DurationExceeded,
     Graceful,
@@ -181,7 +184,7 @@ async def test_a_flow_may_take_its_time_to_tidy_up_after_its_budget(define):
     async def tidy(agent):
         with pytest.raises(CostExceeded):
             await turn(agent)
-        await asyncio.sleep(0.7)
+        await asyncio.to_thread(time.sleep, 0.7)
         return "tidied"
 
     assert await fakes.run_fake(tidy, budget=Budget(cost=0)) == "tidied"
@@ -209,3 +212,58 @@ async def test_an_infinite_limit_is_never_spent(define):
 
     budget = Budget(cost=math.inf, duration=math.inf, output_tokens=math.inf)
     assert await fakes.run_fake(once, budget=budget) == ("ok", math.inf)
+
+
+async def test_a_flow_that_sleeps_off_the_runs_budget_is_stopped(define):
+    @define
+    async def patient(agent):
+        while True:
+            try:
+                await turn(agent)
+            except Exception:
+                await asyncio.sleep(3600)
+
+    with pytest.raises(CostExceeded):
+        await fakes.run_fake(patient, budget=Budget(cost=0))
+
+
+async def test_steering_cannot_outlast_a_graceful_budget(define):
+    async def for_ever(prompt, *, session, **_):
+        await session.until_steered()
+
+    @define(agents={"agent": ClaudeCodeAgent})
+    async def nudging(agent):
+        session = await agent.spawn()
+        running = asyncio.create_task(agent.run("go", session=session))
+        await asyncio.sleep(0)
+        await turn(agent)
+        try:
+            await agent.steer("more", session=session)
+        finally:
+            running.cancel()
+
+    agent = fakes.FakeAgentDriver(reply=[for_ever, "spends it"], cost=1)
+    with pytest.raises(CostExceeded):
+        await fakes.run_fake(nudging, agents={"agent": agent}, budget=Budget(cost=1))
+    assert agent.sessions[0].steered == []
+
+
+async def test_a_last_hook_cannot_outlast_a_deadline(define):
+    @define
+    async def lingering(agent, ctx):
+        ctx.engine.policy = replace(ctx.engine.policy, interrupt_grace=0.01)
+        agent.on_session_end(never)
+        await turn(agent)
+
+    with pytest.raises(DurationExceeded):
+        await fakes.run_fake(lingering, budget=Budget(duration=4 * SOON))
+
+
+async def test_a_number_is_not_a_budget(define):
+    @define
+    async def careless(agent):
+        for attempt in (turn(agent, budget=1), call(careless, agent, budget={"cost": 1})):
+            with pytest.raises(TypeError, match=r"Budget\(cost=1\)"):
+                await attempt
+
+    await fakes.run_fake(careless)

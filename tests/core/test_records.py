@@ -148,3 +148,45 @@ async def test_a_stored_run_of_format_1_opens_and_resumes(project):
     assert await run == {"recalled": "the word", "steps": [{"visits": 2}, {"visits": 2}]}
     assert run.usage.output_tokens > 30
     assert not [event for event in heard if isinstance(event, events.Notice)]
+
+
+def test_what_looks_like_a_secret_is_hidden_and_still_comes_back_whole(
+    hmz, write_flow, write_settings
+):
+    write_settings("[accounts.a]\nKEY = '30000000'\nPASSWORD = 'say \"walrus\"'")
+    body = """
+        if ctx.resumed:
+            return task == 'say "walrus"' and ctx.state['kept'] == [task, 130000000]
+        ctx.state['kept'] = [task, 130000000]
+        raise FlowCancelled
+    """
+    write_flow("mine", body, options="resumable=True")
+    hmz("exec", "-f", "mine", "-a", "fake", 'say "walrus"')
+    assert hmz("resume")[0] == 0
+    assert "walrus" not in Hmz().runs.path(Hmz().runs.get("last").id).read_text()
+
+
+def test_state_is_on_disk_mid_turn_and_when_written_from_a_thread(hmz, write_flow):
+    body = """
+        import threading
+        from hmz.sdk import Hmz
+        def last_write():
+            recorded = Hmz().runs.events('last')
+            return [one.value for one in recorded if one.type == 'state_written'][-1]
+        async def look(params):
+            assert '"conversation": "' in last_write()
+        agent.on_pre_tool_use(look)
+        ctx.state['session'] = session = await agent.spawn()
+        await agent.run('[[bash: true]]', session=session)
+        (thread := threading.Thread(target=ctx.state.update, args=[{'n': 7}])).start()
+        thread.join()
+        return last_write() == '7'
+    """
+    write_flow("mine", body, options="resumable=True")
+    assert hmz("exec", "-f", "mine", "-a", "fake", "go")[::2] == (0, "")
+
+
+def test_a_usage_that_is_damaged_spoils_no_listing(hmz, record):
+    record.write_text(record.read_text().replace('"cost"', '"cosT"'))
+    assert "unreadable" in hmz("runs", "list")[1]
+    assert "damaged at line 2" in hmz("resume", *MORE)[2]

@@ -164,14 +164,14 @@ async def test_tokens_are_priced_by_the_settings_then_by_the_published_rates(sta
 
 async def test_an_accounts_secret_reaches_no_event_or_record(stage, talk):
     async def leaks(listener):
-        listener.tool_called("1", "Bash", {"command": ["echo hunter2-hunter2"]})
+        listener.tool_called("1", "Bash", {"command": ["x" * 3990 + "hunter2-hunter2"]})
         return "it is hunter2-hunter2"
 
     stage.script = [leaks]
     run = stage.run(talk(), "one@work", accounts={"work": {"API_KEY": "hunter2-hunter2"}})
     await run
     recorded = Hmz().runs.path(run.id).read_text()
-    assert "it is [secret]" in recorded
+    assert "it is [secret work.API_KEY]" in recorded
     assert "hunter2" not in recorded + repr(stage.events)
 
 

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel
@@ -185,3 +186,19 @@ async def test_a_flow_can_answer_for_the_person(define):
         Verdict(done=True),
     ]
     assert len(person.asked) == 1
+
+
+async def test_sessions_whose_hooks_raised_are_closed_too(define):
+    async def broken(params):
+        raise KeyError
+
+    @define
+    async def unlucky(agent):
+        agent.on_stop(broken)
+        for _ in range(30):
+            with suppress(KeyError):
+                await agent.run("go", session=await agent.spawn())
+
+    driver = fakes.FakeAgentDriver()
+    await fakes.run_fake(unlucky, agents={"agent": driver})
+    assert driver.peak <= 2

@@ -140,3 +140,13 @@ async def test_the_two_styles_call_each_other(define):
     driver = fakes.FakeAgentDriver()
     await fakes.run_fake(outer, agents={"agent": driver})
     assert driver.prompts == ["/goal it"]
+
+
+@pytest.mark.slow
+async def test_a_check_after_the_last_turn_is_left_to_finish():
+    @flow
+    def checking(agents: tuple[AgentBase], task: str):
+        agents[0](task)
+        return subprocess.run(["sleep", "1.5"]).returncode == 0
+
+    assert await fakes.run_fake(checking, budget=Budget(output_tokens=1)) is True

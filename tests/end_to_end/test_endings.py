@@ -197,3 +197,16 @@ def test_no_acknowledged_write_is_lost_at_a_hundred_seeded_kills(user):
     done = user.sealed.run(sys.executable, "-c", KILLER, timeout=280)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) > 100
+
+
+def test_neither_a_paused_reader_nor_a_busy_thread_holds_up_a_deadline(user):
+    user.write_flow("""
+        try:
+            print("x" * 500_000)
+            await asyncio.to_thread(time.sleep, 600)
+        finally:
+            Path("unwound").touch()
+    """)
+    process = user.start(*MINE, "-p", "budget.duration=2s", "go")
+    user.wait_for_file("unwound")
+    assert (process.communicate(timeout=60)[0].count("x" * 1000), process.returncode) == (500, 3)

@@ -86,7 +86,7 @@ def test_a_refused_account_falls_back_its_secret_stays_secret_and_silence_fails(
     """)
 
     def script(request):
-        if '"retrying"' not in next((user.sealed.hmz_home / "runs").iterdir()).read_text():
+        if '"retrying"' not in next(user.sealed.hmz_home.glob("runs/*.jsonl")).read_text():
             return "[[fail: 401]]"
         return "[[bash: echo $WORK_TOKEN; ps -eo args > lines; printenv WORK_TOKEN > seen]]"
 

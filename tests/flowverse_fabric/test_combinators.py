@@ -180,3 +180,31 @@ async def test_the_panel_merges_those_who_answer():
         await fakes.run_fake("panel", "?", agents={"first": "a", "second": "b"})
         == "first: a\n\nsecond: b"
     )
+
+
+async def test_a_steps_own_budget_fails_only_that_step():
+    @flow(agents=Agents, envs=EnvCollection, params=FlowParams)
+    async def frugal(task, *, agents, envs, params, ctx):
+        await agents["agent"].run(
+            task, session=await agents["agent"].spawn(), budget=Budget(cost=0)
+        )
+
+    @flow(agents=Agents, envs=EnvCollection, params=FlowParams)
+    async def both(task, *, agents, envs, params, ctx):
+        return await ParallelFlow([frugal, agents["agent"]], "|".join)(task, agents=agents)
+
+    assert await fakes.run_fake(both, "x", budget=Budget(cost=9)) == {"text": "|ok"}
+
+
+async def test_an_unregistered_step_is_not_mistaken_for_its_namesake():
+    outer = SequentialFlow([SequentialFlow([Says("leaf", "x")])])
+    async with Runtime() as runtime:
+        with pytest.raises(StepNotRegistered):
+            await runtime.ask(await runtime.register(outer), "in")
+
+
+async def test_a_predicate_may_be_async():
+    async def never(text):
+        return False
+
+    assert await ConditionalFlow(never, Says("a", "yes"), Says("b", "no"))("in") == {"text": "no"}

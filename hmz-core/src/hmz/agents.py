@@ -5,7 +5,9 @@ import concurrent.futures
 import contextvars
 import ctypes
 import subprocess
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress as ignoring
 from typing import Any, TypeVar
@@ -124,6 +126,7 @@ class _FlowThread:
         self._outcome: asyncio.Future[tuple[Any, BaseException | None]] = self._loop.create_future()
         self._pending: set[concurrent.futures.Future[Any]] = set()
         self._is_stopped = False
+        self._ident = 0
 
     async def run(self, body: Callable[[], object]) -> Any:
         thread = threading.Thread(
@@ -133,7 +136,7 @@ class _FlowThread:
         try:
             await asyncio.wait([self._outcome])
         except asyncio.CancelledError:
-            self._stop(thread)
+            self._stop()
             await finish(asyncio.wait([self._outcome], timeout=_GRACE_SECONDS))
             raise
         result, error = self._outcome.result()
@@ -182,6 +185,7 @@ class _FlowThread:
 
     def _main(self, body: Callable[[], object]) -> None:
         current.set(self)
+        self._ident = threading.get_ident()
         # The loop may be closed by now, and the stop may land after the flow's last line.
         with ignoring(RuntimeError, _Stopped):
             try:
@@ -198,15 +202,22 @@ class _FlowThread:
                 self._loop.call_later(_GRACE_SECONDS, self._end_if_idle, spent)
 
     def _end_if_idle(self, spent: BudgetExceeded) -> None:
-        if not self._pending and not self._outcome.done():
+        if self._pending or self._outcome.done():
+            return
+        frame = sys._current_frames().get(self._ident)
+        stack = traceback.walk_stack(frame) if frame else ()
+        # A check that is running may yet find the work done.
+        if any(one.f_globals is vars(subprocess) for one, _ in stack):
+            self._loop.call_later(_GRACE_SECONDS, self._end_if_idle, spent)
+        else:
             self._call.stop(spent)
 
-    def _stop(self, thread: threading.Thread) -> None:
+    def _stop(self) -> None:
         self._is_stopped = True
         if self._pending:
             for future in tuple(self._pending):
                 future.cancel()
-        elif thread.is_alive() and thread.ident is not None:
+        elif self._ident and not self._outcome.done():
             # Raised as soon as it runs Python again, so that it does no more than unwind.
             set_exception = ctypes.pythonapi.PyThreadState_SetAsyncExc
-            set_exception(ctypes.c_ulong(thread.ident), ctypes.py_object(_Stopped))
+            set_exception(ctypes.c_ulong(self._ident), ctypes.py_object(_Stopped))

@@ -1,6 +1,7 @@
 """Steps made of steps."""
 
 import asyncio
+import inspect
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,11 @@ _MERGES: dict[str, Callable[[list[str]], str]] = {
     # Of equal counts, `most_common` gives the one that it met first.
     "vote": lambda texts: Counter(texts).most_common(1)[0][0],
 }
+
+
+async def _called(function: Callable[[Any], object], argument: object) -> object:
+    answer = function(argument)
+    return await answer if inspect.isawaitable(answer) else answer
 
 
 class _Combinator(ABC):
@@ -100,7 +106,7 @@ class ParallelFlow(_Combinator):
                 task.cancel()
             await finish(asyncio.wait(asking))
         merge = self.merge if callable(self.merge) else _MERGES[self.merge]
-        return {"text": merge([reply["text"] for reply in replies])}
+        return {"text": await _called(merge, [reply["text"] for reply in replies])}
 
 
 @dataclass
@@ -116,7 +122,7 @@ class ConditionalFlow(_Combinator):
 
     async def _answer(self, ctx: RunContext, text: str) -> dict[str, Any]:
         try:
-            holds = bool(self.predicate(text))
+            holds = bool(await _called(self.predicate, text))
         except Exception as error:
             log.warning("the predicate of %s raised %r, so it takes if_false", self.name, error)
             holds = False

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from hmz.flows import Agent, BudgetExceeded, Flow, FlowCancelled, FlowNotFound, RequirementError
 from hmz.plugins import finish
+from hmz.sdk import current_context
 from hmz_fabric._messages import AgentId, DataPayload, Message, Outcome
 from hmz_fabric._steps import AgentStep, FlowStep, Step, StepLike
 
@@ -21,7 +22,7 @@ class StepNotRegistered(FlowNotFound, LookupError):
 
 
 # The run is over, or the wiring is wrong. An error reply would only hide either.
-_PASSES_THROUGH = (BudgetExceeded, FlowCancelled, StepNotRegistered, RequirementError)
+_PASSES_THROUGH = (FlowCancelled, StepNotRegistered, RequirementError)
 
 
 @dataclass(frozen=True)
@@ -160,11 +161,13 @@ class Runtime:
         if isinstance(wanted, Agent | Flow | AgentStep | FlowStep):
             return self._adapt(wanted)
         id = wanted if isinstance(wanted, AgentId) else wanted.id
-        if id not in self._steps:
+        # Combinators that keep their default name share an id.
+        known = self._steps.get(id)
+        if known is None or (wanted is not id and known is not wanted and known != wanted):
             raise StepNotRegistered(
                 f"the step {id} is not registered: `await runtime.register` it first"
             )
-        return self._steps[id]
+        return known
 
     def _adapt(self, step: StepLike) -> Step:
         if isinstance(step, Agent):
@@ -193,4 +196,19 @@ class OpenRuntime(Runtime):
 def _passing_through(error: BaseException | None) -> BaseException | None:
     if isinstance(error, BaseExceptionGroup):
         return next(filter(None, map(_passing_through, error.exceptions)), None)
+    if isinstance(error, BudgetExceeded):
+        return error if _is_budget_spent() else None
     return error if isinstance(error, _PASSES_THROUGH) else None
+
+
+def _is_budget_spent() -> bool:
+    """Whether the flow that holds the combinator is out of budget, and not just one step."""
+    ctx = current_context()
+    if ctx is None:
+        return True
+    usage, budget = ctx.usage, ctx.budget
+    return (
+        usage.cost >= budget.limit("cost")
+        or usage.output_tokens >= budget.limit("output_tokens")
+        or usage.duration.total_seconds() >= budget.limit("duration")
+    )

@@ -4,11 +4,12 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, NoReturn
 
 import typer
 
-from hmz.cli._output import Output, complain
+from hmz.cli._output import Output, UnhurriedOutput, complain
 from hmz.cli._person import TerminalPerson
 from hmz.cli._renderers import JsonRenderer, TerminalRenderer
 from hmz.flows import EnvError, HarnessError, InputError, RecordError
@@ -76,6 +77,10 @@ def resume_run(
     as_json: _Json = False,
 ) -> None:
     """Carry a run on as it was started. Its budget covers all its resumptions."""
+    if run is not None:
+        # A flow's own relative paths must mean what they did. The run reports a missing folder.
+        with suppress(OSError):
+            os.chdir(Hmz().runs.get(run).folder)
     _watch("hmz resume", lambda **shown: Hmz().resume(run, params=params, **shown), as_json)
 
 
@@ -95,11 +100,11 @@ def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoRetur
     shown: dict[str, Any] = {"echo_prints": False}
     if as_json:
         # What a flow's threads and child processes print must not land among the events.
-        output = Output(os.fdopen(os.dup(1), "w"))
+        output = UnhurriedOutput(os.fdopen(os.dup(1), "w"))
         os.dup2(2, 1)
         shown["observers"] = [JsonRenderer(output)]
     else:
-        output = Output(sys.stdout)
+        output = UnhurriedOutput(sys.stdout)
         renderer = TerminalRenderer(output)
         shown["observers"] = [renderer]
         if output.is_terminal and sys.stdin.isatty():
@@ -111,6 +116,7 @@ def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoRetur
     except BaseException:
         if run.status is None:
             raise
+    output.finish()
     if output.is_closed and run.status == "stopped":
         raise typer.Exit(max(run.exit_status or 0, 128 + signal.SIGPIPE))
     if run.error is not None and run.status != "stopped":

@@ -1,7 +1,10 @@
 """Writing lines to a terminal or a pipe. Whatever they hold stays text."""
 
+import asyncio
 import json
 import os
+import select
+import stat
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +18,8 @@ from hmz.sdk.display import Style, brief
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Write JSON.")]
 
+_BACKLOG_BYTES = 16 * 1024 * 1024
+_RETRY_SECONDS = 0.01
 _CODES: dict[Style, str] = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
 
 
@@ -64,13 +69,50 @@ class Output:
         if self.is_closed:
             return
         try:
-            self._file.write(raw)
-            self._file.flush()
+            self._send(raw)
         except OSError:
             self.is_closed = True
             # Or Python would complain of the same pipe again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._file.fileno())
             self.on_closed()
+
+    def _send(self, raw: str) -> None:
+        self._file.write(raw)
+        self._file.flush()
+
+
+class UnhurriedOutput(Output):
+    """For a live run, whose deadlines must not wait on a reader that has paused."""
+
+    def __init__(self, file: TextIO) -> None:
+        super().__init__(file)
+        self._backlog = bytearray()
+        self._retry: asyncio.TimerHandle | None = None
+        try:
+            mode = os.fstat(file.fileno()).st_mode
+            self._may_stall = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or file.isatty()
+        except OSError:
+            self._may_stall = False
+
+    def finish(self) -> None:
+        """Wait for the reader to take the rest."""
+        self._may_stall = False
+        self.write("")
+
+    def _send(self, raw: str) -> None:
+        if not (self._may_stall or self._backlog):
+            super()._send(raw)
+            return
+        self._backlog += raw.encode(self._file.encoding, "replace")
+        descriptor = self._file.fileno()
+        while self._backlog:
+            can_wait = self._may_stall and len(self._backlog) < _BACKLOG_BYTES
+            if not select.select([], [descriptor], [], 0 if can_wait else None)[1]:
+                if self._retry is not None:
+                    self._retry.cancel()
+                self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.write, "")
+                return
+            del self._backlog[: os.write(descriptor, self._backlog[: select.PIPE_BUF])]
 
 
 def complain(command: str, problem: object) -> None:

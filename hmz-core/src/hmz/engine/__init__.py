@@ -2,7 +2,7 @@
 
 from hmz.engine._calls import Call, RunningCall, running_calls
 from hmz.engine._engine import Engine, Library, Performer, Policy
-from hmz.engine._ledger import Ledger
+from hmz.engine._ledger import Ledger, check_budget
 from hmz.engine._outcomes import describe, status_of
 from hmz.engine._params import fit_params
 
@@ -14,6 +14,7 @@ __all__ = [
     "Performer",
     "Policy",
     "RunningCall",
+    "check_budget",
     "describe",
     "fit_params",
     "running_calls",

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from hmz.engine._envs import EnvGrant
 from hmz.engine._hooks import Hook, Hooks
-from hmz.engine._ledger import Ledger
+from hmz.engine._ledger import Ledger, check_budget
 from hmz.engine._schemas import check_schema
 from hmz.engine._sessions import SessionState
 from hmz.engine._turns import Turn
@@ -79,6 +79,7 @@ class AgentGrant:
         if not isinstance(prompt, str):
             raise TypeError(f"a prompt is text, not {type(prompt).__name__}")
         check_schema(output_schema)
+        check_budget(budget)
         ledger = self.call.ledger
         if budget is not None:
             ledger = Ledger(f"a turn of {self.role!r}", budget, ledger)

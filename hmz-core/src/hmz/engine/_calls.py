@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hmz.engine._grants import Grants, grant
-from hmz.engine._ledger import Ledger
+from hmz.engine._ledger import Ledger, check_budget
 from hmz.engine._outcomes import describe, status_of
 from hmz.engine._outworlder import OutworlderGrant
 from hmz.engine._params import call_digest, fit_params
@@ -85,10 +85,11 @@ class Call:
         self.resumed = False
         self.sessions: set[SessionState] = set()
         self.cleanups: list[Callable[[], Awaitable[None]]] = []
-        self._late_error: Exception | None = None
+        self._late_error: BaseException | None = None
         self._children: set[Call] = set()
         self._twins: Counter[str] = Counter()
         self._scope: asyncio.Timeout | None = None
+        self._end_hooks: set[asyncio.Timeout] = set()
         self._stopped: BaseException | None = None
         self._ending = False
         self._ended = asyncio.Event()
@@ -140,6 +141,11 @@ class Call:
         budget: Budget | None = None,
     ) -> Any:
         """Check what was given, run the flow in the current task, and close what it opened."""
+        check_budget(budget)
+        if not (isinstance(agents, Mapping) and isinstance(envs, Mapping)):
+            raise TypeError(
+                f"{self.label}: agents and envs are dicts by role name; {{}} gives none"
+            )
         fitted = fit_params(self.flow, params, self.label)
         self.grants = await grant(self, agents, envs)
         self._begin(task, fitted, budget)
@@ -169,6 +175,14 @@ class Call:
             self._stopped = error
             if self._scope is not None:
                 self._scope.reschedule(0)
+            self._hurry()
+
+    def _hurry(self) -> None:
+        for scope in self._end_hooks:
+            if scope.when() is None:
+                scope.reschedule(self.engine.loop.time() + self.engine.policy.interrupt_grace)
+        for child in self._children:
+            child._hurry()
 
     async def admit_turn(self, ledger: Ledger) -> None:
         """Raise why no turn may start now, if none may."""
@@ -186,10 +200,18 @@ class Call:
     async def fire_session_end(self, session: SessionState) -> None:
         """This hook alone may still take turns and call flows once the flow has returned."""
         _in_session_end_hook.set(True)
+        scope = asyncio.timeout(self.engine.policy.interrupt_grace if self._is_stopped() else None)
         try:
-            await session.opener.hooks.fire(HookKind.SESSION_END, session.face)
+            async with scope:
+                self._end_hooks.add(scope)
+                await session.opener.hooks.fire(HookKind.SESSION_END, session.face)
         except Exception as error:
-            self._late_error = self._late_error or error
+            self._late_error = self._late_error or (self._stopped if scope.expired() else error)
+        finally:
+            self._end_hooks.discard(scope)
+
+    def _is_stopped(self) -> bool:
+        return self._stopped is not None or bool(self.parent and self.parent._is_stopped())
 
     def _is_over(self) -> bool:
         return self._ended.is_set() or (self._ending and not _in_session_end_hook.get())

@@ -66,7 +66,11 @@ class Hooks:
             raise FlowCancelled(f"the on_{kind} hook was cancelled")
         result, error = task.result()
         if error is not None:
-            raise error
+            try:
+                raise error
+            finally:
+                # A cycle through the traceback would keep the session open.
+                del error, task, params
         if not isinstance(result, result_type | None):
             raise TypeError(f"an on_{kind} hook returns a {result_type.__name__}, not {result!r}")
         return result or result_type()

@@ -20,13 +20,18 @@ from hmz.flows._budgets import LIMITS
 
 # Dollars are added as integers: in floats, ten turns at 0.1 would leave a budget of 1 unspent.
 _UNITS_PER_DOLLAR = 10**12
-# A flow that is still asking for turns this long after it was first refused has swallowed the
+# A flow that is asking for turns, or asleep, this long after it was refused has swallowed the
 # error. One that tidies up, or runs down a short list, is left alone.
 _PATIENCE_SECONDS = 0.5
 
 
 class TurnUnderWay(Protocol):
     def cut(self, error: BaseException) -> None: ...
+
+
+def check_budget(budget: object) -> None:
+    if budget is not None and not isinstance(budget, Budget):
+        raise TypeError(f"a budget is a Budget, such as Budget(cost=1), not {budget!r}")
 
 
 class Ledger:
@@ -127,6 +132,9 @@ class Ledger:
                 now = time.monotonic()
                 if node._first_refusal is None or node._turns:
                     node._first_refusal = now
+                    asyncio.get_running_loop().call_later(
+                        _PATIENCE_SECONDS, node._stop_if_asleep, asyncio.current_task(), type(error)
+                    )
                 elif now - node._first_refusal >= _PATIENCE_SECONDS and node.stop:
                     node.stop(node._error(type(error)))
                 return error
@@ -156,6 +164,20 @@ class Ledger:
         if error := self._excess(hard_only=True):
             for turn in tuple(self._turns):
                 turn.cut(self._error(type(error)))
+
+    def _stop_if_asleep(
+        self, refused: asyncio.Task[Any] | None, kind: type[BudgetExceeded]
+    ) -> None:
+        """A loop that waits before it asks again need not be waited for."""
+        waiting: Any = refused and refused.get_coro()
+        while inner := getattr(waiting, "cr_await", None):
+            if (
+                getattr(inner, "cr_code", None) is asyncio.sleep.__code__
+                and self.stop
+                and not self._turns
+            ):
+                self.stop(self._error(kind))
+            waiting = inner
 
     def _deadline_passed(self) -> None:
         self._overdue = True

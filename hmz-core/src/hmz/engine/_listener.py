@@ -14,7 +14,6 @@ from hmz.plugins import Answer, Level, Question, Spend, events
 if TYPE_CHECKING:
     from hmz.engine._turns import Turn
 
-_CLIP = 4000
 _TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _NO_ONE_WAITS = (HookKind.NOTIFICATION, HookKind.SUBAGENT_START, HookKind.SUBAGENT_STOP)
 _TURN_IS_OVER = "The turn was stopped."
@@ -113,15 +112,15 @@ class Listener:
         self.alive()
         self._last_said = text
         if text:
-            self._session.has_history = True
+            self._session.note_history()
             self._emit(events.Said(session=self._session.number, role=self._role, text=text))
 
     def tool_called(self, id: str, tool: str, input: Mapping[str, Any]) -> None:
         self.alive()
-        self._session.has_history = True
+        self._session.note_history()
         self._emit(
             events.ToolCalled(
-                session=self._session.number, role=self._role, id=id, tool=tool, input=_clip(input)
+                session=self._session.number, role=self._role, id=id, tool=tool, input=dict(input)
             )
         )
 
@@ -132,7 +131,7 @@ class Listener:
                 session=self._session.number,
                 role=self._role,
                 id=id,
-                output=_clip(output),
+                output=output,
                 failed=failed,
             )
         )
@@ -258,13 +257,3 @@ class Listener:
                 f"{model or performer} has no known price, so its cost is not counted: "
                 f"give one under [prices] in {self._engine.services.settings.file}"
             )
-
-
-def _clip(value: Any) -> Any:
-    if isinstance(value, str):
-        return value if len(value) <= _CLIP else f"{value[:_CLIP]}… [{len(value)} characters]"
-    if isinstance(value, Mapping):
-        return {str(key): _clip(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_clip(item) for item in value]
-    return value

@@ -121,5 +121,6 @@ def _with_mend(error: Exception, performer: Performer, role: str) -> Exception:
     elif isinstance(error, HarnessNotInstalled) and driver.install:
         mend = f"Install it with `{driver.install}`"
     if mend:
-        error.args = (f"{performer}: {' '.join(str(error).split()).rstrip('.')}. {mend}",)
+        cause = " ".join(str(error).split()).removeprefix(f"{driver.name}: ").rstrip(".")
+        error.args = (f"{performer}: {cause}. {mend}",)
     return error

@@ -135,6 +135,12 @@ class SessionState:
             await self.open(self.opener, self.workspace, fork_of=source.conversation_id)
             self.has_history = source.has_history
 
+    def note_history(self) -> None:
+        """As soon as the agent has done anything, since hmz may be killed before the turn ends."""
+        if not self.has_history:
+            self.has_history = True
+            self.remember()
+
     def remember(self) -> None:
         if self.conversation is not None:
             self.conversation_id = self.conversation.id or self.conversation_id

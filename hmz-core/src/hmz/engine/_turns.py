@@ -94,6 +94,8 @@ class Turn:
         listener = self._listener
         text = await self._submitted(text)
         await asyncio.shield(self._steerable)
+        # Or a supervisor that kept nudging would outlast any graceful budget.
+        await self.grant.call.admit_turn(self.ledger)
         taken = self._speaking is not None and await self._speaking.steer(text, queued=queued)
         if not taken:
             if self._task is None or self._task.done():
@@ -116,9 +118,13 @@ class Turn:
         finally:
             if task.done() and not task.cancelled():
                 task.exception()
-        if self._cut_by is not None:
-            raise self._cut_by
-        return task.result()
+        try:
+            if self._cut_by is not None:
+                raise self._cut_by
+            return task.result()
+        finally:
+            # It holds its exception, whose traceback holds this frame.
+            del task
 
     def _leave(self, error: BaseException | None) -> None:
         self._task = self._cut_by = self.session.turn = None

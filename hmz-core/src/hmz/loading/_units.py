@@ -67,15 +67,16 @@ def _import(entry: Path) -> Unit:
     finally:
         sys.dont_write_bytecode = bytecode
         current.reset(token)
-    for flow in vars(module).values():
-        if isinstance(flow, Flow) and "function" in vars(flow) and _defines(unit, flow):
-            if unit.flows.setdefault(flow.name, flow) is not flow:
-                raise FlowDefinitionError(
-                    f"{entry}: two flows are called {flow.name!r}: rename one"
-                )
-            flow.ref = f"{unit.name}:{flow.name}"
-            # Read now: their annotations resolve only while this module is the imported one.
-            _ = flow.agent_roles, flow.env_roles
+    named = [
+        one for one in vars(module).values() if isinstance(one, Flow) and "function" in vars(one)
+    ]
+    # A file that defines none may be the front for one that it imports.
+    for flow in [one for one in named if _defines(unit, one)] or named:
+        if unit.flows.setdefault(flow.name, flow) is not flow:
+            raise FlowDefinitionError(f"{entry}: two flows are called {flow.name!r}: rename one")
+        flow.ref = f"{unit.name}:{flow.name}"
+        # Read now: their annotations resolve only while this module is the imported one.
+        _ = flow.agent_roles, flow.env_roles
     return unit
 
 

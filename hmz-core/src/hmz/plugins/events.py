@@ -62,8 +62,6 @@ class RunStarted(Event, type="run_started"):
     usage: dict[str, Any]
     """What had been spent before this resumption."""
     resumed: bool
-    host: str
-    pid: int
 
 
 @dataclass(kw_only=True)

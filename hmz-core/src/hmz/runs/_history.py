@@ -7,6 +7,7 @@ import secrets
 import signal
 import time
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +17,7 @@ import anyio
 from hmz.flows import InputError, RecordError
 from hmz.plugins import events, near_match
 from hmz.plugins.events import Event
-from hmz.runs._record import is_held, read_events, read_header
+from hmz.runs._record import is_held, read_events, read_header, read_usage
 
 _SUFFIX = ".jsonl"
 _WITH_USAGE = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
@@ -89,11 +90,15 @@ class History:
         summary = self.get(run)
         if summary.status != "running":
             raise InputError(f"run {summary.id} is not going: it is {summary.status}")
-        starts = [one for one in self.events(summary.id) if isinstance(one, events.RunStarted)]
-        if not starts or starts[-1].host != os.uname().nodename:
-            where = starts[-1].host if starts else "the process that is starting it"
-            raise InputError(f"run {summary.id} is not going on this machine: stop it on {where}")
-        os.kill(starts[-1].pid, signal.SIGTERM)
+        try:
+            host, pid = self._signature(summary.id).read_text().split()
+            if host != os.uname().nodename:
+                raise InputError(f"run {summary.id} is going on {host}: stop it there")
+            os.kill(int(pid), signal.SIGTERM)
+        except InputError:
+            raise
+        except (OSError, ValueError):
+            raise InputError(f"run {summary.id} is just starting or ending: try again") from None
         return summary
 
     def remove(self, run: str) -> None:
@@ -101,6 +106,16 @@ class History:
         if summary.status == "running":
             raise InputError(f"run {summary.id} is still going: stop it first")
         self.path(summary.id).unlink()
+        self._signature(summary.id).unlink(missing_ok=True)
+
+    def sign(self, run_id: str) -> Path:
+        """Say that this process holds a run, which its lock cannot. The holder removes the file."""
+        with suppress(OSError):
+            self._signature(run_id).write_text(f"{os.uname().nodename} {os.getpid()}")
+        return self._signature(run_id)
+
+    def _signature(self, run_id: str) -> Path:
+        return self.folder / f"{run_id}.pid"
 
     def _ids(self) -> list[str]:
         try:
@@ -149,7 +164,7 @@ def _read_ending(summary: RunSummary, data: mmap.mmap, is_live: bool) -> None:
     end = data.rfind(b"\n", 0)
     last = json.loads(data[data.rfind(b"\n", 0, end) + 1 : end])
     if last.get("type") == events.RunEnded.type:
-        summary.usage = last["usage"]
+        summary.usage = read_usage(last["usage"])
         if not is_live:
             summary.status, summary.result, summary.error = (
                 last["status"],
@@ -162,7 +177,7 @@ def _read_ending(summary: RunSummary, data: mmap.mmap, is_live: bool) -> None:
         start = max(start, data.rfind(mark, max(start, 0), end))
     if start >= 0:
         counted = json.loads(data[start + 1 : data.find(b"\n", start + 1)])
-        usage = counted.get("total") or counted["usage"]
+        usage = read_usage(counted.get("total") or counted["usage"])
         summary.usage = {
             **usage,
             "duration": usage["duration"] + max(last["at"] - counted["at"], 0),

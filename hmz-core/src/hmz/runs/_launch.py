@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from hmz.engine import Performer, fit_params
+from hmz.engine import Performer, check_budget, fit_params
 from hmz.flows import Budget, Flow, FlowParams, InputError
 from hmz.flows._flow import PendingFlow
 from hmz.loading import Loader
@@ -41,7 +41,7 @@ class Rehearsal:
 class Launch:
     """The arguments of `Hmz.run`. On resuming, what is left out is as it was."""
 
-    flow: str | Flow[Any] | None
+    flow: str | os.PathLike[str] | Flow[Any] | None
     task: str | None
     agents: Mapping[str, str] | Sequence[str] = ()
     envs: Mapping[str, str] | Sequence[str] = ()
@@ -61,7 +61,7 @@ class Launch:
         if isinstance(self.flow, Flow):
             file = inspect.getfile(inspect.unwrap(self.flow.function))
             return f"{os.path.abspath(file)}:{self.flow.name}"
-        return self.flow
+        return os.path.abspath(self.flow) if isinstance(self.flow, os.PathLike) else self.flow
 
     @property
     def defined_flow(self) -> Flow[Any] | None:
@@ -102,8 +102,6 @@ class Plan:
             budget=budget_json(self.budget),
             usage=usage,
             resumed=resumed,
-            host=os.uname().nodename,
-            pid=os.getpid(),
         )
 
 
@@ -121,6 +119,7 @@ async def make_plan(
     loader: Loader,
     services: RunServices,
 ) -> Plan:
+    check_budget(launch.budget)
     before = past.started if past else None
     ref = launch.ref if launch.ref is not None or before is None else before.flow
     flow = launch.defined_flow or await loader.fetch(ref or "", None)

@@ -2,8 +2,10 @@
 
 import asyncio
 import math
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio.to_thread
@@ -18,6 +20,7 @@ from hmz.runs._prices import price
 from hmz.runs._prints import Capture
 from hmz.runs._record import Past, Record
 from hmz.runs._resuming import clear_journal, hold_unfinished, run_to_resume
+from hmz.runs._secrets import Secrets
 from hmz.runs._services import Installation, RunServices
 from hmz.runs._staging import Stage
 from hmz.runs._stream import Stream
@@ -39,6 +42,7 @@ class Performance:
         self._services = RunServices(installation, stream.emit, stream.run)
         self._past: Past | None = None
         self._held: Record | None = None
+        self._signed: Path | None = None
         self._loader: Loader | None = None
         self._stage: Stage | None = None
         self._capture: Capture | None = None
@@ -50,11 +54,12 @@ class Performance:
 
     async def perform(self) -> Any:
         launch, stream = self._launch, self._stream
+        if launch.rehearsal is None:
+            stream.secrets = Secrets(self._installation.settings.accounts) or None
         if launch.resume:
             self._pick_up()
         installation, services = self._installation, self._services
         if launch.rehearsal is None:
-            stream.conceal(installation.settings.accounts.values())
             for plugin, observer in installation.plugins.observers:
                 stream.observe(observer, f"the plugin {plugin.name}")
             self._capture = Capture(stream, echo=launch.echo_prints)
@@ -88,6 +93,8 @@ class Performance:
             for opened in (self._capture, self._loader, self._held, self.ledger):
                 if opened is not None:
                     opened.close()
+            if self._signed is not None:
+                self._signed.unlink(missing_ok=True)
             if is_void and self._stream.record is not None:
                 self._stream.record.discard()
                 self._stream.record = None
@@ -100,7 +107,9 @@ class Performance:
             self._held, self._past = Record.reopen(rehearsal.journal)
         else:
             run = run_to_resume(self._launch, installation)
-            self._held, self._past = hold_unfinished(installation.history.path(run.id))
+            path = installation.history.path(run.id)
+            self._held, self._past = hold_unfinished(path, self._stream.secrets)
+            self._signed = installation.history.sign(run.id)
             self._installation = Installation(
                 self._past.started.folder, installation.settings, installation.plugins
             )
@@ -113,11 +122,17 @@ class Performance:
         started = plan.started(
             self._installation.folder, ledger.usage_json(), resumed=self._past is not None
         )
-        started.task = stream.concealed(started.task)
         if self._held is not None:
             stream.record, self._held = self._held, None
         elif rehearsal is None:
-            stream.record = Record.create(self._installation.history.path(stream.run), started)
+            history = self._installation.history
+            told = (
+                replace(started, task=stream.secrets.conceal(plan.task))
+                if stream.secrets
+                else started
+            )
+            stream.record = Record.create(history.path(stream.run), told)
+            self._signed = history.sign(stream.run)
         elif rehearsal.journal is not None:
             clear_journal(rehearsal.journal)
             stream.record = Record.create(rehearsal.journal, started)

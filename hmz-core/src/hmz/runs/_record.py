@@ -141,6 +141,11 @@ def read_header(path: str | Path, line: bytes) -> dict[str, Any]:
     return header
 
 
+def read_usage(kept: dict[str, Any]) -> dict[str, Any]:
+    """Raises `KeyError` or `TypeError` for one that is damaged."""
+    return {name: kept[name] + 0 for name in ("cost", "output_tokens", "duration")}
+
+
 def read_events(file: BinaryIO) -> Iterator[events.Event]:
     """The events from where `file` stands. It is left before a last line that has no end yet."""
     number = 1 if file.tell() == 0 else None
@@ -152,7 +157,11 @@ def read_events(file: BinaryIO) -> Iterator[events.Event]:
             return
         number = number and number + 1
         try:
-            event = events.Event.from_json(json.loads(line))
+            data = json.loads(line)
+            event = events.Event.from_json(data)
+            for name in ("usage", "total") if event else ():
+                if name in data:
+                    read_usage(data[name])
         except (ValueError, TypeError, KeyError):
             where = f"line {number}" if number else f"byte {file.tell() - len(line)}"
             raise _damaged(file.name, where) from None

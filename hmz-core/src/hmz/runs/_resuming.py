@@ -7,6 +7,7 @@ from hmz.plugins import without_credentials
 from hmz.runs._history import RunSummary
 from hmz.runs._launch import Launch
 from hmz.runs._record import Past, Record, read_header
+from hmz.runs._secrets import Secrets
 from hmz.runs._services import Installation
 
 
@@ -32,8 +33,11 @@ def run_to_resume(launch: Launch, installation: Installation) -> RunSummary:
     )
 
 
-def hold_unfinished(path: Path) -> tuple[Record, Past]:
+def hold_unfinished(path: Path, secrets: Secrets | None) -> tuple[Record, Past]:
     record, past = Record.reopen(path)
+    if secrets is not None:
+        vars(past.started).update(secrets.reveal(vars(past.started)))
+        past.state, past.pins = secrets.reveal(past.state), secrets.reveal(past.pins)
     if past.status == "done":
         problem = f"run {path.stem} has finished: start another with `hmz exec`"
     elif not Path(past.started.folder).is_dir():

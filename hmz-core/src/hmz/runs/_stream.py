@@ -1,22 +1,20 @@
 """One run's events, on their way to its record and its observers."""
 
 import asyncio
-import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from hmz.engine import describe
 from hmz.flows import RecordError
 from hmz.plugins import events
 from hmz.runs._record import Record
+from hmz.runs._secrets import Secrets, in_strings
 
 Observer: TypeAlias = Callable[[events.Event], object]
 
-# Taking out a folder's or a model's name would spoil the record, and a short value matches by luck.
-_PLAIN_VARIABLE = re.compile(r"(^|_)(DIR|HOME|PATH|MODEL|REGION)$")
-_SHORTEST_SECRET = 8
+_CLIP = 4000
 _STATE = {events.RunStarted, events.CallStarted, events.StateWritten, events.Pinned}
 
 
@@ -26,39 +24,20 @@ class Stream:
     def __init__(self, run: str, on_failure: Callable[[RecordError], None]) -> None:
         self.run = run
         self.record: Record | None = None
+        self.secrets: Secrets | None = None
         self.keeps_only_state = False
         self.is_telling = False
         """Whether an observer is running: what it prints is not the flow's."""
         self._observers: dict[Observer, str] = {}
         self._on_failure = on_failure
         self._held: list[events.Event] | None = []
-        self._secrets: re.Pattern[str] | None = None
+        self._lock = threading.RLock()
         self._is_closed = False
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
     def observe(self, observer: Observer, name: str) -> None:
         self._observers[observer] = name
-
-    def conceal(self, accounts: Iterable[Mapping[str, str]]) -> None:
-        values = {
-            value
-            for variables in accounts
-            for name, value in variables.items()
-            if len(value) >= _SHORTEST_SECRET and not _PLAIN_VARIABLE.search(name)
-        }
-        if values:
-            longest_first = sorted(values, key=len, reverse=True)
-            self._secrets = re.compile("|".join(map(re.escape, longest_first)))
-
-    def concealed(self, value: Any) -> Any:
-        if self._secrets is None:
-            return value
-        if isinstance(value, str):
-            return self._secrets.sub("[secret]", value)
-        if isinstance(value, dict):
-            return {self.concealed(key): self.concealed(item) for key, item in value.items()}
-        return [self.concealed(item) for item in value] if isinstance(value, list) else value
 
     def start(self, first: events.Event | None) -> None:
         held, self._held = self._held or [], None
@@ -67,26 +46,38 @@ class Stream:
 
     def emit(self, event: events.Event) -> None:
         """Safe from any thread. Only a state write that cannot be recorded raises."""
-        if threading.get_ident() != self._thread:
-            with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(self.emit, event)
-        elif self._held is not None:
-            self._held.append(event)
-        elif not self._is_closed:
+        with self._lock:
+            if self._held is not None:
+                self._held.append(event)
+                return
+            if self._is_closed:
+                return
             event.run = self.run
-            if self._secrets is not None:
-                vars(event).update(self.concealed(vars(event)))
+            if self.secrets:
+                vars(event).update(self.secrets.conceal(vars(event)))
+            # After concealing, which would not know half a secret.
+            if type(event) is events.ToolCalled:
+                event.input = in_strings(event.input, _clipped)
+            elif type(event) is events.ToolFinished:
+                event.output = _clipped(event.output)
             self._write(event)
-            if self._observers:
-                self._tell(event)
+        if not self._observers:
+            return
+        if threading.get_ident() == self._thread:
+            self._tell(event)
+        else:
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._tell, event)
 
     def close(self, last: events.RunEnded) -> None:
         self.start(None)
         self.emit(last)
-        self._is_closed = True
-        if self.record is not None:
-            self.record.close()
-            self.record = None
+        with self._lock:
+            self._is_closed = True
+            self._observers.clear()
+            if self.record is not None:
+                self.record.close()
+                self.record = None
 
     def _write(self, event: events.Event) -> None:
         kind = type(event)
@@ -115,3 +106,7 @@ class Stream:
             self.is_telling = was_telling
         for failure in failures if not isinstance(event, events.RunEnded) else ():
             self.emit(events.Notice(text=failure, level="warning"))
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _CLIP else f"{text[:_CLIP]}… [{len(text)} characters]"

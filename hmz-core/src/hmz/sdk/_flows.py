@@ -11,8 +11,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from hmz.engine import RunningCall, running_calls
-from hmz.flows import Flow, InputError
+from hmz.engine import Call, RunningCall, running_calls
+from hmz.flows import Flow, FlowContext, InputError
+from hmz.flows._runtime import current
 from hmz.loading import FlowEntry, Loader, catalogue, parse_ref
 from hmz.plugins import AgentRole, Place, agent_shortfall, events
 from hmz.runs import Installation, RunServices
@@ -96,3 +97,9 @@ class Flows:
 def _warn(event: events.Event) -> None:
     if isinstance(event, events.Notice) and event.level == "warning":
         warnings.warn(event.text, stacklevel=1)
+
+
+def current_context() -> FlowContext | None:
+    """The `ctx` of the flow that is running this code, for a library that is not handed it."""
+    runtime = current.get()
+    return runtime if isinstance(runtime, Call) else None

@@ -54,7 +54,7 @@ class Hmz:
 
     def run(
         self,
-        flow: str | Flow[Any],
+        flow: str | os.PathLike[str] | Flow[Any],
         task: str,
         agents: Mapping[str, str] | Sequence[str] | None = None,
         envs: Mapping[str, str] | Sequence[str] | None = None,
@@ -111,7 +111,7 @@ class Hmz:
 
     def rehearse(
         self,
-        flow: str | Flow[Any],
+        flow: str | os.PathLike[str] | Flow[Any],
         task: str,
         *,
         agents: Mapping[str, Performer],

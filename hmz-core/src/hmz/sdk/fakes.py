@@ -1,0 +1,18 @@
+"""Scripted agents and environments for tests. This name stands for what an entry point gives."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import importlib_metadata
+
+from hmz.plugins import hints
+
+if TYPE_CHECKING:
+    from hmz_driver_fake.fakes import *  # noqa: F403
+else:
+    try:
+        sys.modules[__name__] = importlib_metadata.entry_points(group="hmz.sdk")["fakes"].load()
+    except KeyError:
+        raise ImportError(
+            f"{__name__} is not installed: install {hints.FAKES_DISTRIBUTION}"
+        ) from None
