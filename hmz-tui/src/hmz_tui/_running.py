@@ -8,15 +8,12 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from hmz.flows import EnvError, HarnessError, InputError, RecordError, SessionError
+from hmz.flows import RecordError, SessionError
 from hmz.plugins import Question, events
 from hmz.sdk import Run
-from hmz.sdk.display import flow_traceback
+from hmz.sdk.display import complaint, flow_traceback
 from hmz_tui._threads import on_a_thread
 from hmz_tui._view import CHAT, RunView
-
-# The world failed, not the flow: its frames would add nothing.
-_SELF_EXPLAINING = (HarnessError, EnvError, InputError, RecordError)
 
 
 @dataclass(eq=False)
@@ -106,9 +103,7 @@ class Running:
 
     def _explain(self, error: BaseException) -> None:
         status = self.run.status
-        while status == "spent" and isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if status in ("failed", None) and not isinstance(error, _SELF_EXPLAINING):
+        if status is None or (line := complaint(self.run)) is None:
             self.view.scrollback.write(flow_traceback(error), "red")
         elif status != "stopped":
-            self.view.scrollback.write(f"! {error}", "yellow" if status == "spent" else "red")
+            self.view.scrollback.write(f"! {line}", "yellow" if status == "spent" else "red")

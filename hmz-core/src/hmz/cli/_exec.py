@@ -12,10 +12,10 @@ import typer
 from hmz.cli._output import Output, UnhurriedOutput, complain
 from hmz.cli._person import TerminalPerson
 from hmz.cli._renderers import JsonRenderer, TerminalRenderer
-from hmz.flows import EnvError, HarnessError, InputError, RecordError
-from hmz.plugins import limits
+from hmz.flows import InputError
+from hmz.plugins import RUN_MARK, limits
 from hmz.sdk import Hmz, Run
-from hmz.sdk.display import flow_traceback
+from hmz.sdk.display import complaint, flow_traceback
 
 _Params = Annotated[
     list[str] | None,
@@ -28,9 +28,6 @@ _Params = Annotated[
     ),
 ]
 _Json = Annotated[bool, typer.Option("--json", help="Write one event a line.")]
-
-# The world failed, not the flow: its frames would add nothing.
-_SELF_EXPLAINING = (HarnessError, EnvError, InputError, RecordError)
 
 
 def exec_flow(
@@ -97,6 +94,7 @@ def _read_task() -> str:
 
 
 def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoReturn:
+    os.environ[RUN_MARK] = f"{os.getpid()}-{os.urandom(8).hex()}"
     shown: dict[str, Any] = {"echo_prints": False}
     if as_json:
         # What a flow's threads and child processes print must not land among the events.
@@ -120,15 +118,8 @@ def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoRetur
     if output.is_closed and run.status == "stopped":
         raise typer.Exit(max(run.exit_status or 0, 128 + signal.SIGPIPE))
     if run.error is not None and run.status != "stopped":
-        _explain(command, run)
+        if (line := complaint(run)) is not None:
+            complain(command, line)
+        else:
+            Output(sys.stderr).line(flow_traceback(run.error))
     raise typer.Exit(run.exit_status or 0)
-
-
-def _explain(command: str, run: Run) -> None:
-    error = run.error
-    while isinstance(error, BaseExceptionGroup) and run.status == "spent":
-        error = error.exceptions[0]
-    if error is None or run.status != "failed" or isinstance(error, _SELF_EXPLAINING):
-        complain(command, error)
-    else:
-        Output(sys.stderr).line(flow_traceback(error))

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from hmz.flows import FlowCancelled, HookKind, Session
-from hmz.flows._hooks import MOMENTS
 from hmz.flows._runtime import current
 
 if TYPE_CHECKING:
@@ -42,6 +41,8 @@ class Hooks:
 
         Raises what the hook raised. If this is cancelled, so is the hook.
         """
+        from hmz.flows._hooks import MOMENTS
+
         params_type, result_type = MOMENTS[kind]
         hook = self._hung.get(kind)
         if hook is None:

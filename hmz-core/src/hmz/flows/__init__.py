@@ -1,5 +1,8 @@
 """What a flow's author imports: roles, mixins, hooks, budgets and errors."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from hmz.flows._agent_mixins import (
     AskUserHookAgentMixin,
     ClaudeCodeAgent,
@@ -32,34 +35,7 @@ from hmz.flows._envs import (
     TemporaryClonedDirEnvMixin,
 )
 from hmz.flows._flow import Flow, FlowParams, load
-from hmz.flows._hooks import (
-    AskUserHookParams,
-    AskUserHookResult,
-    HookFn,
-    HookKind,
-    HookParams,
-    HookResult,
-    NotificationHookParams,
-    NotificationHookResult,
-    OutworlderRunHookParams,
-    OutworlderRunHookResult,
-    PermissionRequestHookParams,
-    PermissionRequestHookResult,
-    PreToolUseHookParams,
-    PreToolUseHookResult,
-    SessionEndHookParams,
-    SessionEndHookResult,
-    SessionStartHookParams,
-    SessionStartHookResult,
-    StopHookParams,
-    StopHookResult,
-    SubagentStartHookParams,
-    SubagentStartHookResult,
-    SubagentStopHookParams,
-    SubagentStopHookResult,
-    UserPromptSubmitHookParams,
-    UserPromptSubmitHookResult,
-)
+from hmz.flows._moments import HookKind
 from hmz.flows._permissions import Permission, PermissionKind
 from hmz.flows._roles import AgentCollection, EnvCollection
 from hmz.flows.errors import (
@@ -112,6 +88,42 @@ from hmz.flows.errors import (
     UnsupportedOperation,
     WorktreeError,
 )
+
+if TYPE_CHECKING:
+    from hmz.flows._hooks import (
+        AskUserHookParams,
+        AskUserHookResult,
+        HookFn,
+        HookParams,
+        HookResult,
+        NotificationHookParams,
+        NotificationHookResult,
+        OutworlderRunHookParams,
+        OutworlderRunHookResult,
+        PermissionRequestHookParams,
+        PermissionRequestHookResult,
+        PreToolUseHookParams,
+        PreToolUseHookResult,
+        SessionEndHookParams,
+        SessionEndHookResult,
+        SessionStartHookParams,
+        SessionStartHookResult,
+        StopHookParams,
+        StopHookResult,
+        SubagentStartHookParams,
+        SubagentStartHookResult,
+        SubagentStopHookParams,
+        SubagentStopHookResult,
+        UserPromptSubmitHookParams,
+        UserPromptSubmitHookResult,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module("hmz.flows._hooks"), name)
+
 
 __all__ = [
     "Agent",

@@ -1,8 +1,15 @@
 """What only some CLIs can do, and the roles that ask for one CLI with all of it."""
 
-from hmz.flows import _hooks as hooks
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from hmz.flows._agents import Agent, AgentMixin, Session
-from hmz.flows._hooks import HookFn, HookKind
+from hmz.flows._moments import HookKind
+
+if TYPE_CHECKING:
+    from hmz.flows import _hooks as hooks
+    from hmz.flows._hooks import HookFn
 
 
 class GoalCommandAgentMixin(AgentMixin):

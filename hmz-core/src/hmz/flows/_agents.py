@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
-from hmz.flows import _hooks as hooks
-from hmz.flows._hooks import HookFn, HookKind
 from hmz.flows._mixins import refuse_attribute
+from hmz.flows._moments import HookKind
 from hmz.flows._permissions import Permission
 from hmz.flows._runtime import AgentHandle, SessionHandle, runtime_for
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+    from hmz.flows import _hooks as hooks
     from hmz.flows._budgets import Budget, Usage
     from hmz.flows._envs import Env
+    from hmz.flows._hooks import HookFn
 
 _Model = TypeVar("_Model", bound="BaseModel")
 

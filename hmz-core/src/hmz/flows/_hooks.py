@@ -1,33 +1,18 @@
-"""The moments of a session that a flow can hang a function on: what each is told and answers."""
+"""What each hook is told and answers. Imported on first use, as dataclasses are slow to make."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from hmz.flows._moments import HookKind
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from hmz.flows._agents import Session
     from hmz.flows._context import FlowContext
-
-
-class HookKind(StrEnum):
-    """A moment. Its method on an agent is `on_` and its value."""
-
-    SESSION_START = "session_start"
-    USER_PROMPT_SUBMIT = "user_prompt_submit"
-    PRE_TOOL_USE = "pre_tool_use"
-    NOTIFICATION = "notification"
-    STOP = "stop"
-    SESSION_END = "session_end"
-    PERMISSION_REQUEST = "permission_request"
-    SUBAGENT_START = "subagent_start"
-    SUBAGENT_STOP = "subagent_stop"
-    ASK_USER = "ask_user"
-    OUTWORLDER_RUN = "outworlder_run"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,12 +22,14 @@ from hmz.plugins._environments import (
     EnvUse,
     Workspace,
 )
+from hmz.plugins._failures import failure_to_start, one_line
 from hmz.plugins._hookspecs import hookimpl
 from hmz.plugins._json_lines import JsonLines
 from hmz.plugins._json_rpc import JsonRpc, RpcError
-from hmz.plugins._machines import Completed, Fence, Machine, Process
+from hmz.plugins._machines import RUN_MARK, Completed, Fence, Machine, Process
 from hmz.plugins._people import Person, Question
 from hmz.plugins._requirements import agent_shortfall, env_shortfall
+from hmz.plugins._servers import ServerPool, SharedServer
 from hmz.plugins._services import Folders, Level, PluginSettings, Services
 from hmz.plugins._skills import Skill, SkillFile, place_skills
 from hmz.plugins._sources import FlowSource, Place
@@ -43,6 +45,7 @@ from hmz.plugins._text import inert, near_match, suggest, without_credentials
 
 __all__ = [
     "MACHINE_MIXINS",
+    "RUN_MARK",
     "AgentRole",
     "Answer",
     "CommandSpec",
@@ -76,8 +79,10 @@ __all__ = [
     "Question",
     "Resources",
     "RpcError",
+    "ServerPool",
     "Services",
     "SessionSetup",
+    "SharedServer",
     "Skill",
     "SkillFile",
     "Spend",
@@ -87,6 +92,7 @@ __all__ = [
     "env_shortfall",
     "events",
     "failure_for_status",
+    "failure_to_start",
     "finish",
     "hints",
     "hookimpl",
@@ -94,6 +100,7 @@ __all__ = [
     "inert",
     "limits",
     "near_match",
+    "one_line",
     "place_skills",
     "suggest",
     "without_credentials",

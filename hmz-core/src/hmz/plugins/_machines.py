@@ -17,6 +17,13 @@ from hmz.flows.errors import EnvCommandTimeout, EnvError
 from hmz.plugins import limits
 from hmz.plugins._tasks import finish
 
+RUN_MARK = "HMZ_RUN_MARK"
+"""A variable that a process which exists only for one run sets to `PID-RANDOM`, with its own id.
+
+Whatever inherits that value is ended when the process ends. A plugin sets it to "" for a helper
+that ends by itself, or that may start a daemon of the user's.
+"""
+
 STREAM_GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 # A command's background child may hold its pipes open for ever.

@@ -10,7 +10,7 @@ from hmz.plugins._services import Services
 from hmz.plugins._sources import FlowSource
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class DriverSpec:
     """An agent CLI: the `CLI` of `-a ROLE=CLI`. Declare only what the driver can keep."""
 
@@ -36,7 +36,7 @@ class DriverSpec:
     oldest_tested: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class EnvKindSpec:
     """A kind of environment: the `KIND` of `-e ROLE=KIND`."""
 
@@ -48,7 +48,7 @@ class EnvKindSpec:
     """Whether it opens the folder that a run is started in."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class EnvExtensionSpec:
     """Environment mixins, served on every kind of environment."""
 
@@ -57,7 +57,7 @@ class EnvExtensionSpec:
     mixins: Collection[type]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class FlowSourceSpec:
     """A source of flows."""
 
@@ -67,7 +67,7 @@ class FlowSourceSpec:
     """How the locations that it fetches start."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class CommandSpec:
     """A subcommand of `hmz`: a `typer.Typer`, or a function that typer can make one of."""
 

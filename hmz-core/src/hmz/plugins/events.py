@@ -18,7 +18,7 @@ Status: TypeAlias = Literal["done", "failed", "spent", "stopped", "refused"]
 _TYPES: dict[str, type["Event"]] = {}
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Event:
     """`at` is a Unix time. An event is shared by all its readers: do not change one."""
 
@@ -29,6 +29,14 @@ class Event:
     def __init_subclass__(cls, *, type: str) -> None:
         cls.type = type
         _TYPES[type] = cls
+
+    # Written once, since generating these for every type would slow each start.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Event) and self.to_json() == other.to_json()
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{self.__class__.__name__}({fields})"
 
     def to_json(self) -> dict[str, Any]:
         return {"type": self.type, **vars(self)}
@@ -43,7 +51,7 @@ class Event:
         return known(**{key: data[key] for key in data if key in fields and key != "type"})
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class RunStarted(Event, type="run_started"):
     """All that is needed to start the run again. Each resumption opens with one."""
 
@@ -64,7 +72,7 @@ class RunStarted(Event, type="run_started"):
     resumed: bool
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class RunEnded(Event, type="run_ended"):
     """The last event. `usage` covers all the run's resumptions."""
 
@@ -74,14 +82,14 @@ class RunEnded(Event, type="run_ended"):
     usage: dict[str, Any]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Heartbeat(Event, type="heartbeat"):
     """The run is still going. It tells how long a run that was killed had been running."""
 
     usage: dict[str, Any]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class CallStarted(Event, type="call_started"):
     call: int
     parent: int | None
@@ -93,7 +101,7 @@ class CallStarted(Event, type="call_started"):
     resumable: bool
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class CallEnded(Event, type="call_ended"):
     call: int
     status: Status
@@ -101,7 +109,7 @@ class CallEnded(Event, type="call_ended"):
     usage: dict[str, Any]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class SessionOpened(Event, type="session_opened"):
     """A session is about to take its first turn."""
 
@@ -112,12 +120,12 @@ class SessionOpened(Event, type="session_opened"):
     """As `-a` takes it."""
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class SessionClosed(Event, type="session_closed"):
     session: int
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class TurnStarted(Event, type="turn_started"):
     session: int
     call: int
@@ -125,7 +133,7 @@ class TurnStarted(Event, type="turn_started"):
     prompt: str
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class TurnEnded(Event, type="turn_ended"):
     """`usage` also has the three other token counts. `priced` is off if some had no price."""
 
@@ -138,7 +146,7 @@ class TurnEnded(Event, type="turn_ended"):
     priced: bool
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Saying(Event, type="saying"):
     """A piece of the next `Said`. The only event that the record leaves out."""
 
@@ -147,14 +155,14 @@ class Saying(Event, type="saying"):
     delta: str
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Said(Event, type="said"):
     session: int
     role: str
     text: str
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class ToolCalled(Event, type="tool_called"):
     """Long strings in `input` are cut short."""
 
@@ -165,7 +173,7 @@ class ToolCalled(Event, type="tool_called"):
     input: dict[str, Any]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class ToolFinished(Event, type="tool_finished"):
     """A long `output` is cut short."""
 
@@ -176,7 +184,7 @@ class ToolFinished(Event, type="tool_finished"):
     failed: bool
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Prompted(Event, type="prompted"):
     """A further prompt within one turn."""
 
@@ -186,7 +194,7 @@ class Prompted(Event, type="prompted"):
     why: Literal["steer", "stop_hook", "repair"]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Spent(Event, type="spent"):
     """One report of usage. `cost` is None if it has no price; `total` is the run's usage so far."""
 
@@ -202,7 +210,7 @@ class Spent(Event, type="spent"):
     total: dict[str, Any]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Retrying(Event, type="retrying"):
     """A turn failed, and is tried again on `agent` after `wait` seconds."""
 
@@ -213,7 +221,7 @@ class Retrying(Event, type="retrying"):
     wait: float
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Answered(Event, type="answered"):
     """An `Outworlder` turn, or an agent's question, got its answer."""
 
@@ -223,7 +231,7 @@ class Answered(Event, type="answered"):
     answer: str
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Printed(Event, type="printed"):
     """A line that a flow printed, without its newline."""
 
@@ -231,7 +239,7 @@ class Printed(Event, type="printed"):
     text: str
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Notice(Event, type="notice"):
     """hmz's own word to the user."""
 
@@ -239,7 +247,7 @@ class Notice(Event, type="notice"):
     level: Level = "info"
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class StateWritten(Event, type="state_written"):
     """A write to the `ctx.state` of the call with this `key`. `value` is JSON; None deletes."""
 
@@ -248,7 +256,7 @@ class StateWritten(Event, type="state_written"):
     value: str | None
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Pinned(Event, type="pinned"):
     """A write to `Services.pins`. None deletes."""
 

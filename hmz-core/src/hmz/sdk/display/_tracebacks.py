@@ -6,12 +6,24 @@ import os
 from traceback import StackSummary, TracebackException
 
 import hmz
+from hmz.flows import EnvError, HarnessError, InputError, RecordError
+from hmz.runs import Run
 
+# The world failed, not the flow: its frames would add nothing.
+_SELF_EXPLAINING = (HarnessError, EnvError, InputError, RecordError)
 _MACHINERY = (
     os.path.dirname(hmz.__file__) + os.sep,
     os.path.dirname(asyncio.__file__) + os.sep,
     contextlib.__file__,
 )
+
+
+def complaint(run: Run) -> str | None:
+    """Why a run ended badly, if a line says enough. Else its error needs `flow_traceback`."""
+    error = run.error
+    while isinstance(error, BaseExceptionGroup) and run.status == "spent":
+        error = error.exceptions[0]
+    return str(error) if run.status != "failed" or isinstance(error, _SELF_EXPLAINING) else None
 
 
 def flow_traceback(error: BaseException) -> str:
