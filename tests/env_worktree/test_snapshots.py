@@ -77,3 +77,20 @@ async def test_a_snapshot_waits_for_a_lock(project):
         return await here.snapshot("again")
 
     assert project.sh(f"git show {await project.run(body)}:a") == "2"
+
+
+async def test_a_nested_repository_with_no_commit_is_passed_over(project):
+    async def body(here):
+        await here.exec("git init -q tool; echo 1 > tool/c")
+        ref = await here.snapshot()
+        await here.write("a", b"2")
+        await here.rewind(ref)
+
+    await project.run(body)
+    assert project.sh("cat a tool/c").split() == ["1", "1"]
+
+
+async def test_an_ignored_workdir_is_refused_rather_than_saved_as_nothing(project):
+    project.sh("mkdir -p out.log/in; echo 1 > out.log/in/c")
+    with pytest.raises(flows.RewindError, match="is ignored"):
+        await project.run(lambda here: here.snapshot(), folder="out.log/in")

@@ -77,3 +77,20 @@ async def test_a_copy_stays_if_a_worktree_has_its_commits_there(project):
         return tree.workdir
 
     assert project.sh("git log -1 --format=%s", await project.run(body)) == "Precious"
+
+
+async def test_a_scratch_folder_stays_only_while_a_worktree_in_it_holds_work(project):
+    async def body(here):
+        folders = []
+        for id in ("used", "unused"):
+            scratch = await here.derive_scratch(id)
+            folders.append(Path(scratch.workdir, "tree"))
+            await here.derive_worktree(dir=str(folders[-1]))
+        (folders[0] / "c").write_text("precious")
+        return folders
+
+    used, unused = await project.run(body)
+    assert (used / "c").read_text() == "precious"
+    assert not unused.parent.exists()
+    assert project.worktrees() == [used]
+    assert "git merge" in project.said("summary")[0]

@@ -174,3 +174,34 @@ async def test_without_this_distribution_its_mixins_are_refused_with_its_name(pr
     hmz.plugins.env_extensions.clear()
     with pytest.raises(flows.CapabilityMissing, match="install hmz-env-worktree"):
         await hmz.run(project.flow(None), "task")
+
+
+async def test_an_untouched_worktree_inside_another_is_not_taken_for_work(project):
+    async def body(here):
+        await (await here.derive_worktree()).derive_worktree(dir="inner")
+
+    await project.run(body)
+    assert project.worktrees() == project.said("summary") == []
+
+
+async def test_commits_that_head_has_left_outlive_their_worktree(project):
+    async def body(here):
+        tree = await here.derive_worktree()
+        _, commit, _ = await tree.exec(f"{COMMIT}; git rev-parse HEAD; git checkout -q @~")
+        return tree.workdir, commit.strip()
+
+    folder, commit = await project.run(body)
+    project.sh(f"git worktree remove --force {folder}; git gc -q --prune=now")
+    assert project.sh(f"git show {commit}:a") == "2"
+    assert project.sh(f"git for-each-ref --format='%(refname)' --contains {commit}") in (
+        project.said("summary")[0].split()
+    )
+
+
+async def test_work_beside_a_new_repository_can_be_merged(project):
+    async def body(here):
+        await here.exec("git init -q tool; echo 1 > tool/c; echo 2 > a")
+
+    await project.run(body, env="worktree")
+    project.sh(project.said("summary")[0].partition("to merge it: ")[2])
+    assert project.sh("cat a") == "2"

@@ -39,6 +39,8 @@ _STAND_IN_AUTHOR = {
 }
 # The second is what git says on meeting a worktree that another process has half made.
 _CONTENDED = re.compile(rb"\.lock': File exists|could not lock|failed to read .*commondir")
+# Any fault but a nested repository with no commit, which git names by its folder.
+_UNSTAGED = re.compile(rb"^(error|fatal): (?!.*/'( does not have a commit checked out)?$).*", re.M)
 _LOCK_WAITS = (0.05, 0.1, 0.2, 0.4, *[1] * 15)
 
 
@@ -111,7 +113,10 @@ class Git:
         if copied.status:
             raise self.failure(f"cannot copy git's index: {copied.stderr.decode(errors='replace')}")
         git = replace(self, variables={"GIT_INDEX_FILE": index})
-        await git("add", "--all")
+        added = await git._run(("add", "--all", "--ignore-errors"), "")
+        if added.status and (added.status != 1 or _UNSTAGED.search(added.stderr)):
+            complaint = added.stderr.decode(errors="replace").strip()
+            raise self.failure(f"git add failed in {self.folder}: {complaint}")
         yield git
         # After a failure it goes with the run folder.
         await self.machine.run(["rm", "-f", index], cwd="/")

@@ -1,5 +1,7 @@
 """A snapshot is a commit on top of HEAD, under a ref that is no branch."""
 
+from dataclasses import replace
+
 from hmz.flows import RewindError
 from hmz.plugins import Workspace
 from hmz_env_worktree._git import Git
@@ -19,6 +21,7 @@ class Snapshots:
     async def take(self, name: str | None) -> str:
         git = self._git
         number = max(await self._numbered(), default=0) + 1
+        await self._refuse_if_ignored()
         async with git.staging_all() as staged:
             tree = await staged("write-tree")
         title = "".join(filter(str.isprintable, name or "")).strip() or "Snapshot"
@@ -48,6 +51,16 @@ class Snapshots:
             await staged("update-index", "--force-remove", "-z", "--stdin", input=ignored)
             await staged(*restore, *scope, tolerate=_NO_FILES)
         await git.machine.make_folder(git.folder)
+
+    async def _refuse_if_ignored(self) -> None:
+        git = replace(self._git, variables={"GIT_LITERAL_PATHSPECS": "0"})
+        checkout = await git.checkout()
+        folder = f"./{checkout.subfolder.rstrip('/')}"
+        if checkout.subfolder and await git.at(checkout.top).ask("check-ignore", folder):
+            raise RewindError(
+                f"{git.folder} is ignored by the repository at {checkout.top}, so a snapshot "
+                "would hold none of it: run `git init` there"
+            )
 
     async def _numbered(self) -> dict[int, str]:
         await self._git.checkout()

@@ -96,7 +96,7 @@ class Temporaries:
         await git("reset", "--quiet")
 
     async def _remove(self, folder: str) -> None:
-        # A worktree's commits are in the repository that it was made from.
+        # It may hold a worktree, or the repository that has a worktree's commits.
         if folder in self._backing_work or await self._worktrees.settle(within=folder):
             self._backing_work.add(folder)
         else:

@@ -6,6 +6,7 @@ import posixpath
 import shlex
 from dataclasses import asdict, dataclass
 from itertools import count
+from pathlib import PurePosixPath
 
 from hmz.flows import EnvError, WorktreeError
 from hmz.plugins import Services, Workspace, finish
@@ -26,6 +27,14 @@ class Worktree:
     """Where its work goes when the run ends."""
     saved: str = ""
     """The commit that last went there."""
+
+    @property
+    def depth(self) -> int:
+        return self.folder.count("/")
+
+    def depends_on(self, folder: str) -> bool:
+        places = (self.folder, self.repository)
+        return any(PurePosixPath(place).is_relative_to(folder) for place in places)
 
 
 class Worktrees:
@@ -73,14 +82,15 @@ class Worktrees:
         return workdir
 
     async def settle(self, within: str = "/") -> bool:
-        """Remove the untouched worktrees of repositories `within` a folder, and report the rest.
+        """Remove the untouched worktrees that depend on the folder `within`, and report the rest.
 
         Gives whether any was kept.
         """
         any_kept = False
         async with self._changing:
-            for worktree in list(self._unsettled.values()):
-                if worktree.repository.startswith(posixpath.join(within, "")):
+            # The deepest first: one that lies in another would pass for that one's work.
+            for worktree in sorted(self._unsettled.values(), key=lambda one: -one.depth):
+                if worktree.depends_on(within):
                     del self._unsettled[worktree.folder]
                     try:
                         note = await self._settle(worktree)
@@ -151,6 +161,9 @@ class Worktrees:
             return None
         tip = await self._with_uncommitted(git, head)
         kept = f"work is kept in {self._host}{folder}"
+        left = await self._save_left_behind(git, visited, tip, worktree.base)
+        if tip == worktree.base and left:
+            return f"{kept}, with nothing to merge but commits that it moved away from: {left}"
         if tip == worktree.base:
             return f"{kept}, with nothing to merge: only ignored files or undone changes"
         name = (await self._save(worktree, git, tip, head)).removeprefix("refs/heads/")
@@ -162,6 +175,18 @@ class Worktrees:
         if tree == await git("rev-parse", f"{head}^{{tree}}"):
             return head
         return await git.commit(tree, head, f"Keep the uncommitted work of {self._services.run}")
+
+    async def _save_left_behind(self, git: Git, visited: set[str], *held: str) -> str:
+        """Refs for the commits that only its reflog holds, as that goes when the worktree does."""
+        elsewhere = ("--not", *held, "--branches", "--tags", "--remotes")
+        listed = await git("rev-list", "--parents", *visited, *elsewhere)
+        lines = [line.split() for line in listed.splitlines()]
+        parents = {parent for line in lines for parent in line[1:]}
+        tips = [line[0] for line in lines if line[0] not in parents]
+        refs = {f"refs/hmz/left/{self._services.run}/{tip[:12]}": tip for tip in tips}
+        for ref, tip in refs.items():
+            await git("update-ref", ref, tip)
+        return " ".join(refs)
 
     async def _save(self, worktree: Worktree, git: Git, tip: str, head: str) -> str:
         """A ref that holds `tip`. None is ever moved: the user may have built on it."""
