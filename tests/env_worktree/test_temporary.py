@@ -70,7 +70,11 @@ async def test_a_commit_in_the_copy_of_a_worktree_does_not_move_the_worktree(pro
     assert await project.run(body, env="worktree") == (["M", "a", "Copy", "Detached"], "Detached\n")
 
 
-async def test_a_copy_stays_if_a_worktree_has_its_commits_there(project):
+@pytest.mark.parametrize("is_store_linked", [False, True])
+async def test_a_copy_stays_if_a_worktree_has_its_commits_there(project, is_store_linked):
+    if is_store_linked:
+        project.sh(f"mkdir -p ~/big {project.store.parent}; ln -s ~/big {project.store}")
+
     async def body(here):
         tree = await (await here.derive_temp_clone("x")).derive_worktree()
         await tree.exec("git commit -q --allow-empty -m Precious")

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import os
 import posixpath
 import shlex
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import PurePosixPath
@@ -32,9 +34,9 @@ class Worktree:
     def depth(self) -> int:
         return self.folder.count("/")
 
-    def depends_on(self, folder: str) -> bool:
-        places = (self.folder, self.repository)
-        return any(PurePosixPath(place).is_relative_to(folder) for place in places)
+    def depends_on(self, folders: Collection[str]) -> bool:
+        places = map(PurePosixPath, (self.folder, self.repository))
+        return any(place.is_relative_to(folder) for place in places for folder in folders)
 
 
 class Worktrees:
@@ -88,9 +90,13 @@ class Worktrees:
         """
         any_kept = False
         async with self._changing:
+            if not self._unsettled:
+                return False
+            # git names a repository with its links resolved, and a home folder is often behind one.
+            spellings = {within, await self._without_links(within)}
             # The deepest first: one that lies in another would pass for that one's work.
             for worktree in sorted(self._unsettled.values(), key=lambda one: -one.depth):
-                if worktree.depends_on(within):
+                if worktree.depends_on(spellings):
                     del self._unsettled[worktree.folder]
                     try:
                         note = await self._settle(worktree)
@@ -105,6 +111,12 @@ class Worktrees:
     async def aclose(self) -> None:
         await self.settle()
         await remove_if_empty(self._machine, self.store)
+
+    async def _without_links(self, folder: str) -> str:
+        if folder == "/":
+            return folder
+        done = await self._machine.run(["sh", "-c", 'cd "$1" && pwd -P', "sh", folder], cwd="/")
+        return os.fsdecode(done.stdout).removesuffix("\n") or folder
 
     async def _resolve(self, git: Git, start: str | None) -> str:
         if commit := await git.commit_of(start or "HEAD"):
