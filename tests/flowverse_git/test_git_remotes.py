@@ -18,11 +18,17 @@ from hmz_flowverse_git._remotes import Remote, parse_remote
         ("git@host:a/b.git@v1", "git@host:a/b.git", "v1"),
         ("git+file:///a%20b@v1", "file:///a b", "v1"),
         ("file://../b", "file:///b", ""),
+        ("file://localhost/a/b", "file:///a/b", ""),
         ("b@v1", "file:///project/b", "v1"),
     ],
 )
 def test_a_location_is_split(location, url, rev):
     assert parse_remote(location, Path("/project")) == Remote(url, rev)
+
+
+def test_a_plain_path_is_taken_as_it_is(tmp_path):
+    (tmp_path / "a%20b").mkdir()
+    assert parse_remote("a%20b", tmp_path) == Remote(f"file://{tmp_path}/a%20b")
 
 
 @pytest.mark.parametrize(

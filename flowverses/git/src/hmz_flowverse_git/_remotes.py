@@ -12,6 +12,7 @@ from hmz.plugins import without_credentials
 _SCHEMES = ("https", "http", "ssh", "git", "file")
 # A URL up to its path, or the `user@host:` of the short form for ssh.
 _HOST = re.compile(r"(?!file:)(?:[a-z][a-z0-9+.-]*://[^/]*|[^/:]+:)")
+_FILE_URL = re.compile(r"^file://(localhost(?=/))?")
 # A path may hold `@` and so may a tag: `.git@` settles it, else the last that starts no folder.
 _PATH_AND_REV = re.compile(r"(.*?\.git/?)@(.*)|(.*[^/])@(.*)")
 
@@ -41,8 +42,11 @@ def parse_remote(location: str, folder: Path) -> Remote:
     host = found[0] if (found := _HOST.match(text)) else ""
     if "://" in host:
         _check_url(text)
-    path, rev = text.removeprefix(host).removeprefix("file://"), ""
-    is_whole = not host and os.path.isdir(_local(path, folder))
+    path, rev = _FILE_URL.sub("", text.removeprefix(host)), ""
+    # A folder's own name may look percent-encoded.
+    is_plain = not host and path == text and os.path.isdir(_local(path, folder))
+    decoded = str if is_plain else unquote
+    is_whole = not host and os.path.isdir(_local(decoded(path), folder))
     if not is_whole and (split := _PATH_AND_REV.fullmatch(path)):
         path, rev = split[1] or split[3], split[2] or split[4]
         if not rev:
@@ -51,13 +55,13 @@ def parse_remote(location: str, folder: Path) -> Remote:
         raise FlowRefError(
             f"{without_credentials(location)!r} names no repository: write git+URL[@REV]"
         )
-    url = host + path if host else f"file://{_local(path, folder)}"
+    url = host + path if host else f"file://{_local(decoded(path), folder)}"
     bare = without_credentials(url)
     return Remote(bare, rev, url if url != bare else "")
 
 
 def _local(path: str, folder: Path) -> str:
-    return os.path.abspath(folder / os.path.expanduser(unquote(path)))
+    return os.path.abspath(folder / os.path.expanduser(path))
 
 
 def _check_url(text: str) -> None:
