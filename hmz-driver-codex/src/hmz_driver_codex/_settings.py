@@ -41,6 +41,9 @@ class UserConfig:
         config: Json = {"features.goals": True}
         if setup.effort:
             config["model_reasoning_effort"] = setup.effort
+        if setup.skills:
+            # With only a skill's name, the model could not tell when to use it.
+            config["features.omit_skill_descriptions"] = False
         if setup.fence.permission.online is PermissionKind.NONE:
             config["web_search"] = "disabled"
         if HookKind.ASK_USER in hooks:
