@@ -11,7 +11,16 @@ from hmz.flows.errors import (
     SessionError,
     UnsupportedOperation,
 )
-from hmz.plugins import Json, JsonRpc, Process, RpcError, Services, SessionSetup, Spend
+from hmz.plugins import (
+    Json,
+    JsonRpc,
+    Process,
+    RpcError,
+    Services,
+    SessionSetup,
+    Spend,
+    failure_to_start,
+)
 from hmz_driver_acp._bookmark import Bookmark
 from hmz_driver_acp._failures import AUTH_REQUIRED, failure_of, words_of
 from hmz_driver_acp._options import Options
@@ -106,11 +115,7 @@ class Cli:
         except RpcError as error:
             raise HarnessMissing(f"{name} does not speak ACP: {words_of(error)}") from None
         except HarnessKilled as error:
-            # An exit of its own accord would only happen again.
-            with suppress(TimeoutError):
-                if 0 <= await asyncio.wait_for(self._process.wait(), _EXIT_SECONDS) < 128:
-                    raise HarnessMissing(str(error)) from None
-            raise
+            raise await failure_to_start(self._process, error) from None
         if (version := reply.get("protocolVersion")) != _PROTOCOL_VERSION:
             raise HarnessMissing(f"{name} speaks ACP version {version}, not {_PROTOCOL_VERSION}")
         return reply.get("agentCapabilities") or {}

@@ -3,7 +3,7 @@
 import re
 
 from hmz.flows.errors import HarnessDropped, HarnessError, HarnessRefused, HarnessUnrecoverable
-from hmz.plugins import RpcError, failure_for_status, inert
+from hmz.plugins import RpcError, failure_for_status, one_line
 
 AUTH_REQUIRED = -32000
 
@@ -17,7 +17,7 @@ _BROKEN_CONNECTION = re.compile(
 def words_of(error: RpcError) -> str:
     """What an error reply says, on one line."""
     details = error.data.get("details") if isinstance(error.data, dict) else None
-    return " ".join(inert(str(details or error)).split()).removeprefix("Internal error: ")
+    return one_line(details or error).removeprefix("Internal error: ")
 
 
 def failure_of(cli: str, error: RpcError, status: int | None = None) -> HarnessError:

@@ -1,14 +1,13 @@
 """One Claude Code process: frames and control requests in both directions, and its spend."""
 
-import asyncio
 import itertools
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from hmz.flows.errors import FlowException, HarnessKilled, HarnessMissing
-from hmz.plugins import Json, JsonLines, Process, Services, Spend
+from hmz.flows.errors import FlowException, HarnessKilled
+from hmz.plugins import Json, JsonLines, Process, Services, Spend, failure_to_start
 from hmz_driver_claude._usage import Meter
 
 # Under a subscription the CLI also looks up the plan's limits: `detached` lets later lines pass.
@@ -98,9 +97,7 @@ class Cli:
         """Raise why the process ended, if it has."""
         failure = self.lines.failure
         if isinstance(failure, HarnessKilled) and not self._heard:
-            with suppress(TimeoutError):
-                if 0 <= await asyncio.wait_for(self._process.wait(), _EXIT_SECONDS) < 128:
-                    raise HarnessMissing(str(failure))
+            raise await failure_to_start(self._process, failure)
         if failure is not None:
             raise failure
 

@@ -10,7 +10,7 @@ from hmz.flows.errors import (
     ModelUnavailable,
     SessionError,
 )
-from hmz.plugins import Json, failure_for_status, inert
+from hmz.plugins import Json, failure_for_status, one_line
 
 _BY_CAUSE: dict[str | None, type[HarnessError]] = {
     "account_on_hold": HarnessRefused,
@@ -27,7 +27,7 @@ _BY_CAUSE: dict[str | None, type[HarnessError]] = {
 def failure_of(result: Json, cause: str | None, resets_at: float | None) -> HarnessError:
     """The error for a failed `result`. `cause` is the `error` of the message before it."""
     words = result.get("result") or "; ".join(result.get("errors") or ()) or result.get("subtype")
-    message = "claude: " + " ".join(inert(str(words)).split())
+    message = f"claude: {one_line(words)}"
     status = result.get("api_error_status")
     if reason := result.get("startup_failure_reason"):
         return (SessionError if reason.startswith("resume_") else HarnessMissing)(message)

@@ -13,13 +13,13 @@ from hmz.plugins import (
     Machine,
     Prompt,
     RpcError,
+    ServerPool,
     Services,
     SessionSetup,
     TurnListener,
 )
 from hmz_driver_codex._failures import refusal_of
 from hmz_driver_codex._launch import Launcher
-from hmz_driver_codex._pool import Pool
 from hmz_driver_codex._server import Server
 from hmz_driver_codex._settings import SET_UP_AT_LOAD, UserConfig
 from hmz_driver_codex._threads import Threads
@@ -35,7 +35,7 @@ class CodexConversation(Conversation):
     """
 
     def __init__(
-        self, setup: SessionSetup, machine: Machine, pool: Pool, services: Services
+        self, setup: SessionSetup, machine: Machine, pool: ServerPool[Server], services: Services
     ) -> None:
         self.id = setup.resume
         self._setup = setup
@@ -138,7 +138,7 @@ class CodexConversation(Conversation):
         if self._server is not None and self._server.failure is not None:
             await self._leave_server()
         if self._server is None:
-            self._server = await self._pool.take(self._launcher)
+            self._server = await Server.take(self._pool, self._launcher, self._services)
         return self._server
 
     async def _unload(self) -> None:

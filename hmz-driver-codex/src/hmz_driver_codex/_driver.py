@@ -1,16 +1,19 @@
 """The driver: every session is a thread in a shared `codex app-server`."""
 
-from hmz.plugins import Conversation, Driver, Machine, Services, SessionSetup
+from hmz.plugins import Conversation, Driver, Machine, ServerPool, Services, SessionSetup
 from hmz_driver_codex._conversation import CodexConversation
 from hmz_driver_codex._launch import Launcher
-from hmz_driver_codex._pool import Pool
+from hmz_driver_codex._server import Server
 from hmz_driver_codex._settings import UserConfig
+
+# Enough for a loop that alternates between two roles.
+_MOST_IDLE = 2
 
 
 class CodexDriver(Driver):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self._pool = Pool(services)
+        self._pool = ServerPool[Server](services, most_idle=_MOST_IDLE)
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         conversation = CodexConversation(setup, machine, self._pool, self.services)
@@ -25,7 +28,7 @@ class CodexDriver(Driver):
     async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
         if setup.model:
             return setup.model
-        server = await self._pool.take(Launcher.of(setup, machine))
+        server = await Server.take(self._pool, Launcher.of(setup, machine), self.services)
         try:
             return await (await UserConfig.read(server)).default_model()
         finally:

@@ -10,7 +10,7 @@ from hmz.flows.errors import (
     ModelUnavailable,
     SessionError,
 )
-from hmz.plugins import Json, RpcError, failure_for_status, inert, without_credentials
+from hmz.plugins import Json, RpcError, failure_for_status, one_line
 
 _BY_CAUSE: dict[str, type[HarnessError]] = {
     "apiKeySpendLimitExceeded": HarnessRefused,
@@ -38,7 +38,7 @@ _BY_REFUSAL: dict[str, type[HarnessError]] = {
 def failure_of(error: Json, rate_limits: Json, missing_key: str | None) -> HarnessError:
     """The error for a turn's `error`. `missing_key` is the provider's variable, if it is unset."""
     words = error.get("additionalDetails") or error.get("message") or "the turn failed"
-    message = "codex: " + " ".join(without_credentials(inert(words)).split())
+    message = f"codex: {one_line(words)}"
     match error.get("codexErrorInfo"):
         case "usageLimitExceeded":
             return HarnessThrottled(message, resets_at=_reset_time(rate_limits))
@@ -66,7 +66,7 @@ def is_worth_codex_retrying(error: Json) -> bool:
 
 def refusal_of(error: RpcError) -> HarnessError:
     kinds = (kind for words, kind in _BY_REFUSAL.items() if words in str(error))
-    return next(kinds, HarnessUnrecoverable)(f"codex: {inert(str(error))}")
+    return next(kinds, HarnessUnrecoverable)(f"codex: {one_line(error)}")
 
 
 def _reset_time(rate_limits: Json) -> float | None:

@@ -4,8 +4,17 @@ import asyncio
 from contextlib import suppress
 from typing import Any, Protocol
 
-from hmz.flows.errors import FlowException, HarnessKilled, HarnessMissing
-from hmz.plugins import Json, JsonRpc, Process, RpcError, Services, place_skills
+from hmz.flows.errors import FlowException, HarnessKilled
+from hmz.plugins import (
+    Json,
+    JsonRpc,
+    Process,
+    RpcError,
+    ServerPool,
+    Services,
+    failure_to_start,
+    place_skills,
+)
 from hmz_driver_codex._launch import Launcher
 from hmz_driver_codex._relay import Relay
 
@@ -45,27 +54,29 @@ class Server:
         self.services = services
         self.owners: dict[str, Owner] = {}
         self.failure: Exception | None = None
-        self.is_stale = False
-        """Whether its workdir has been removed. Its fence does not open one made in that place."""
         self.rate_limits: Json = {}
         self._process: Process | None = None
         self._rpc: JsonRpc
         self._relay: asyncio.Task[Relay] | None = None
         self._starting = services.spawn(self._start())
 
+    @staticmethod
+    async def take(pool: ServerPool["Server"], launcher: Launcher, services: Services) -> "Server":
+        return await pool.take(launcher, lambda: Server(launcher, services))
+
     async def ready(self) -> None:
-        was_running = self._starting.done()
         await asyncio.wait([self._starting])
         self.check()
-        if was_running:
-            try:
-                await self.call("config/read", cwd=".")
-            except RpcError:
-                self.is_stale = True
 
-    @property
-    def takes_sessions(self) -> bool:
-        return self.failure is None and not self.is_stale
+    async def is_worn_out(self) -> bool:
+        """Whether it has died or lost its workdir: its fence does not open one made there anew."""
+        if not self._starting.done():
+            return False
+        if self.failure is None:
+            with suppress(FlowException):
+                await self.call("config/read", cwd=".")
+                return False
+        return True
 
     def check(self) -> None:
         """Raise why the server is of no more use, if that is so."""
@@ -133,7 +144,7 @@ class Server:
         try:
             await self._rpc.call("initialize", _GREETING)
         except HarnessKilled as error:
-            raise await _why_not_started(process, error) from None
+            raise await failure_to_start(process, error) from None
         self._rpc.notify("initialized", {})
 
     def _ended(self, failure: Exception) -> None:
@@ -167,10 +178,3 @@ class Server:
     async def _judge(self, call: Json) -> str | None:
         owner = self.owners.get(call.get("agent_id", "")) or self.owners.get(call["session_id"])
         return await owner.judge(call) if owner else TURN_IS_OVER
-
-
-async def _why_not_started(process: Process, error: HarnessKilled) -> Exception:
-    with suppress(TimeoutError):
-        if 0 <= await asyncio.wait_for(process.wait(), _EXIT_SECONDS) < 128:
-            return HarnessMissing(str(error))
-    return error

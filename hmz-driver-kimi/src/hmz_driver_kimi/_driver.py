@@ -9,21 +9,23 @@ from hmz.plugins import (
     Driver,
     Machine,
     Prompt,
+    ServerPool,
     Services,
     SessionSetup,
     TurnListener,
 )
 from hmz_driver_kimi._config import read_models
-from hmz_driver_kimi._pool import Pool
+from hmz_driver_kimi._server import Server
 from hmz_driver_kimi._session import Session
 
 _SESSION_ID = re.compile(r"[\w-]+", re.ASCII)
+_MOST_IDLE = 3
 
 
 class KimiDriver(Driver):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self._pool = Pool(services)
+        self._pool = ServerPool[Server](services, most_idle=_MOST_IDLE)
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         if setup.resume is not None and not _SESSION_ID.fullmatch(setup.resume):
@@ -44,7 +46,7 @@ class KimiConversation(Conversation):
     """`id` is Kimi's own. It outlives a server that dies between turns."""
 
     def __init__(
-        self, setup: SessionSetup, machine: Machine, pool: Pool, services: Services
+        self, setup: SessionSetup, machine: Machine, pool: ServerPool[Server], services: Services
     ) -> None:
         self.id = setup.resume
         self._setup = setup
@@ -54,16 +56,19 @@ class KimiConversation(Conversation):
         self._session: Session | None = None
 
     async def load(self, *, fork: bool = False) -> Session:
-        models = await read_models(self._setup, self._machine)
-        server = await self._pool.acquire(self._setup, self._machine)
-        session = Session(server, self._setup, models, self._services)
+        setup, machine, services = self._setup, self._machine, self._services
+        models = await read_models(setup, machine)
+        key = (machine, setup.fence, setup.skills)
+        server = await self._pool.take(key, lambda: Server(setup, machine, services))
+        session = Session(server, setup, models, services)
         try:
             if self.id is None:
                 await session.create()
             else:
-                await session.resume(self.id, fork=fork, holder=self._pool.holder_of(self.id))
+                holder = next((one for one in self._pool if self.id in one.subscribers), None)
+                await session.resume(self.id, fork=fork, holder=holder)
         except BaseException:
-            self._pool.release(server)
+            self._pool.give_back(server)
             raise
         self.id, self._session = session.id, session
         return session
@@ -83,4 +88,4 @@ class KimiConversation(Conversation):
             try:
                 await session.aclose()
             finally:
-                self._pool.release(session.server)
+                self._pool.give_back(session.server)

@@ -9,7 +9,7 @@ from hmz.flows.errors import (
     ModelUnavailable,
     SessionError,
 )
-from hmz.plugins import Json, failure_for_status, inert
+from hmz.plugins import Json, failure_for_status, one_line
 
 _NO_SUCH_SESSION, _SESSION_BUSY = 40401, 40901
 _BY_CODE: dict[str, type[HarnessError]] = {
@@ -32,7 +32,7 @@ _BY_CODE: dict[str, type[HarnessError]] = {
 def failure_of_turn(error: Json) -> HarnessError:
     """The error for the `error` of a failed turn."""
     code = error.get("code", "")
-    message = _one_line(error.get("message") or code or "the turn failed")
+    message = _message(error.get("message") or code or "the turn failed")
     if code in _BY_CODE:
         return _BY_CODE[code](message)
     status = (error.get("details") or {}).get("statusCode")
@@ -42,9 +42,9 @@ def failure_of_turn(error: Json) -> HarnessError:
 def failure_of_request(reply: Json) -> HarnessError:
     """The error for a reply of the server's that is not a success."""
     is_of_session = reply.get("code") in (_NO_SUCH_SESSION, _SESSION_BUSY)
-    message = _one_line(reply.get("msg") or reply.get("message") or reply)
+    message = _message(reply.get("msg") or reply.get("message") or reply)
     return (SessionError if is_of_session else HarnessUnrecoverable)(message)
 
 
-def _one_line(words: object) -> str:
-    return "kimi: " + " ".join(inert(str(words)).split())
+def _message(words: object) -> str:
+    return f"kimi: {one_line(words)}"

@@ -16,6 +16,7 @@ from hmz.plugins import (
     RpcError,
     Services,
     SessionSetup,
+    failure_to_start,
     place_skills,
 )
 from hmz_driver_kimi._config import kimi_home
@@ -145,10 +146,7 @@ class Server:
         except RpcError as error:
             raise HarnessMissing(f"kimi will not start: {error}") from error
         except HarnessKilled as error:
-            await process.end()
-            if await process.wait() < 0:
-                raise
-            raise HarnessMissing(str(error)) from error
+            raise await failure_to_start(process, error) from None
         if not any(one["id"] == "hmz" and one["state"] == "ok" for one in plugins):
             raise HarnessMissing("kimi did not load the plugin by which hmz holds up its tools")
 
