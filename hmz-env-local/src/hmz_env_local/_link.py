@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, cast
 
@@ -11,7 +12,7 @@ from hmz.flows.errors import (
     EnvPermissionDenied,
     EnvUnavailable,
 )
-from hmz.plugins import inert
+from hmz.plugins import RUN_MARK, inert
 from hmz_env_local._supervisor import wire
 
 _ERRORS: Mapping[str, type[EnvError]] = {
@@ -54,6 +55,8 @@ class Link(asyncio.SubprocessProtocol):
         self, command: Sequence[str], variables: Mapping[str, str] | None, program: bytes
     ) -> None:
         """Launch `command` and feed it `program`. A failure is raised by `greeting`."""
+        # It has things to release after hmz has died, and ssh may leave the user a shared master.
+        variables = {**(os.environ if variables is None else variables), RUN_MARK: ""}
         try:
             # In a session of its own, a terminal's Ctrl-C reaches hmz alone.
             self._transport, _ = await self._loop.subprocess_exec(

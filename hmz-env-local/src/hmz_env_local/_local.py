@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 from hmz.flows.errors import EnvUnavailable, InputError
-from hmz.plugins import EnvKind, EnvRequest, Services, Workspace, finish
+from hmz.plugins import RUN_MARK, EnvKind, EnvRequest, Services, Workspace, finish
 from hmz_env_local._machine import SupervisedMachine
 from hmz_env_local._supervisor import folders
 from hmz_env_local._supervisor.host import describe
 from hmz_env_local._supervisor.wire import Refusal
+from hmz_env_local._sweeping import sweep_at_exit
 
 # What hmz's own interpreter may need to start, whatever the machine's variables are.
 _LOADER_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
@@ -26,6 +27,8 @@ class LocalMachine(SupervisedMachine):
     async def open(cls, variables: Mapping[str, str] | None = None) -> Self:
         """`variables`, with their HOME and PATH, are the machine's. None means `os.environ`."""
         variables = dict(os.environ if variables is None else variables)
+        # What the machine starts is its keepers' to end.
+        variables.pop(RUN_MARK, None)
         loader = {name: os.environ[name] for name in _LOADER_PATHS if name in os.environ}
         machine = cls("this machine", launch_variables={**variables, **loader})
         try:
@@ -73,6 +76,7 @@ class LocalKind(EnvKind):
         async with self._opening:
             if self._machine is None:
                 self._machine = await LocalMachine.open()
+                sweep_at_exit()
         return Workspace(machine=self._machine, workdir=workdir, backend="local", is_local=True)
 
     async def aclose(self, *, finished: bool) -> None:

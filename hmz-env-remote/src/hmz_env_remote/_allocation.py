@@ -16,7 +16,7 @@ from hmz.flows.errors import (
     EnvUnavailable,
     ResourceUnmet,
 )
-from hmz.plugins import Machine, finish, inert
+from hmz.plugins import RUN_MARK, Machine, finish, inert
 from hmz_env_remote import _holder
 from hmz_env_remote._remote import last_words
 
@@ -106,7 +106,7 @@ class Allocation:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
-            env=client_variables(),
+            env={**client_variables(), RUN_MARK: ""},
             # A terminal's Ctrl-C is for hmz alone, which still needs the job to wind up.
             start_new_session=True,
         )

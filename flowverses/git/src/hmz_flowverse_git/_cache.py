@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from hmz.flows import FlowNotFound, FlowRefError
-from hmz.plugins import Folders, PluginSettings, inert, without_credentials
+from hmz.plugins import RUN_MARK, Folders, PluginSettings, inert, without_credentials
 from hmz_flowverse_git._remotes import Remote
 
 COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"
@@ -88,6 +89,7 @@ class Cache:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=complaints,
+                env={**os.environ, RUN_MARK: ""},
                 start_new_session=True,
                 text=True,
             ) as fetcher,

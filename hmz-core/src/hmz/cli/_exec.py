@@ -13,7 +13,7 @@ from hmz.cli._output import Output, UnhurriedOutput, complain
 from hmz.cli._person import TerminalPerson
 from hmz.cli._renderers import JsonRenderer, TerminalRenderer
 from hmz.flows import InputError
-from hmz.plugins import RUN_MARK, limits
+from hmz.plugins import limits
 from hmz.sdk import Hmz, Run
 from hmz.sdk.display import complaint, flow_traceback
 
@@ -94,7 +94,6 @@ def _read_task() -> str:
 
 
 def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoReturn:
-    os.environ[RUN_MARK] = f"{os.getpid()}-{os.urandom(8).hex()}"
     shown: dict[str, Any] = {"echo_prints": False}
     if as_json:
         # What a flow's threads and child processes print must not land among the events.

@@ -18,6 +18,8 @@ LIBC = ctypes.CDLL(None, use_errno=True)
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+# Fields of /proc/PID/stat, counted from the one after the name.
+_STATE, _PARENT, _BIRTH = 0, 1, 19
 # A process that is another user's, or is stuck in the kernel, is given up after these pauses.
 _PAUSES = (0.001, 0.002, 0.005, *[0.01] * 20, *[0.1] * 18)
 
@@ -37,15 +39,15 @@ def die_with_parent() -> None:
 
 def descendants(sparing: Collection[int] = ()) -> list[int]:
     """This process's descendants, less those in `sparing` and theirs."""
-    parents = _parents_from_proc() if IS_LINUX else _survey()[0]
-    return _below([os.getpid()], {pid: parents[pid] for pid in parents if pid not in sparing})
+    parents = {pid: int(row[_PARENT]) for pid, row in _statuses()} if IS_LINUX else survey()[0]
+    return below([os.getpid()], {pid: parents[pid] for pid in parents if pid not in sparing})
 
 
 def marked(marker: str) -> list[int]:
     """Without adoption: descendants, processes that have the variable `marker`, and theirs."""
-    parents, descriptions = _survey()
+    parents, descriptions = survey()
     bearers = [pid for pid, text in descriptions.items() if f"{marker}=".encode() in text]
-    return bearers + _below([os.getpid(), *bearers], parents)
+    return bearers + below([os.getpid(), *bearers], parents)
 
 
 def is_childless(on_exit: Callable[[int, int], None] = lambda pid, status: None) -> bool:
@@ -75,7 +77,7 @@ def send_signal(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def _below(roots: list[int], parents: dict[int, int]) -> list[int]:
+def below(roots: list[int], parents: dict[int, int]) -> list[int]:
     children: dict[int, list[int]] = {}
     for pid, parent in parents.items():
         children.setdefault(parent, []).append(pid)
@@ -85,20 +87,47 @@ def _below(roots: list[int], parents: dict[int, int]) -> list[int]:
     return found[len(roots) :]
 
 
-def _parents_from_proc() -> dict[int, int]:
-    parents = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", 0) as file:
-            parents[int(name)] = int(file.read().rpartition(b")")[2].split()[1])
-    return parents
+def birth(pid: int) -> int:
+    """When a process started, in ticks since boot. 0 where that is not known."""
+    status = _status(pid)
+    return int(status[_BIRTH]) if status else 0
 
 
-def _survey() -> tuple[dict[int, int], dict[int, bytes]]:
-    """Each process's parent, and its command line followed by its variables."""
+def survey(since: int = 0) -> tuple[dict[int, int], dict[int, bytes]]:
+    """Each living process's parent, and text that holds its variables.
+
+    Those whose `birth` was before `since` may be left out.
+    """
+    if not IS_LINUX:
+        return _survey_by_ps()
+    parents, descriptions = {}, {}
+    for pid, status in _statuses():
+        if status[_STATE] != b"Z" and int(status[_BIRTH]) >= since:
+            parents[pid], descriptions[pid] = int(status[_PARENT]), _read_proc(pid, "environ")
+    return parents, descriptions
+
+
+def _survey_by_ps() -> tuple[dict[int, int], dict[int, bytes]]:
     import subprocess
 
-    command = ["/bin/ps", "axeww", "-o", "pid=", "-o", "ppid=", "-o", "command="]
+    command = ["/bin/ps", "axeww", "-o", "pid=", "-o", "ppid=", "-o", "stat=", "-o", "command="]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as ps:
-        rows = [line.split(None, 2) for line in ps.communicate()[0].splitlines()]
-    rows = [row for row in rows if len(row) == 3 and row[0].isdigit() and int(row[0]) != ps.pid]
-    return {int(row[0]): int(row[1]) for row in rows}, {int(row[0]): row[2] for row in rows}
+        rows = [line.split(None, 3) for line in ps.communicate()[0].splitlines()]
+    rows = [row for row in rows if len(row) == 4 and row[0].isdigit() and int(row[0]) != ps.pid]
+    rows = [row for row in rows if not row[2].startswith(b"Z")]
+    return {int(row[0]): int(row[1]) for row in rows}, {int(row[0]): row[3] for row in rows}
+
+
+def _statuses() -> list[tuple[int, list[bytes]]]:
+    pids = map(int, filter(str.isdigit, os.listdir("/proc")))
+    return [(pid, status) for pid in pids if (status := _status(pid))]
+
+
+def _status(pid: int) -> list[bytes]:
+    return _read_proc(pid, "stat").rpartition(b")")[2].split()
+
+
+def _read_proc(pid: int, name: str) -> bytes:
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", 0) as file:
+        return file.read()
+    return b""
