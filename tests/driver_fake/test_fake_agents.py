@@ -113,7 +113,9 @@ async def test_seconds_pass_so_a_deadline_can_cut_a_turn(flow_of):
         )
 
 
-@pytest.mark.parametrize(("cli", "runs"), [("claude", False), ("qwen", False), ("grok", True)])
+@pytest.mark.parametrize(
+    ("cli", "runs"), [("claude", False), ("opencode", False), ("qwen", False), ("grok", True)]
+)
 async def test_a_blocked_tool_stops_only_on_a_cli_that_waits(flow_of, cli, runs):
     async def block(params):
         return flows.PreToolUseHookResult(block=True, reason="no")

@@ -1,7 +1,7 @@
 import pytest
 
 from hmz import flows
-from hmz.sdk import fakes
+from hmz.sdk import Hmz, fakes
 
 
 class Everything(
@@ -112,3 +112,109 @@ async def test_a_role_left_out_gets_the_machine_it_needs(flow_of, base):
 async def test_a_fake_that_offers_too_little_is_refused(run_in, options):
     with pytest.raises(flows.CapabilityMissing):
         await run_in(fakes.FakeEnvDriver(**options), None)
+
+
+async def outcome(work):
+    try:
+        return await work
+    except flows.EnvError as error:
+        return type(error)
+
+
+async def rewinds_by_name(here):
+    await here.snapshot("one")
+    await here.write("a", b"2")
+    await here.rewind("one")
+    assert await here.read("a") == b"1"
+
+
+async def shares_snapshots_by_ref_alone(here):
+    tree = await here.derive_worktree()
+    await here.write("a", b"2")
+    ref = await here.snapshot("one")
+    assert await outcome(tree.rewind("one")) is flows.RewindError
+    own = await tree.snapshot("one")
+    await tree.rewind(ref)
+    assert (await tree.read("a"), await tree.snapshots()) == (b"2", [own])
+    assert await (await here.derive_worktree(ref=own)).read("a") == b"1"
+
+
+async def keeps_a_subfolder_in_its_place(here):
+    await here.write("sub/b", b"1")
+    ref = await here.snapshot()
+    sub = await here.derive_subdir(subdir="sub")
+    await here.write("a", b"2")
+    await sub.write("b", b"2")
+    await sub.rewind(ref)
+    assert (await here.read("a"), await sub.read("b")) == (b"2", b"1")
+    assert await (await sub.derive_worktree(ref=ref)).read("b") == b"1"
+
+
+async def knows_its_refs(here):
+    assert await outcome(here.derive_worktree(ref="nope")) is flows.WorktreeError
+    for ref in ("HEAD", "HEAD~0", "main", "topic"):
+        assert await (await here.derive_worktree(ref=ref)).read("a") == b"1"
+        await here.write("b", b"2")
+        await here.rewind(ref)
+        assert await outcome(here.read("b")) is flows.EnvFileNotFound
+
+
+async def tells_folders_from_files(here):
+    await here.derive_subdir(subdir="sub/deep")
+    assert (await here.exec(["ls", "sub/deep"]))[:2] == (0, "")
+    assert (await here.exec(["ls"]))[:2] == (0, "a\nsub\n")
+    for path in ("a/x", "sub"):
+        with pytest.raises(flows.EnvError):
+            await here.write(path, b"")
+
+
+@pytest.mark.parametrize("where", ["fake", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "body",
+    [
+        rewinds_by_name,
+        shares_snapshots_by_ref_alone,
+        keeps_a_subfolder_in_its_place,
+        knows_its_refs,
+        tells_folders_from_files,
+    ],
+)
+async def test_the_fake_agrees_with_git(request, flow_of, run_in, where, body):
+    if where == "fake":
+        await run_in(fakes.FakeEnvDriver({"a": "1"}, refs=["topic"]), body)
+        return
+    sealed = request.getfixturevalue("sealed")
+    commit = "printf 1 > a && git add a && git commit -m a && git branch -M main"
+    sealed.run("sh", "-c", f"{commit} && git branch topic").check_returncode()
+    await Hmz().run(flow_of(body, envs={"here": Everything}), "Agree.")
+
+
+@pytest.mark.parametrize("dir", [None, "../tree"])
+async def test_a_resumed_run_gets_its_worktrees_back(tmp_path, dir):
+    class Envs(flows.EnvCollection):
+        here: Everything
+
+    resumable = flows.flow(
+        agents=flows.AgentCollection, envs=Envs, params=flows.FlowParams, resumable=True
+    )
+    seen = []
+
+    @resumable
+    async def callee(task, *, agents, envs, params, ctx):
+        seen.append((envs["here"].workdir, dict(ctx.state), await envs["here"].read("a")))
+        ctx.state["round"] = 1
+        await envs["here"].write("a", b"2")
+        raise ValueError
+
+    @resumable
+    async def caller(task, *, agents, envs, params, ctx):
+        tree = await envs["here"].derive_worktree(dir=dir)
+        await callee(task, agents={}, envs={"here": tree}, params={})
+
+    env = fakes.FakeEnvDriver({"a": "1"})
+    for resume in (False, True) if dir else (False, True, False):
+        with pytest.raises(ValueError):  # noqa: PT011
+            await fakes.run_fake(caller, local=env, journal=tmp_path / "journal", resume=resume)
+    first, resumed, *fresh = seen
+    assert resumed == (first[0], {"round": 1}, b"2")
+    assert [one[1:] for one in fresh] == ([] if dir else [({}, b"1")])

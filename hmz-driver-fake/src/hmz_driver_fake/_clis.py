@@ -31,5 +31,5 @@ CLI_MIXINS: dict[str, frozenset[type]] = {
     **dict.fromkeys(("acp", "agy", "grok", "mimo", "opencode", "qwen"), frozenset()),
 }
 
-ONLY_WATCH_TOOLS = frozenset(CLI_MIXINS) - {"claude", "codex", "kimi", "qwen"}
+ONLY_WATCH_TOOLS = frozenset(CLI_MIXINS) - {"claude", "codex", "kimi", "opencode", "qwen"}
 """The CLIs that run a tool whatever `on_pre_tool_use` answers."""

@@ -53,7 +53,7 @@ def _list(disk: Disk, cwd: str, path: str) -> Outcome:
     folder = resolve(cwd, path)
     if folder in disk.files:
         return 0, f"{path}\n", ""
-    names = {inside.partition("/")[0] for inside in disk.under(folder)}
-    if not names and folder != cwd:
+    names = disk.names(folder)
+    if not disk.is_folder(folder) and folder != cwd:
         return 2, "", f"ls: there is no file {folder}\n"
     return 0, "".join(f"{name}\n" for name in sorted(names) if not name.startswith(".")), ""

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 
 from hmz.flows import EnvError, EnvFileNotFound
 
@@ -10,30 +11,64 @@ def resolve(folder: str, path: str) -> str:
     return posixpath.normpath(posixpath.join(folder, path))
 
 
+def is_within(path: str, folder: str) -> bool:
+    return PurePosixPath(path).is_relative_to(folder)
+
+
 class Disk:
-    """A folder exists by holding a file."""
+    """A folder exists by holding a file, or by having been made."""
 
     def __init__(self, files: Mapping[str, bytes] | None = None) -> None:
         self.files = dict(files or {})
+        self._made: set[str] = set()
 
     def read(self, path: str) -> bytes:
         if path in self.files:
             return self.files[path]
-        if self.under(path):
+        if self.is_folder(path):
             raise EnvError(f"{path} is a folder")
         raise EnvFileNotFound(f"there is no file {path}")
 
+    def write(self, path: str, data: bytes) -> None:
+        if self.is_folder(path):
+            raise EnvError(f"{path} is a folder")
+        self._refuse_files_along(posixpath.dirname(path))
+        self.files[path] = data
+
+    def make_folder(self, folder: str) -> None:
+        self._refuse_files_along(folder)
+        self._made.add(folder)
+
+    def is_folder(self, path: str) -> bool:
+        return path in self._made or bool(self.names(path))
+
+    def names(self, folder: str) -> set[str]:
+        """What lies directly in a folder."""
+        inside = _within(folder, dict.fromkeys([*self.files, *self._made], b""))
+        return {path.partition("/")[0] for path in inside}
+
     def under(self, folder: str) -> dict[str, bytes]:
         """The files in a folder at any depth, by their paths from it."""
-        prefix = folder.rstrip("/") + "/"
-        return {
-            path.removeprefix(prefix): data
-            for path, data in self.files.items()
-            if path.startswith(prefix)
-        }
+        return _within(folder, self.files)
 
     def replace(self, folder: str, files: Mapping[str, bytes]) -> None:
         """Make `files` all that a folder holds."""
         for path in self.under(folder):
             del self.files[resolve(folder, path)]
         self.files.update({resolve(folder, path): data for path, data in files.items()})
+
+    def remove(self, folder: str) -> None:
+        self.replace(folder, {})
+        self._made = {made for made in self._made if not is_within(made, folder)}
+
+    def _refuse_files_along(self, folder: str) -> None:
+        for path in map(str, (folder, *PurePosixPath(folder).parents)):
+            if path in self.files:
+                raise EnvError(f"{path} is a file, not a folder")
+
+
+def _within(folder: str, files: Mapping[str, bytes]) -> dict[str, bytes]:
+    prefix = folder.rstrip("/") + "/"
+    return {
+        path.removeprefix(prefix): data for path, data in files.items() if path.startswith(prefix)
+    }

@@ -25,7 +25,8 @@ class FakeEnvDriver:
 
     `run` gives a command's `(status, stdout, stderr)`. It is a table by argv tuple or script, or a
     sync or async `(command, env)` that gives None for a command it does not know. `env` is this
-    fake, seen from the folder that the command runs in.
+    fake, seen from the folder that the command runs in. `refs` are the branches and tags that it
+    has besides `main` and `master`.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class FakeEnvDriver:
         gpu_count: int = 0,
         gpu_memory: int = 0,
         run: _Run | None = None,
+        refs: Collection[str] = (),
     ) -> None:
         self.workdir = resolve("/", os.fspath(workdir))
         self.backend = backend
@@ -52,6 +54,7 @@ class FakeEnvDriver:
         """Every argv and script that was run, here or in a folder derived from here."""
         self._run = run or {}
         self._disk = Disk({self._path(path): _bytes(data) for path, data in (files or {}).items()})
+        self._folders = MemoryFolders(self._disk, self.workdir, refs)
         resources = Resources(
             cpu_count=cpu_count, memory=memory, gpu_count=gpu_count, gpu_memory=gpu_memory
         )
@@ -62,7 +65,7 @@ class FakeEnvDriver:
             provider=provider,
             is_local=backend == "local",
             mixins=self.capabilities,
-            extensions=dict.fromkeys(FOLDER_MIXINS & self.capabilities, MemoryFolders(self._disk)),
+            extensions=dict.fromkeys(FOLDER_MIXINS & self.capabilities, self._folders),
         )
 
     @property
@@ -77,7 +80,7 @@ class FakeEnvDriver:
         return self._disk.read(self._path(path))
 
     async def write(self, path: _Path, data: bytes | str) -> None:
-        self._disk.files[self._path(path)] = _bytes(data)
+        self._disk.write(self._path(path), _bytes(data))
 
     def _path(self, path: _Path) -> str:
         return resolve(self.workdir, os.fspath(path))
@@ -127,7 +130,7 @@ class _MemoryMachine(Machine):
         await self._env.write(path, data)
 
     async def make_folder(self, path: str) -> None:
-        """Any folder may be worked in, so there is nothing to make."""
+        self._env._disk.make_folder(self._env._path(path))
 
     async def resources(self) -> Resources:
         return self._resources

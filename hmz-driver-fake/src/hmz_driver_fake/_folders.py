@@ -1,7 +1,9 @@
 """Worktrees, snapshots, copies and scratch folders, on a disk in memory."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
 from itertools import count
 from urllib.parse import quote
 
@@ -15,50 +17,79 @@ from hmz.flows import (
     WorktreeError,
 )
 from hmz.plugins import EnvExtension, EnvUse
-from hmz_driver_fake._disk import Disk, resolve
+from hmz_driver_fake._disk import Disk, is_within, resolve
 
 FOLDER_MIXINS: frozenset[type] = frozenset(
     {GitWorktreeEnvMixin, GitEnvMixin, TemporaryClonedDirEnvMixin, ScratchDirEnvMixin}
 )
+_MEND = "if the real repository has it, give it in FakeEnvDriver(refs=...)"
+_COMMIT = re.compile(r"(HEAD|(refs/heads/|origin/)?(main|master)|[0-9a-f]{7,64})([~^]\d*)*")
 
 
 class MemoryFolders(EnvExtension):
-    """There are no commits here: `HEAD` is the files that a folder started with."""
+    """There are no commits here: each stands for the files that a checkout started with."""
 
-    def __init__(self, disk: Disk) -> None:
+    def __init__(self, disk: Disk, workdir: str, refs: Collection[str]) -> None:
         self._disk = disk
         self._head = Disk(disk.files)
+        self._refs = frozenset(refs)
         self._numbers = count(1)
-        self._snapshots: defaultdict[str, dict[str, dict[str, bytes]]] = defaultdict(dict)
+        self._checkouts = {workdir}
+        self._snapshots: dict[str, Disk] = {}
+        """By ref, oldest first. Each holds a whole checkout, at `/`."""
+        self._worktrees: dict[object, str] = {}
+        """Those of this run and its resumptions, by what was asked for."""
+        self._asked: Counter[object] = Counter()
         self._temporary: dict[str, str | None] = {}
         """Each copy and scratch folder, with the call that holds it if that has not ended."""
 
+    def begin_run(self, *, resume: bool) -> None:
+        self._asked.clear()
+        if not resume:
+            self._worktrees.clear()
+
     async def derive_worktree(self, use: EnvUse, *, ref: str | None, dir: str | None) -> str:
         workdir = use.workspace.workdir
-        folder = resolve(workdir, dir or f"/tmp/worktrees/{next(self._numbers)}")
-        if self._disk.under(folder):
-            raise WorktreeError(f"{folder} is not empty")
-        files = self._snapshots[workdir].get(ref or "", self._disk.under(workdir))
-        self._disk.replace(folder, files)
-        self._head.replace(folder, files)
-        return folder
+        top, subfolder = self._checkout(workdir)
+        request = resolve(workdir, dir) if dir else (use.call, workdir, ref)
+        key = (request, self._asked[request])
+        if key not in self._worktrees:
+            if ref in self._snapshots:
+                files = self._snapshots[ref].under("/")
+            elif not ref or self._is_commit(ref):
+                files = self._disk.under(top)
+            else:
+                raise WorktreeError(f"{ref!r} is no branch, tag or commit in {workdir}: {_MEND}")
+            folder = resolve(workdir, dir or f"/tmp/worktrees/{next(self._numbers)}")
+            if self._disk.under(folder) or folder in self._checkouts:
+                raise WorktreeError(f"{folder} is not empty")
+            self._check_out(folder, files, head=files)
+            self._worktrees[key] = folder
+        self._asked[request] += 1
+        return resolve(self._worktrees[key], subfolder)
 
     async def snapshot(self, use: EnvUse, name: str | None) -> str:
         workdir = use.workspace.workdir
-        ref = f"refs/hmz/snapshots/{name or next(self._numbers)}"
-        self._snapshots[workdir].pop(ref, None)
-        self._snapshots[workdir][ref] = self._disk.under(workdir)
+        ref = f"{_snapshot_prefix(workdir)}{name or next(self._numbers)}"
+        self._snapshots.pop(ref, None)
+        self._snapshots[ref] = Disk()
+        self._snapshots[ref].replace("/", self._disk.under(self._checkout(workdir)[0]))
         return ref
 
     async def rewind(self, use: EnvUse, ref: str) -> None:
         workdir = use.workspace.workdir
-        files = self._head.under(workdir) if ref == "HEAD" else self._snapshots[workdir].get(ref)
-        if files is None:
-            raise RewindError(f"{ref!r} is no snapshot of {workdir}")
+        snapshot = self._snapshots.get(_snapshot_prefix(workdir) + ref) or self._snapshots.get(ref)
+        if snapshot is not None:
+            files = snapshot.under(resolve("/", self._checkout(workdir)[1]))
+        elif self._is_commit(ref):
+            files = self._head.under(workdir)
+        else:
+            raise RewindError(f"{ref!r} is no snapshot or commit of {workdir}: {_MEND}")
         self._disk.replace(workdir, files)
 
     async def snapshots(self, use: EnvUse) -> list[str]:
-        return list(self._snapshots[use.workspace.workdir])
+        prefix = _snapshot_prefix(use.workspace.workdir)
+        return [ref for ref in self._snapshots if ref.startswith(prefix)]
 
     async def derive_temp_clone(self, use: EnvUse, id: str) -> str:
         folder = _temporary_folder("copies", use, id)
@@ -83,8 +114,8 @@ class MemoryFolders(EnvExtension):
                     self._remove(folder)
 
         if folder not in self._temporary:
-            self._disk.replace(folder, files)
-            self._head.replace(folder, self._head.under(use.workspace.workdir) if files else {})
+            head = self._head.under(use.workspace.workdir) if files else {}
+            self._check_out(folder, files, head=head)
         if self._temporary.get(folder) is None:
             self._temporary[folder] = use.call
             use.at_call_end(release)
@@ -92,9 +123,32 @@ class MemoryFolders(EnvExtension):
 
     def _remove(self, folder: str) -> None:
         self._temporary.pop(folder, None)
-        self._snapshots.pop(folder, None)
-        self._disk.replace(folder, {})
-        self._head.replace(folder, {})
+        self._checkouts.discard(folder)
+        for ref in [ref for ref in self._snapshots if ref.startswith(_snapshot_prefix(folder))]:
+            del self._snapshots[ref]
+        self._disk.remove(folder)
+        self._head.remove(folder)
+
+    def _check_out(
+        self, folder: str, files: Mapping[str, bytes], *, head: Mapping[str, bytes]
+    ) -> None:
+        self._disk.make_folder(folder)
+        self._disk.replace(folder, files)
+        self._head.replace(folder, head)
+        self._checkouts.add(folder)
+
+    def _checkout(self, workdir: str) -> tuple[str, str]:
+        """The top of the checkout that a folder lies in, and the way from there to the folder."""
+        tops = (top for top in self._checkouts if is_within(workdir, top))
+        top = max(tops, key=len, default=workdir)
+        return top, posixpath.relpath(workdir, top)
+
+    def _is_commit(self, ref: str) -> bool:
+        return ref in self._refs or _COMMIT.fullmatch(ref) is not None
+
+
+def _snapshot_prefix(workdir: str) -> str:
+    return f"refs/hmz/snapshots/{quote(workdir, safe='')}/"
 
 
 def _temporary_folder(kind: str, use: EnvUse, id: str) -> str:

@@ -66,8 +66,8 @@ async def run_fake(
         found,
         task,
         agents=performers,
-        envs={name: _workspace(name, env) for name, env in envs.items()},
-        local=_workspace("local", local),
+        envs={name: _workspace(name, env, resume) for name, env in envs.items()},
+        local=_workspace("local", local, resume),
         default_agent=lambda role: _performer(_agent_for(role)),
         default_env=lambda role: _env_for([role])._workspace,
         params=params,
@@ -82,9 +82,10 @@ def _performer(fake: FakeAgentDriver) -> Performer:
     return Performer(fake._spec, model=fake.model, effort=fake.effort, account=fake.provider)
 
 
-def _workspace(name: str, env: object) -> Workspace:
+def _workspace(name: str, env: object, resume: bool) -> Workspace:
     if not isinstance(env, FakeEnvDriver):
         raise InputError(f"{name!r} must be given a FakeEnvDriver, not {env!r}")
+    env._folders.begin_run(resume=resume)
     return env._workspace
 
 
