@@ -1,7 +1,6 @@
 import pytest
 
-from hmz_testkit.conformance import CliUnderTest
-from hmz_testkit.conformance._trial import Trial
+from hmz_testkit.conformance import CliUnderTest, Trial
 
 
 @pytest.fixture

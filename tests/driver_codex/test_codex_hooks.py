@@ -6,8 +6,7 @@ import pytest
 
 from hmz import flows
 from hmz.plugins import events
-from hmz_testkit.conformance import tool
-from hmz_testkit.conformance._processes import eventually
+from hmz_testkit.conformance import eventually, tool
 
 pytestmark = pytest.mark.real
 

@@ -6,8 +6,7 @@ import pytest
 
 from hmz.flows import Budget, HarnessRefused, HarnessThrottled
 from hmz.plugins import events
-from hmz_testkit.conformance import tool
-from hmz_testkit.conformance._processes import Sleeper, eventually
+from hmz_testkit.conformance import Sleeper, eventually, tool
 
 pytestmark = pytest.mark.real
 
