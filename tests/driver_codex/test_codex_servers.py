@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from hmz.flows import Permission, PermissionKind, PreToolUseHookResult
-from hmz_testkit.conformance._processes import Sleeper, eventually
+from hmz_testkit.conformance import Sleeper, eventually
 
 pytestmark = pytest.mark.real
 
@@ -29,8 +29,8 @@ async def test_idle_servers_are_ended_and_one_whose_folder_was_replaced_is_not_u
             await stage.turn("[[bash: touch made]]", await stage.agent.spawn(), env=folder)
             assert (codex.project / name / "made").exists()
         await eventually(
-            lambda: [one.ended.is_set() for one in tap.processes] == [True, False, True, False],
-            "only two idle servers to be left",
+            lambda: [one.ended.is_set() for one in tap.processes] == [True, True, True, False],
+            "only the latest server to be left",
         )
 
 
