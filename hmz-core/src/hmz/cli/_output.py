@@ -49,7 +49,10 @@ class Output:
 
     def table(self, rows: Sequence[Sequence[str]]) -> None:
         """Columns under a heading. The last is cut to fit a terminal."""
-        cells = [[" ".join(inert(cell).split()) for cell in row] for row in rows]
+        cells = [
+            [cell if cell.isprintable() else " ".join(inert(cell).split()) for cell in row]
+            for row in rows
+        ]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         width = self.width if self.is_terminal else None
         room = width and max(width - sum(widths[:-1]) - 2 * len(widths), 20)

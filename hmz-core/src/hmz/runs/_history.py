@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 import anyio
 
@@ -22,6 +22,7 @@ from hmz.runs._record import is_held, read_events, read_header, read_usage
 _SUFFIX = ".jsonl"
 _WITH_USAGE = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
 _IN_HEADER = ("at", "flow", "name", "origin", "folder", "task")
+_END_BYTES = 2048
 _FOLLOW_SECONDS = 0.1
 _EVENTS_PER_BREATH = 200
 
@@ -148,10 +149,13 @@ class History:
             with open(path, "rb", buffering=0) as file:
                 # Before reading, or a run that ends in between would seem to have crashed.
                 is_live = is_held(file.fileno())
-                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                    header = read_header(path, data.readline())
-                    vars(summary).update((name, header[name]) for name in _IN_HEADER)
-                    _read_ending(summary, data, is_live)
+                header = read_header(path, _first_line(file))
+                vars(summary).update({name: header[name] for name in _IN_HEADER})
+                size = file.seek(0, os.SEEK_END)
+                tail = os.pread(file.fileno(), _END_BYTES, max(size - _END_BYTES, 0))
+                if not _read_ending(summary, tail, is_live):
+                    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+                        _read_ending(summary, whole, is_live)
         except RecordError as error:
             summary.error = str(error)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -159,19 +163,24 @@ class History:
         return summary
 
 
-def _read_ending(summary: RunSummary, data: mmap.mmap, is_live: bool) -> None:
+def _first_line(file: BinaryIO) -> bytes:
+    line, newline, _ = file.read(_END_BYTES).partition(b"\n")
+    return line if newline else line + file.readline()
+
+
+def _read_ending(summary: RunSummary, data: bytes | mmap.mmap, is_live: bool) -> bool:
+    """Fill in the status and usage, and say whether `data` reached far enough back for that."""
     summary.status = "running" if is_live else "crashed"
     end = data.rfind(b"\n", 0)
-    last = json.loads(data[data.rfind(b"\n", 0, end) + 1 : end])
+    before = data.rfind(b"\n", 0, max(end, 0))
+    if before < 0:
+        return False
+    last = json.loads(data[before + 1 : end].decode())
     if last.get("type") == events.RunEnded.type:
         summary.usage = read_usage(last["usage"])
         if not is_live:
-            summary.status, summary.result, summary.error = (
-                last["status"],
-                last["result"],
-                last["error"],
-            )
-        return
+            vars(summary).update(status=last["status"], result=last["result"], error=last["error"])
+        return True
     start = -1
     for mark in _WITH_USAGE:
         start = max(start, data.rfind(mark, max(start, 0), end))
@@ -182,3 +191,4 @@ def _read_ending(summary: RunSummary, data: mmap.mmap, is_live: bool) -> None:
             **usage,
             "duration": usage["duration"] + max(last["at"] - counted["at"], 0),
         }
+    return start >= 0

@@ -130,7 +130,7 @@ def is_held(descriptor: int) -> bool:
 
 def read_header(path: str | Path, line: bytes) -> dict[str, Any]:
     try:
-        header: dict[str, Any] = json.loads(line)
+        header: dict[str, Any] = json.loads(line.decode())
         is_newer = header["format"] > FORMAT
     except (ValueError, TypeError, KeyError):
         raise _damaged(path, "line 1") from None
