@@ -61,6 +61,8 @@ def test_it_needs_none_of_the_test_tools(sealed):
     program = f"{without}; from hmz.cli import main; main()"
     done = sealed.run(sys.executable, "-c", program, "new", "driver", "walrus")
     assert done.returncode == 0, done.stderr
+    done = sealed.run(sys.executable, "-c", program, "new", "flow", "walrus")
+    assert "pip install pytest" in done.stdout
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """The three things that `hmz new` starts."""
 
 from collections.abc import Collection
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,9 @@ def flow(name: _Name) -> None:
     templates.check_name("flow", name)
     flows = Path(".hmz/flows")
     written = templates.write("flow", name, unless=[flows / name, flows / f"{name}.py"])
-    _report(written, f"pytest {written[-1]}", f'hmz exec -f {name} -a CLI "TASK"')
+    # A pytest on PATH that belongs to another Python could not import hmz.
+    install = [] if find_spec("pytest") else ["pip install pytest"]
+    _report(written, *install, f"pytest {written[-1]}", f'hmz exec -f {name} -a CLI "TASK"')
 
 
 @app.command()
