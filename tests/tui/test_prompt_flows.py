@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+from textual.events import Key
 
 from hmz.sdk import Hmz
 
@@ -62,6 +63,16 @@ async def test_the_form_offers_only_clis_that_fit_and_keeps_the_budget(
         await user.sees_the_end("limit 3.0")
 
 
+async def test_arrows_that_arrive_together_each_move_a_field(prompt, write_flow):
+    write_flow("plain", "pass")
+    async with prompt() as user:
+        await user.send("/flow plain")
+        await user.sees("> agent")
+        for _ in range(2):
+            user.app.post_message(Key("down", None))
+        await user.sees("> workspace")
+
+
 async def test_copy_here_copies_and_never_overwrites(prompt, sealed):
     async with prompt() as user:
         await user.send("/flow")
@@ -99,6 +110,26 @@ async def test_a_failed_flow_shows_its_error_and_the_prompt_goes_on(prompt, writ
         assert "hmz_tui" not in user.screen
         await user.send("$fine it")
         await user.sees_the_end("all well")
+
+
+@pytest.mark.parametrize("option", ["-p budget.cost=1", "-a fake", "-e workspace=worktree"])
+async def test_an_option_of_exec_does_not_become_the_task(prompt, write_flow, option):
+    write_flow("fine", "print('all well')")
+    async with prompt() as user:
+        await user.send(f"$fine {option} go")
+        await user.sees("is an option of `hmz exec`", "/flow fine", f"> $fine {option} go")
+    assert not list(Hmz().runs)
+
+
+async def test_a_stop_is_seen_from_far_back_in_the_transcript(prompt, write_flow):
+    write_flow("wordy", "print(*range(100), 'the end', sep='\\n')\nawait asyncio.Event().wait()")
+    async with prompt() as user:
+        await user.send("$wordy go")
+        await user.sees("the end")
+        await user.press("pageup")
+        await user.sees("more below")
+        await user.press("ctrl+c", "ctrl+c")
+        await user.sees_the_end("wordy was stopped")
 
 
 async def test_the_monitor_draws_the_tree_and_narrows_the_transcript(prompt, write_flow):
@@ -141,10 +172,12 @@ async def test_a_stopped_run_is_resumed_and_a_spent_one_asks_for_more(prompt, wr
         await user.send("$long go")
         await user.sees("time 1")
         await user.send("/stop")
-        await user.sees_the_end("long was stopped")
+        await user.sees_the_end("long was stopped", "To go on: /resume 2")
+        assert user.app.desk.farewell().endswith(f"hmz resume {Hmz().runs.get('last').id}")
     async with prompt() as user:
         await user.send("/resume")
         await user.sees_the_end("time 1", "time 2", "spent its budget")
+        assert "-p budget" not in user.screen
         await user.send("/resume")
         await user.sees("[ Resume ]")
         await user.press("ctrl+s")

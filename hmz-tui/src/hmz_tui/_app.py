@@ -172,6 +172,7 @@ class PromptApp(App[None], inherit_bindings=False):
         elif running and not running.is_stopping:
             if self._is_confirmed("Press ctrl+c again to stop the run."):
                 running.stop()
+                self.pane.transcript.follow()
         elif self._is_confirmed("Press ctrl+c again to quit."):
             self.leave()
         self.workers.cancel_group(self, _ERRANDS)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 # Neither a path nor a price is meant for the prompt.
 _COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.DOTALL)
 _FLOW = re.compile(r"\$([^\s\d]\S*)\s*(.*)", re.DOTALL)
+_EXEC_OPTION = re.compile(r"-[aep]\s+[\w.-]+=|-a\s")
 _AS_TEXT = "To send it as text, start with a space."
 _MOST_RUNS = 500
 _KEYS = {
@@ -103,6 +104,11 @@ class Commands:
         if command := _COMMAND.fullmatch(text):
             await self._command(command[1]).perform((command[2] or "").strip())
         elif (flow := _FLOW.fullmatch(text)) and flow[2]:
+            if option := _EXEC_OPTION.match(flow[2]):
+                raise InputError(
+                    f"{option[0][:2]} is an option of `hmz exec`, and would become part of the "
+                    f"task. Set agents, params and the budget with /flow {flow[1]}."
+                )
             return await desk.start(flow[1], flow[2].strip())
         elif flow:
             await self._set_up(flow[1])
@@ -201,8 +207,10 @@ class Commands:
             try:
                 async for event in runs.follow(run.id):
                     view.add(event)
-                if problem := runs.get(run.id).error:
-                    view.scrollback.write(f"! {problem}", "red")
+                if (ended := runs.get(run.id)).status == "stopped":
+                    view.scrollback.write(f"  {ended.error}", "dim")
+                elif ended.error:
+                    view.scrollback.write(f"! {ended.error}", "red")
             except (FlowException, OSError) as error:
                 view.scrollback.write(f"! {error}", "red")
             view.end()

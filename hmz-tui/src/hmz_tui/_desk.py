@@ -158,7 +158,11 @@ class Desk:
             return ""
         run = self._last.run
         ending = f"{self.view.started.name} {run.status or 'cut off'}"
-        return f"{ending} · {self.view.spend()} · run {run.id}"
+        can_go_on = self.view.is_resumable and run.status not in ("done", "spent")
+        onward = (
+            f"To go on: hmz resume {run.id}" if can_go_on else f"To read it: hmz runs show {run.id}"
+        )
+        return f"{ending} · {self.view.spend()}\n{onward}"
 
     def _begin(self, running: Running) -> None:
         self._last, self.view = running, running.view

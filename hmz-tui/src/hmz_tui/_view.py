@@ -38,8 +38,9 @@ class RunView:
         self.scrollback = scrollback
         self.started: events.RunStarted | None = None
         self.is_live = False
+        self.is_resumable = False
         self.changes = 0
-        self._transcript = Transcript()
+        self._transcript = Transcript(resume_with="/resume")
         self._tree = CallTree(keep=_ENDED_NODES)
         self._calls: dict[int, events.CallStarted] = {}
         self._working: dict[int, str] = {}
@@ -138,6 +139,7 @@ class RunView:
                 self._introduce(event)
             case events.CallStarted():
                 self._calls[event.call] = event
+                self.is_resumable |= event.resumable
             case events.CallEnded():
                 self._calls.pop(event.call, None)
             case events.TurnStarted():

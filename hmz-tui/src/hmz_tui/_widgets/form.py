@@ -67,7 +67,8 @@ class Form(Panel[_Result]):
     def action_step(self, direction: int) -> None:
         if self.app.focused in self._stops:
             at = self._stops.index(self.app.focused) + direction
-            self._stops[at % len(self._stops)].focus(scroll_visible=False)
+            # Not `focus()`, which is put off: a second arrow could start from the same field.
+            self.screen.set_focus(self._stops[at % len(self._stops)], scroll_visible=False)
 
     def action_step_button(self, direction: int) -> None:
         if self.app.focused in self._buttons[::-direction][1:]:

@@ -32,12 +32,17 @@ _ENDINGS: dict[events.Status, Line] = {
 
 
 class Transcript:
-    """Remembers only the turns under way, and the notes for the summary."""
+    """Remembers only the turns under way, and the notes for the summary.
 
-    def __init__(self) -> None:
+    `resume_with` is a command to offer in place of `hmz resume`: one that takes a run's id, and
+    itself asks for a larger budget.
+    """
+
+    def __init__(self, *, resume_with: str | None = None) -> None:
         self.started: events.RunStarted | None = None
         self.working: dict[int, str] = {}
         self._notes: list[str] = []
+        self._resume_with = resume_with
         self._is_resumable = False
 
     def lines(self, event: events.Event) -> Iterator[Line]:
@@ -126,7 +131,10 @@ class Transcript:
                 for name, limit in self.started.budget.items()
                 if event.usage.get(name, 0) and event.usage[name] >= limit
             )
-            yield f"  To go on: hmz resume {event.run}{larger}", "dim"
+            command, options = (
+                (self._resume_with, "") if self._resume_with else ("hmz resume", larger)
+            )
+            yield f"  To go on: {command} {event.run}{options}", "dim"
 
 
 def brief(text: str, width: int = _BRIEF) -> str:
