@@ -6,7 +6,7 @@ from hmz.flows import InputError
 from hmz.plugins import without_credentials
 from hmz.runs._history import RunSummary
 from hmz.runs._launch import Launch
-from hmz.runs._record import Past, Record, read_header
+from hmz.runs._record import Past, Record
 from hmz.runs._secrets import Secrets
 from hmz.runs._services import Installation
 
@@ -46,12 +46,3 @@ def hold_unfinished(path: Path, secrets: Secrets | None) -> tuple[Record, Past]:
         return record, past
     record.close()
     raise InputError(problem)
-
-
-def clear_journal(path: Path) -> None:
-    """A rehearsal that does not resume starts afresh, but never over someone else's file."""
-    if path.exists():
-        with path.open("rb") as file:
-            if line := file.readline():
-                read_header(path, line)
-        path.unlink()

@@ -24,6 +24,8 @@ from hmz.runs._blocking import run_to_end
 from hmz.runs._history import new_run_id
 from hmz.runs._launch import Launch, as_json
 from hmz.runs._performance import Performance
+from hmz.runs._real import RealPerformance
+from hmz.runs._rehearsal import RehearsedPerformance
 from hmz.runs._services import Installation
 from hmz.runs._stream import Stream
 
@@ -120,7 +122,10 @@ class Run:
         stream = self._stream = Stream(self._new_id, self._stop)
         for observer in self._launch.observers:
             stream.observe(observer, "an observer")
-        performance = self._performance = Performance(self._launch, self._installation, stream)
+        parts, rehearsal = (self._launch, self._installation, stream), self._launch.rehearsal
+        performance = self._performance = (
+            RehearsedPerformance(rehearsal, *parts) if rehearsal else RealPerformance(*parts)
+        )
         context = contextvars.copy_context()
         context.run(current.set, None)
         self._task = asyncio.create_task(performance.perform(), context=context)
