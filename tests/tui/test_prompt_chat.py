@@ -32,7 +32,7 @@ async def test_with_no_cli_it_says_what_to_install_and_runs_the_demo(prompt):
         await user.send("hello")
         await user.until(lambda: user.typed == "hello")
         await user.send("/demo")
-        await user.sees("To run it on a real agent")
+        await user.sees("To run it on a real agent", "At this prompt, that is: $until")
         await user.send("/afk")
         await user.sees("You are away")
 

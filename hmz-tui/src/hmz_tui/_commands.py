@@ -276,6 +276,8 @@ class Commands:
             raise
         finally:
             await demo.communicate()
+        if demo.returncode == 0:
+            self._app.note("\n· At this prompt, that is: $until Make the tests pass.")
 
     async def _help(self, _: str) -> None:
         scrollback = self._app.scrollback
