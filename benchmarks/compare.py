@@ -174,7 +174,7 @@ def install(folder: Path, python: str, *what: str | Path) -> Path:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="run the work whose title holds any of these")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--python", default="3.12", help="a Python 3.12, which the peer needs")
     options = parser.parse_args()
     os.environ.setdefault("HMZ_TEST_CLIS", str(ROOT / ".clis"))
@@ -190,7 +190,9 @@ def main() -> int:
             if work.target is not None:
                 commands |= {"bare": by_hand(work.cli, work)} if work.cli else {}
                 commands["peer"] = through(peer, work)
-            met.append(report(work, measure(work, commands, options.repeats if work.target else 1)))
+            # The fakes are quick, and so the noisiest.
+            repeats = options.repeats * (1 if work.cli else 3) if work.target else 1
+            met.append(report(work, measure(work, commands, repeats)))
     return 0 if all(met) else 1
 
 

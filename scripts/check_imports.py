@@ -41,8 +41,8 @@ def contracts(modules: dict[str, list[str]]) -> dict[str, Section]:
             "source_modules": "hmz",
             "forbidden_modules": plugins,
             # Under TYPE_CHECKING, for its types. At runtime it arrives through an entry point.
-            "ignore_imports": "hmz.sdk.fakes -> hmz_driver_fake.fakes",
-            "unmatched_ignore_imports_alerting": "none",
+            "ignored_imports": "hmz.sdk.fakes -> hmz_driver_fake.fakes",
+            "unmatched_ignored_imports_alerting": "none",
         },
     }
     for plugin in plugins:

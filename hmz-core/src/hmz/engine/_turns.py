@@ -58,6 +58,7 @@ class Turn:
         self._steers: list[str] = []
         self._speaking: Conversation | None = None
         self._steerable: asyncio.Future[None] = self.engine.loop.create_future()
+        self._worked: asyncio.Future[None] = self.engine.loop.create_future()
         self._ended: asyncio.Future[None] = self.engine.loop.create_future()
 
     async def take(self, prompt: str) -> Any:
@@ -66,7 +67,7 @@ class Turn:
         self.session.turn = self
         self.ledger.enter(self)
         self._listener.turn_started(prompt)
-        self._task = self.engine.loop.create_task(self._work(prompt))
+        self._task = self.engine.loop.create_task(self._work_and_tell(prompt))
         try:
             result = await self._outcome(self._task)
         except BaseException as error:
@@ -107,10 +108,8 @@ class Turn:
 
     async def _outcome(self, task: asyncio.Task[Any]) -> Any:
         # Awaiting the task itself would pass every cancellation on to it.
-        done: asyncio.Future[None] = self.engine.loop.create_future()
-        task.add_done_callback(lambda _: _settle(done))
         try:
-            await done
+            await self._worked
         except asyncio.CancelledError:
             self.cut(FlowCancelled("the turn was cancelled"))
             await finish(asyncio.wait([task]))
@@ -138,6 +137,8 @@ class Turn:
 
     def _interrupt(self) -> None:
         if self._giving_up is None and self._task is not None:
+            # Cancelled before its first step, it could not tell that it has ended.
+            self._task.add_done_callback(lambda _: _settle(self._worked))
             self._task.cancel()
             grace = self.engine.policy.interrupt_grace
             self._giving_up = self.engine.loop.call_later(grace, self._give_up)
@@ -151,6 +152,13 @@ class Turn:
         if self._giving_up is not None:
             self._giving_up.cancel()
             self._giving_up = None
+
+    async def _work_and_tell(self, prompt: str) -> Any:
+        try:
+            return await self._work(prompt)
+        finally:
+            # One pass of the event loop sooner than a done callback would.
+            _settle(self._worked)
 
     async def _work(self, prompt: str) -> Any:
         answer = await self._exchange(await self._submitted(prompt, opening=True))
