@@ -14,6 +14,7 @@ from hmz.cli._person import TerminalPerson
 from hmz.cli._renderers import JsonRenderer, TerminalRenderer
 from hmz.flows import InputError
 from hmz.plugins import limits
+from hmz.runs import decode_saved
 from hmz.sdk import Hmz, Run
 from hmz.sdk.display import complaint, flow_traceback
 
@@ -87,7 +88,7 @@ def _read_task() -> str:
     if len(data) > limits.TASK_BYTES:
         return data.decode("latin-1")
     try:
-        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        text = decode_saved(data)
     except UnicodeDecodeError as error:
         raise InputError(f"the task is not UTF-8 at byte {error.start}: save it as UTF-8") from None
     return text.replace("\r\n", "\n")

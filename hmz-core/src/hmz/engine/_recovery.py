@@ -19,7 +19,7 @@ from hmz.flows import (
     HarnessThrottled,
     ModelUnavailable,
 )
-from hmz.plugins import agent_shortfall, events
+from hmz.plugins import agent_shortfall, events, one_line
 
 if TYPE_CHECKING:
     from hmz.engine._engine import Performer
@@ -121,6 +121,6 @@ def _with_mend(error: Exception, performer: Performer, role: str) -> Exception:
     elif isinstance(error, HarnessNotInstalled) and driver.install:
         mend = f"Install it with `{driver.install}`"
     if mend:
-        cause = " ".join(str(error).split()).removeprefix(f"{driver.name}: ").rstrip(".")
+        cause = one_line(error).removeprefix(f"{driver.name}: ").rstrip(".")
         error.args = (f"{performer}: {cause}. {mend}",)
     return error

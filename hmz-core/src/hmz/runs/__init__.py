@@ -6,7 +6,7 @@ from hmz.runs._launch import Launch, Rehearsal
 from hmz.runs._limits import read_budget, read_seconds
 from hmz.runs._run import Run
 from hmz.runs._services import Installation, RunServices
-from hmz.runs._settings import Settings
+from hmz.runs._settings import Settings, decode_saved
 from hmz.runs._stream import Observer
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "RunServices",
     "RunSummary",
     "Settings",
+    "decode_saved",
     "performer_for",
     "read_budget",
     "read_seconds",

@@ -30,7 +30,7 @@ class RealPerformance(Performance):
     def _prepare(self) -> None:
         installation, stream = self._installation, self._stream
         settings, plugins = installation.settings, installation.plugins
-        stream.secrets = Secrets(settings.accounts) or None
+        stream.secrets = Secrets(settings.accounts) if settings.accounts else None
         if self._launch.resume:
             run = run_to_resume(self._launch, installation)
             record, past = hold_unfinished(installation.history.path(run.id), stream.secrets)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 # Hiding a folder's or a model's name only spoils the transcript, and a short value matches by luck.
@@ -21,21 +22,15 @@ class Secrets:
                     # State is JSON text, in which a quote or a backslash is spelled otherwise.
                     values[f"[secret {account}.{name} as JSON]"] = json.dumps(value)[1:-1]
                     values[f"[secret {account}.{name}]"] = value
-        self._is_empty = not values
         self.conceal = _swapping({value: mark for mark, value in values.items()})
         self.reveal = _swapping(values)
 
-    def __bool__(self) -> bool:
-        return not self._is_empty
-
 
 def _swapping(swaps: Mapping[str, str]) -> Callable[[Any], Any]:
+    if not swaps:
+        return lambda value: value
     pattern = re.compile("|".join(map(re.escape, sorted(swaps, key=len, reverse=True))))
-    return lambda value: (
-        in_strings(value, lambda text: pattern.sub(lambda found: swaps[found[0]], text))
-        if swaps
-        else value
-    )
+    return lambda value: in_strings(value, partial(pattern.sub, lambda found: swaps[found[0]]))
 
 
 def in_strings(value: Any, change: Callable[[str], str]) -> Any:

@@ -65,12 +65,15 @@ class Settings(_Table):
         return cls.model_construct()
 
 
+def decode_saved(data: bytes) -> str:
+    """Text as an editor saves it: UTF-8 with or without a BOM, or UTF-16 with one."""
+    return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+
+
 def read_settings(file: Path) -> Settings:
     """Raises `InputError`, which names the file and the key but never a value: it may be secret."""
     try:
-        data = file.read_bytes()
-        is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text = decode_saved(file.read_bytes())
         settings = Settings.model_validate(tomllib.loads(text))
         _ = settings.default_budget
     except FileNotFoundError:
