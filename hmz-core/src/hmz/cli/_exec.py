@@ -109,14 +109,16 @@ def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoRetur
             shown["person"] = TerminalPerson(output, renderer.pause)
     run = make_run(**shown)
     output.on_closed = run.stop
+    was_signalled = False
     try:
         run.run()
-    except BaseException:
+    except BaseException as raised:
         if run.status is None:
             raise
+        was_signalled = isinstance(raised, KeyboardInterrupt | SystemExit)
     output.finish()
-    if output.is_closed and run.status == "stopped":
-        raise typer.Exit(max(run.exit_status or 0, 128 + signal.SIGPIPE))
+    if output.is_closed and run.status == "stopped" and not was_signalled:
+        raise typer.Exit(128 + signal.SIGPIPE)
     if run.error is not None and run.status != "stopped":
         if (line := complaint(run)) is not None:
             complain(command, line)
