@@ -16,6 +16,21 @@ pytestmark = pytest.mark.slow
 
 MINE = ("exec", "-f", "mine", "-a", "fake")
 UNLIMITED = ("-p", "budget.cost=inf")
+DEAF = """\
+from dataclasses import replace
+from hmz.flows import *
+class Folder(LocalEnv, ShellEnvMixin): ...
+class Envs(EnvCollection):
+    folder: Folder
+@flow(agents=AgentCollection, envs=Envs, params=FlowParams)
+async def deaf(task, *, agents, envs, params, ctx):
+    ctx.engine.policy = replace(ctx.engine.policy, unwinding=0.2)
+    while True:
+        try:
+            await envs["folder"].exec(["sleep", "600"])
+        except:
+            pass
+"""
 
 
 def test_a_second_ctrl_c_ends_a_flow_that_will_not_unwind(user):
@@ -70,6 +85,24 @@ def test_a_closed_pipe_ends_the_run_cleanly(user, flags):
     assert (process.wait(30), process.stderr.read()) == (141, "")
     assert (user.sealed.project / "unwound").exists()
     process.stdout = None
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGINT])
+def test_a_signal_gives_the_status_even_if_the_reader_went_with_it(user, number):
+    user.write_flow("Path('working').touch()\nawait asyncio.sleep(600)")
+    process = user.start(*MINE, "--json", "go")
+    user.wait_for_file("working")
+    process.stdout.close()
+    process.stdout = None
+    process.send_signal(number)
+    assert process.wait(30) == 128 + number
+
+
+def test_a_flow_that_swallows_its_deadline_and_takes_no_turns_is_given_up_on(user):
+    (user.sealed.project / "deaf.py").write_text(DEAF)
+    done = user.sealed.hmz("exec", "-f", "deaf.py", "-p", "budget.duration=2s", "go", timeout=60)
+    assert (done.returncode, "does it catch BaseException?" in done.stdout) == (3, True)
+    user.wait_until(lambda: not user.processes())
 
 
 def test_runs_stop_ends_a_run_in_another_process(user):

@@ -91,6 +91,7 @@ class Call:
         self._scope: asyncio.Timeout | None = None
         self._end_hooks: set[asyncio.Timeout] = set()
         self._stopped: BaseException | None = None
+        self._patience: asyncio.TimerHandle | None = None
         self._ending = False
         self._ended = asyncio.Event()
         self._refusals = 0
@@ -175,7 +176,16 @@ class Call:
             self._stopped = error
             if self._scope is not None:
                 self._scope.reschedule(0)
+                allowed = self.engine.policy.unwinding
+                self._patience = self.engine.loop.call_later(allowed, self._give_up, error)
             self._hurry()
+
+    def _give_up(self, stopped_by: BaseException) -> None:
+        self.engine.warn_once(
+            f"{self.label} was still going {self.engine.policy.unwinding:g}s after it was stopped, "
+            "so the run ends without it: does it catch BaseException?"
+        )
+        self.engine.abandon(stopped_by)
 
     def _hurry(self) -> None:
         for scope in self._end_hooks:
@@ -223,8 +233,8 @@ class Call:
             self._refusals > _DEAF_REFUSALS
             and time.monotonic() - self._first_refusal > _DEAF_SECONDS
         ):
-            if self._stopped and not self._ending and not self.engine.abandoned.done():
-                self.engine.abandoned.set_result(self._stopped)
+            if self._stopped and not self._ending:
+                self.engine.abandon(self._stopped)
             await self.engine.loop.create_future()
 
     def _begin(self, task: str, params: FlowParams, budget: Budget | None) -> None:
@@ -276,6 +286,8 @@ class Call:
             raise FlowRuntimeError(f"{self.label} called sys.exit({exit.code!r})") from exit
         finally:
             self._scope = None
+            if self._patience is not None:
+                self._patience.cancel()
 
     async def _close(self) -> None:
         for child in self._children:

@@ -64,6 +64,7 @@ class Policy:
     silence: float = 30 * 60
     hook_timeout: float = 15 * 60
     interrupt_grace: float = 5
+    unwinding: float = 15 * 60
     writable: tuple[str, ...] = ()
 
 
@@ -139,6 +140,16 @@ class Engine:
             make = implementation_of(spec.name, spec.implementation)
             self._extensions[spec.name] = make(self.services)
         return self._extensions[spec.name]
+
+    def abandon(self, stopped_by: BaseException) -> None:
+        """End the run without a flow that will not unwind."""
+        if not self.abandoned.done():
+            self.abandoned.set_result(stopped_by)
+
+    async def hold_if_abandoned(self) -> None:
+        """For ever: a flow that swallows everything would spin on the errors of closed machines."""
+        if self.abandoned.done():
+            await self.loop.create_future()
 
     def warn_once(self, text: str) -> None:
         if text not in self._warned:

@@ -40,6 +40,7 @@ class EnvGrant:
                 raise ValueError("exec needs a program to run")
         if timeout and not timeout > 0:
             raise ValueError(f"exec's timeout is seconds, or 0 for none, not {timeout!r}")
+        await self._call.engine.hold_if_abandoned()
         done = await self._machine.run(command, cwd=self.workspace.workdir, timeout=timeout)
         return (
             done.status,
@@ -48,17 +49,20 @@ class EnvGrant:
         )
 
     async def read(self, path: str) -> bytes:
+        await self._call.engine.hold_if_abandoned()
         return await self._machine.read(self._absolute(path))
 
     async def write(self, path: str, data: bytes) -> None:
         if not isinstance(data, bytes | bytearray | memoryview):
             raise TypeError(f"write takes bytes, not {type(data).__name__}: encode text first")
+        await self._call.engine.hold_if_abandoned()
         await self._machine.write(self._absolute(path), bytes(data))
 
     async def subdir(self, path: str) -> Self:
         folder = posixpath.normpath(self.workdir / path)
         if not PurePosixPath(folder).is_relative_to(self.workdir):
             raise ValueError(f"{path!r} is not under {self.workdir}: deriving only narrows")
+        await self._call.engine.hold_if_abandoned()
         await self._machine.make_folder(folder)
         return self.moved_to(folder)
 
@@ -67,6 +71,7 @@ class EnvGrant:
 
     async def forward(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         call = self._call
+        await call.engine.hold_if_abandoned()
         mixins = [one for one in self.declared.cls.__mro__ if one in self.declared.mixins]
         # A mixin may forward a name that it does not itself define.
         for mixin in sorted(mixins, key=lambda one: method not in vars(one)):
