@@ -190,3 +190,23 @@ def test_a_usage_that_is_damaged_spoils_no_listing(hmz, record):
     record.write_text(record.read_text().replace('"cost"', '"cosT"'))
     assert "unreadable" in hmz("runs", "list")[1]
     assert "damaged at line 2" in hmz("resume", *MORE)[2]
+
+
+async def test_a_run_inside_a_program_is_stopped_without_ending_the_program(write_flow):
+    write_flow("asleep", "await asyncio.sleep(600)")
+    hmz, began = Hmz(), asyncio.Event()
+
+    def observe(event):
+        if isinstance(event, events.CallStarted):
+            began.set()
+
+    first = hmz.run("asleep", "go", ["fake"], observers=[observe])
+    for run in (first, hmz.resume(observers=[observe])):
+        going = asyncio.ensure_future(run)
+        await began.wait()
+        began.clear()
+        hmz.runs.stop("last")
+        with pytest.raises(FlowCancelled):
+            await going
+        assert hmz.runs.get("last").status == "stopped"
+        assert [path.suffix for path in hmz.runs.folder.iterdir()] == [".jsonl"]

@@ -11,6 +11,10 @@ _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _STRAGGLER_SECONDS = 1.0
 
 
+def can_handle_signals() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 def run_to_end(main: Coroutine[Any, Any, None], on_signal: Callable[[int], None]) -> None:
     """Unlike `asyncio.run`, this does not wait for ever on a task that ignores cancellation."""
     loop = asyncio.new_event_loop()
@@ -30,11 +34,10 @@ def run_to_end(main: Coroutine[Any, Any, None], on_signal: Callable[[int], None]
 @contextmanager
 def _handling_signals(on_signal: Callable[[int], None]) -> Iterator[None]:
     """Not the loop's own handlers, which a flow that blocks the loop would hold up."""
-    is_main = threading.current_thread() is threading.main_thread()
     # Under nohup, a hangup is meant to be ignored.
     wanted = [
         number
-        for number in (_STOPPING if is_main else ())
+        for number in (_STOPPING if can_handle_signals() else ())
         if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN)
     ]
     before = {one: signal.signal(one, lambda number, _: on_signal(number)) for one in wanted}

@@ -1,23 +1,21 @@
 """Past and live runs. A summary reads only a record's two ends, so a listing stays quick."""
 
+import asyncio
 import json
 import mmap
 import os
 import secrets
-import signal
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
-
-import anyio
 
 from hmz.flows import InputError, RecordError
 from hmz.plugins import events, near_match
 from hmz.plugins.events import Event
 from hmz.runs._record import is_held, read_events, read_header, read_usage
+from hmz.runs._signature import Signature
 
 _SUFFIX = ".jsonl"
 _WITH_USAGE = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
@@ -83,23 +81,15 @@ class History:
                 for count, event in enumerate(read_events(file), 1):
                     yield event
                     if count % _EVENTS_PER_BREATH == 0:
-                        await anyio.sleep(0)
-                await anyio.sleep(_FOLLOW_SECONDS if is_live else 0)
+                        await asyncio.sleep(0)
+                await asyncio.sleep(_FOLLOW_SECONDS if is_live else 0)
 
     def stop(self, run: str) -> RunSummary:
-        """Ask a live run to stop, without waiting. Asked twice, its process ends at once."""
+        """Ask a live run to stop, without waiting. Asked twice, its whole process is ended."""
         summary = self.get(run)
         if summary.status != "running":
             raise InputError(f"run {summary.id} is not going: it is {summary.status}")
-        try:
-            host, pid = self._signature(summary.id).read_text().split()
-            if host != os.uname().nodename:
-                raise InputError(f"run {summary.id} is going on {host}: stop it there")
-            os.kill(int(pid), signal.SIGTERM)
-        except InputError:
-            raise
-        except (OSError, ValueError):
-            raise InputError(f"run {summary.id} is just starting or ending: try again") from None
+        Signature(self.path(summary.id)).ask_to_stop()
         return summary
 
     def remove(self, run: str) -> None:
@@ -107,16 +97,7 @@ class History:
         if summary.status == "running":
             raise InputError(f"run {summary.id} is still going: stop it first")
         self.path(summary.id).unlink()
-        self._signature(summary.id).unlink(missing_ok=True)
-
-    def sign(self, run_id: str) -> Path:
-        """Say that this process holds a run, which its lock cannot. The holder removes the file."""
-        with suppress(OSError):
-            self._signature(run_id).write_text(f"{os.uname().nodename} {os.getpid()}")
-        return self._signature(run_id)
-
-    def _signature(self, run_id: str) -> Path:
-        return self.folder / f"{run_id}.pid"
+        Signature(self.path(summary.id)).remove()
 
     def _ids(self) -> list[str]:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -11,7 +12,7 @@ from hmz.engine import Policy
 from hmz.flows import DurationExceeded, Flow
 from hmz.loading import Loader
 from hmz.plugins import EnvExtensionSpec, Workspace, events
-from hmz.runs._launch import Plan
+from hmz.runs._launch import Launch, Plan
 from hmz.runs._performance import Performance
 from hmz.runs._planning import make_plan
 from hmz.runs._prints import Capture
@@ -19,13 +20,26 @@ from hmz.runs._record import Record
 from hmz.runs._resuming import hold_unfinished, run_to_resume
 from hmz.runs._secrets import Secrets
 from hmz.runs._services import Installation
+from hmz.runs._signature import Signature
 from hmz.runs._staging import Stage
+from hmz.runs._stream import Stream
 
 _HEARTBEAT_SECONDS = 15
 
 
 class RealPerformance(Performance):
-    _stage: Stage | None = None
+    """`stop` is for a run that signals do not stop, so that `hmz runs stop` still can."""
+
+    def __init__(
+        self,
+        stop: Callable[[], None] | None,
+        launch: Launch,
+        installation: Installation,
+        stream: Stream,
+    ) -> None:
+        super().__init__(launch, installation, stream)
+        self._stop = stop
+        self._stage: Stage | None = None
 
     def _prepare(self) -> None:
         installation, stream = self._installation, self._stream
@@ -79,8 +93,11 @@ class RealPerformance(Performance):
         return policy, list(self._installation.plugins.env_extensions.values())
 
     def _sign(self) -> None:
-        signature = self._installation.history.sign(self._stream.run)
-        self._opened.callback(signature.unlink, missing_ok=True)
+        signature = Signature(self._installation.history.path(self._stream.run))
+        signature.sign(owns_signals=self._stop is None)
+        self._opened.callback(signature.remove)
+        if self._stop is not None:
+            self._services.spawn(_stop_on_request(signature, self._stop))
 
     async def _beat(self) -> None:
         while True:
@@ -88,3 +105,8 @@ class RealPerformance(Performance):
             self._stream.emit(events.Heartbeat(usage=self.ledger.usage_json()))
             if (record := self._stream.record) is not None:
                 await anyio.to_thread.run_sync(record.sync)
+
+
+async def _stop_on_request(signature: Signature, stop: Callable[[], None]) -> None:
+    await signature.until_requested()
+    stop()

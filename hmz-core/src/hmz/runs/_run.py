@@ -20,7 +20,7 @@ from hmz.flows import (
 )
 from hmz.flows._runtime import current
 from hmz.plugins import events, finish
-from hmz.runs._blocking import run_to_end
+from hmz.runs._blocking import can_handle_signals, run_to_end
 from hmz.runs._history import new_run_id
 from hmz.runs._launch import Launch, as_json
 from hmz.runs._performance import Performance
@@ -85,7 +85,7 @@ class Run:
             pass
         else:
             raise FlowRuntimeError("an event loop is running here: `await` the run instead")
-        run_to_end(self._perform(), self._on_signal)
+        run_to_end(self._perform(owns_signals=can_handle_signals()), self._on_signal)
         if self.status == "stopped" and self._signal:
             raise (
                 KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(self.exit_status)
@@ -94,7 +94,7 @@ class Run:
 
     def __await__(self) -> Generator[Any, None, Any]:
         """As `run`, with signals left alone. Cancelling it stops the run and waits for that."""
-        yield from self._perform().__await__()
+        yield from self._perform(owns_signals=False).__await__()
         return self._outcome()
 
     def stop(self) -> None:
@@ -116,7 +116,7 @@ class Run:
             raise self.error
         return self.result
 
-    async def _perform(self) -> None:
+    async def _perform(self, *, owns_signals: bool) -> None:
         if self._stream is not None:
             raise FlowRuntimeError("a run runs once: make another with `Hmz().run`")
         stream = self._stream = Stream(self._new_id, self._stop)
@@ -124,7 +124,9 @@ class Run:
             stream.observe(observer, "an observer")
         parts, rehearsal = (self._launch, self._installation, stream), self._launch.rehearsal
         performance = self._performance = (
-            RehearsedPerformance(rehearsal, *parts) if rehearsal else RealPerformance(*parts)
+            RehearsedPerformance(rehearsal, *parts)
+            if rehearsal
+            else RealPerformance(None if owns_signals else self.stop, *parts)
         )
         context = contextvars.copy_context()
         context.run(current.set, None)
