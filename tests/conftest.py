@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,11 @@ import pytest
 IN_CI = bool(os.environ.get("CI"))
 
 os.environ.setdefault("HMZ_TEST_CLIS", str(Path(__file__).parent.parent / ".clis"))
+
+# Under nohup or `&`, what the tests start would ignore these too. A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
