@@ -1,6 +1,5 @@
 """What a flow's author imports: roles, mixins, hooks, budgets and errors."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from hmz.flows._agent_mixins import (
@@ -36,6 +35,7 @@ from hmz.flows._envs import (
 )
 from hmz.flows._flow import Flow, FlowParams, load
 from hmz.flows._moments import HookKind
+from hmz.flows._on_demand import on_demand
 from hmz.flows._permissions import Permission, PermissionKind
 from hmz.flows._roles import AgentCollection, EnvCollection
 from hmz.flows.errors import (
@@ -117,13 +117,6 @@ if TYPE_CHECKING:
         UserPromptSubmitHookParams,
         UserPromptSubmitHookResult,
     )
-else:
-
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module("hmz.flows._hooks"), name)
-
 
 __all__ = [
     "Agent",
@@ -241,3 +234,6 @@ __all__ = [
     "flow",
     "load",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = on_demand(__name__, __all__, "_hooks")

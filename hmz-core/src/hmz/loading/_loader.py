@@ -1,10 +1,11 @@
 """Finding the flows and skills that one run asks for."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hmz.flows import Flow, FlowDefinitionError, FlowNotFound, FlowRefError
 from hmz.flows._definition import defined
@@ -12,7 +13,10 @@ from hmz.loading import _units as units
 from hmz.loading._refs import Ref, parse_ref
 from hmz.loading._skills import read_skill
 from hmz.loading._sources import Sources, entries_in, entry_at
-from hmz.plugins import Plugins, Services, Skill, hints, suggest, without_credentials
+from hmz.plugins import Services, Skill, hints, suggest, without_credentials
+
+if TYPE_CHECKING:
+    from hmz.plugins import Plugins
 
 
 class Loader:
@@ -59,7 +63,7 @@ class Loader:
         if ref.kind == "remote":
             path = self.sources.folder(ref)
             entry = entry_at(path) or entry_at(
-                self.sources.folder(replace(ref, target=f"flows/{ref.target}"))
+                self.sources.folder(ref._replace(target=f"flows/{ref.target}"))
             )
             where = f"{without_credentials(ref.location)}#{ref.target}"
         else:
@@ -142,7 +146,7 @@ class Loader:
         if "#" in name:
             try:
                 ref = parse_ref(name if name[0] not in "./~" else f"file://{name}")
-                root = await self.sources.fetch(replace(ref, target=""))
+                root = await self.sources.fetch(ref._replace(target=""))
             except (FlowNotFound, FlowRefError) as error:
                 raise FlowDefinitionError(f"{missing} cannot be fetched: {error}") from None
             folders = [root / "skills" / ref.target, root / ref.target]

@@ -1,9 +1,8 @@
 """The grammar of refs: `:flow`, `[@place/]name[:flow]`, `path[:flow]`, `location[#dir[:flow]]`."""
 
 import re
-from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Literal, NoReturn
+from typing import Literal, NamedTuple, NoReturn
 
 from hmz.flows import FlowRefError
 from hmz.plugins import without_credentials
@@ -12,8 +11,7 @@ _REMOTE = re.compile(r"[a-z][a-z0-9.-]*(\+|://)|[^#]+#")
 _NAME = re.compile(r"[^\s:/#@]+")
 
 
-@dataclass(frozen=True)
-class Ref:
+class Ref(NamedTuple):
     """`target` is a name, a path, or the folder inside a remote location."""
 
     kind: Literal["sibling", "name", "path", "remote"]

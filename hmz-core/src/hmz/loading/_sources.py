@@ -1,12 +1,13 @@
 """The installed flow sources, as one run uses them."""
 
+from __future__ import annotations
+
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-
-import anyio.to_thread
+from typing import TYPE_CHECKING
 
 from hmz.flows import FlowNotFound, FlowRefError
 from hmz.loading._refs import Ref
@@ -14,12 +15,14 @@ from hmz.plugins import (
     FlowSource,
     FlowSourceSpec,
     Place,
-    Plugins,
     Services,
     hints,
     implementation_of,
     without_credentials,
 )
+
+if TYPE_CHECKING:
+    from hmz.plugins import Plugins
 
 
 def entry_at(path: Path) -> Path | None:
@@ -69,6 +72,8 @@ class Sources:
 
     async def fetch(self, ref: Ref) -> Path:
         if not self.has(ref):
+            import anyio.to_thread
+
             await anyio.to_thread.run_sync(self.folder, ref, abandon_on_cancel=True)
         return self.folder(ref)
 

@@ -1,16 +1,14 @@
 """Finding the installed plugins. One that is broken is reported, and the rest work."""
 
-import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import importlib_metadata
 import pluggy
 
 from hmz.flows import AgentMixin, EnvMixin
-from hmz.flows.errors import InputError
 from hmz.plugins import _hookspecs, hints
 from hmz.plugins._services import PluginSettings
 from hmz.plugins._sources import Place
@@ -25,7 +23,6 @@ from hmz.plugins.events import Event
 
 GROUP = "hmz"
 
-_T = TypeVar("_T")
 _HINTED_MODULES = {distribution.replace("-", "_") for distribution in hints.DISTRIBUTIONS}
 _DECLARING_HOOKS: dict[str, tuple[str, tuple[type, ...]]] = {
     "hmz_drivers": ("driver", (DriverSpec,)),
@@ -136,17 +133,3 @@ class Plugins:
 def _precedence(entry_point: importlib_metadata.EntryPoint) -> tuple[bool, str]:
     """By module name, but a distribution that the hints name keeps its names against a newcomer."""
     return entry_point.module.partition(".")[0] not in _HINTED_MODULES, entry_point.module
-
-
-def implementation_of(name: str, implementation: str | Callable[..., _T]) -> Callable[..., _T]:
-    """Import what a spec names. `InputError` says which plugin is broken."""
-    if not isinstance(implementation, str):
-        return implementation
-    try:
-        found: Callable[..., _T] = pkgutil.resolve_name(implementation)
-    except Exception as error:
-        raise InputError(
-            f"the plugin for {name!r} is broken ({type(error).__name__}: {error}): "
-            "reinstall or upgrade it"
-        ) from error
-    return found

@@ -11,7 +11,8 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from hmz.flows.errors import EnvError, HarnessKilled, HarnessUnrecoverable
 from hmz.plugins import limits
 from hmz.plugins._drivers import Json
-from hmz.plugins._machines import STREAM_GONE, Process
+from hmz.plugins._machines import Process
+from hmz.plugins._pipes import STREAM_GONE
 from hmz.plugins._services import Services
 from hmz.plugins._text import inert
 

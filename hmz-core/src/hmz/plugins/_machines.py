@@ -1,21 +1,18 @@
 """A machine: a way to start a process and move a file. Paths are absolute POSIX strings."""
 
-import asyncio
+from __future__ import annotations
+
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
-
-import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream
+from typing import TYPE_CHECKING, NamedTuple
 
 from hmz.flows import Permission
 from hmz.flows._roles import Resources
-from hmz.flows.errors import EnvCommandTimeout, EnvError
-from hmz.plugins import limits
-from hmz.plugins._tasks import finish
+
+if TYPE_CHECKING:
+    from anyio.abc import ByteReceiveStream, ByteSendStream
 
 RUN_MARK = "HMZ_RUN_MARK"
 """A variable that a process which exists only for one run sets to `PID-RANDOM`, with its own id.
@@ -23,11 +20,6 @@ RUN_MARK = "HMZ_RUN_MARK"
 Whatever inherits that value is ended when the process ends. A plugin sets it to "" for a helper
 that ends by itself, or that may start a daemon of the user's.
 """
-
-STREAM_GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
-
-# A command's background child may hold its pipes open for ever.
-_DRAIN_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +37,7 @@ class Fence:
     writable: tuple[str, ...] = ()
     """Paths may start with `~/`. A missing writable one is made, as a folder."""
 
-    def opening(self, *, readable: Iterable[str] = (), writable: Iterable[str] = ()) -> "Fence":
+    def opening(self, *, readable: Iterable[str] = (), writable: Iterable[str] = ()) -> Fence:
         return replace(
             self, readable=(*self.readable, *readable), writable=(*self.writable, *writable)
         )
@@ -143,46 +135,9 @@ class Machine(ABC):
         cancellation, all that it started is ended. What a command that finished left in the
         background lives until the run ends.
         """
+        from hmz.plugins._pipes import see_through
+
         argv = ["bash", "-c", command] if isinstance(command, str) else command
-        process = await self.start(argv, cwd=cwd, variables=variables)
         shown = (command if isinstance(command, str) else shlex.join(command))[:200]
-        try:
-            with anyio.move_on_after(timeout or None):
-                return await _collect(process, input, shown)
-            raise EnvCommandTimeout(f"`{shown}` was ended after its timeout of {timeout:g}s")
-        except BaseException:
-            await finish(process.end(grace=0.5))
-            raise
-
-
-async def _collect(process: Process, input: bytes, shown: str) -> Completed:
-    stdout, stderr = bytearray(), bytearray()
-
-    async def feed() -> None:
-        with suppress(*STREAM_GONE):
-            if input:
-                await process.stdin.send(input)
-            await process.stdin.aclose()
-
-    async def drain(stream: ByteReceiveStream, into: bytearray) -> None:
-        with suppress(*STREAM_GONE):
-            async for chunk in stream:
-                into += chunk
-                if len(stdout) + len(stderr) > limits.COMMAND_OUTPUT_BYTES:
-                    raise EnvError(
-                        f"`{shown}` was ended for printing more than "
-                        f"{limits.COMMAND_OUTPUT_BYTES // limits.MIB} MiB: send it to a file"
-                    )
-
-    pipes = asyncio.gather(feed(), drain(process.stdout, stdout), drain(process.stderr, stderr))
-    exited = asyncio.ensure_future(process.wait())
-    waiters: list[asyncio.Future[Any]] = [pipes, exited]
-    try:
-        await asyncio.wait(waiters, return_when=asyncio.FIRST_COMPLETED)
-        with anyio.move_on_after(_DRAIN_SECONDS):
-            await pipes
-        return Completed(await exited, bytes(stdout), bytes(stderr))
-    finally:
-        for waiter in waiters:
-            waiter.cancel()
-            waiter.add_done_callback(lambda done: done.cancelled() or done.exception())
+        process = await self.start(argv, cwd=cwd, variables=variables)
+        return await see_through(process, input, timeout, shown)

@@ -1,13 +1,17 @@
 """What a plugin declares. Each implementation is a `"module:name"`, imported on first use."""
 
+import pkgutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+from hmz.flows.errors import InputError
 from hmz.plugins._drivers import Driver
 from hmz.plugins._environments import EnvExtension, EnvKind
 from hmz.plugins._services import Services
 from hmz.plugins._sources import FlowSource
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -76,3 +80,17 @@ class CommandSpec:
     help: str
     is_default: bool = False
     """Whether `hmz` with no subcommand runs it."""
+
+
+def implementation_of(name: str, implementation: str | Callable[..., _T]) -> Callable[..., _T]:
+    """Import what a spec names. `InputError` says which plugin is broken."""
+    if not isinstance(implementation, str):
+        return implementation
+    try:
+        found: Callable[..., _T] = pkgutil.resolve_name(implementation)
+    except Exception as error:
+        raise InputError(
+            f"the plugin for {name!r} is broken ({type(error).__name__}: {error}): "
+            "reinstall or upgrade it"
+        ) from error
+    return found

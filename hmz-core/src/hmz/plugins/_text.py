@@ -1,6 +1,5 @@
 """Text that is safe to show or store, and messages that help."""
 
-import difflib
 import re
 from collections.abc import Iterable
 
@@ -23,6 +22,8 @@ def without_credentials(text: str) -> str:
 
 
 def near_match(word: str, known: Iterable[str]) -> str | None:
+    import difflib
+
     return next(iter(difflib.get_close_matches(word, list(known), n=1)), None)
 
 

@@ -1,8 +1,10 @@
 """Filling a run's agent roles from what was asked for, and refusing what cannot work."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hmz.engine import Engine, Performer
 from hmz.flows import Flow, HarnessNotInstalled, InputError, MissingRole
@@ -10,7 +12,6 @@ from hmz.plugins import (
     AgentRole,
     Fence,
     Machine,
-    Plugins,
     SessionSetup,
     Spend,
     agent_shortfall,
@@ -20,6 +21,9 @@ from hmz.plugins import (
 )
 from hmz.runs._arguments import model_and_effort, parse_agent
 from hmz.runs._services import Installation
+
+if TYPE_CHECKING:
+    from hmz.plugins import Plugins
 
 
 def not_installed(

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -20,8 +20,7 @@ from hmz.runs._limits import budget_json
 from hmz.runs._stream import Observer
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rehearsal:
+class Rehearsal(NamedTuple):
     """Ready-made agents and folders, in place of the installed ones."""
 
     agents: Mapping[str, Performer]
@@ -32,8 +31,7 @@ class Rehearsal:
     journal: Path | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Launch:
+class Launch(NamedTuple):
     """The arguments of `Hmz.run`. On resuming, what is left out is as it was."""
 
     flow: str | os.PathLike[str] | Flow[Any] | None
@@ -70,7 +68,7 @@ class Launch:
         return str(self.ref) if self.defined_flow else loader.origin(str(self.ref))
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Plan:
     """A launch that nothing is known to be wrong with, short of reaching its machines."""
 

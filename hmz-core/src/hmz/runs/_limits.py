@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-import durationpy
 from pydantic import TypeAdapter
 
 from hmz.flows import Budget, Graceful, InputError
@@ -29,6 +28,8 @@ def read_seconds(value: object) -> float:
     try:
         seconds = float(str(value))
     except ValueError:
+        import durationpy
+
         seconds = durationpy.from_str(str(value).replace(" ", "")).total_seconds()
     if not seconds >= 0:
         raise ValueError(f"expected {_EXPECTED['duration']}")

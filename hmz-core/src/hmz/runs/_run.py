@@ -24,7 +24,6 @@ from hmz.runs._blocking import can_handle_signals, run_to_end
 from hmz.runs._history import new_run_id
 from hmz.runs._launch import Launch, as_json
 from hmz.runs._performance import Performance
-from hmz.runs._real import RealPerformance
 from hmz.runs._rehearsal import RehearsedPerformance
 from hmz.runs._services import Installation
 from hmz.runs._stream import Stream
@@ -122,12 +121,7 @@ class Run:
         stream = self._stream = Stream(self._new_id, self._stop)
         for observer in self._launch.observers:
             stream.observe(observer, "an observer")
-        parts, rehearsal = (self._launch, self._installation, stream), self._launch.rehearsal
-        performance = self._performance = (
-            RehearsedPerformance(rehearsal, *parts)
-            if rehearsal
-            else RealPerformance(None if owns_signals else self.stop, *parts)
-        )
+        performance = self._performance = self._make_performance(stream, owns_signals)
         context = contextvars.copy_context()
         context.run(current.set, None)
         self._task = asyncio.create_task(performance.perform(), context=context)
@@ -142,6 +136,14 @@ class Run:
             raise
         finally:
             await finish(self._wind_up(performance, self._task))
+
+    def _make_performance(self, stream: Stream, owns_signals: bool) -> Performance:
+        parts = self._launch, self._installation, stream
+        if rehearsal := self._launch.rehearsal:
+            return RehearsedPerformance(rehearsal, *parts)
+        from hmz.runs._real import RealPerformance
+
+        return RealPerformance(None if owns_signals else self.stop, *parts)
 
     async def _wind_up(self, performance: Performance, task: asyncio.Task[Any]) -> None:
         await asyncio.wait([task, performance.abandoned], return_when=asyncio.FIRST_COMPLETED)

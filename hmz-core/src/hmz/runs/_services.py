@@ -1,18 +1,23 @@
 """What is installed and set on this machine, and one run's face towards its plugins."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections.abc import Callable, Coroutine, Iterator, MutableMapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hmz.engine import describe
 from hmz.flows import FlowException
 from hmz.loading import Loader
-from hmz.plugins import Level, Plugins, PluginSettings, events
+from hmz.plugins import Folders, Level, PluginSettings, events
 from hmz.runs._history import History
 from hmz.runs._settings import Settings, find_folders, read_settings
+
+if TYPE_CHECKING:
+    from hmz.plugins import Plugins
 
 _T = TypeVar("_T")
 
@@ -29,13 +34,22 @@ class Installation:
         plugins: Plugins | None = None,
     ) -> None:
         self.folder = Path(folder or ".").resolve()
-        self.folders = find_folders()
-        self.settings_file = self.folders.config / "config.toml"
-        self.history = History(self.folders.state / "runs")
         if settings is not None:
             self.settings = settings
         if plugins is not None:
             self.plugins = plugins
+
+    @cached_property
+    def folders(self) -> Folders:
+        return find_folders()
+
+    @property
+    def settings_file(self) -> Path:
+        return self.folders.config / "config.toml"
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.folders.state / "runs")
 
     @cached_property
     def settings(self) -> Settings:
@@ -47,9 +61,11 @@ class Installation:
 
     @cached_property
     def plugins(self) -> Plugins:
+        from hmz.plugins import Plugins
+
         return Plugins.installed(self.plugin_settings)
 
-    def loader(self, services: "RunServices | None" = None) -> Loader:
+    def loader(self, services: RunServices | None = None) -> Loader:
         """A new loader. Without a run's services, what its sources have to say is dropped."""
         return Loader(lambda: self.plugins, services or RunServices(self, lambda _: None))
 
@@ -86,11 +102,14 @@ class RunServices:
     ) -> None:
         self.run = run
         self.folder = installation.folder
-        self.folders = installation.folders
         self.pins = Pins(emit)
         self._installation = installation
         self._emit = emit
         self._tasks: set[asyncio.Task[Any]] = set()
+
+    @property
+    def folders(self) -> Folders:
+        return self._installation.folders
 
     @property
     def settings(self) -> PluginSettings:

@@ -1,11 +1,9 @@
 """`config.toml`, and where hmz keeps things."""
 
 import os
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import platformdirs
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from hmz.flows import Budget, InputError
@@ -22,6 +20,8 @@ def find_folders() -> Folders:
     if home := os.environ.get("HMZ_HOME"):
         root = Path(home).expanduser().absolute()
         return Folders(config=root, state=root, cache=root / "cache")
+    import platformdirs
+
     return Folders(
         config=platformdirs.user_config_path("hmz"),
         state=platformdirs.user_state_path("hmz"),
@@ -72,6 +72,8 @@ def decode_saved(data: bytes) -> str:
 
 def read_settings(file: Path) -> Settings:
     """Raises `InputError`, which names the file and the key but never a value: it may be secret."""
+    import tomllib
+
     try:
         text = decode_saved(file.read_bytes())
         settings = Settings.model_validate(tomllib.loads(text))

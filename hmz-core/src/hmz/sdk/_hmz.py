@@ -1,15 +1,17 @@
 """The way in."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from hmz.engine import Performer
 from hmz.flows import Budget, Flow
-from hmz.plugins import AgentRole, EnvRole, Folders, Person, Plugins, Workspace
+from hmz.plugins import AgentRole, EnvRole, Folders, Person, Workspace
 from hmz.runs import (
     History,
     Installation,
@@ -21,6 +23,9 @@ from hmz.runs import (
     performer_for,
 )
 from hmz.sdk._flows import Flows
+
+if TYPE_CHECKING:
+    from hmz.plugins import Plugins
 
 
 class Hmz:
@@ -35,10 +40,19 @@ class Hmz:
     ) -> None:
         self._installation = Installation(folder, settings, plugins)
         self.folder: Path = self._installation.folder
-        self.folders: Folders = self._installation.folders
-        self.settings_file: Path = self._installation.settings_file
         self.flows = Flows(self._installation)
-        self.runs: History = self._installation.history
+
+    @property
+    def runs(self) -> History:
+        return self._installation.history
+
+    @property
+    def folders(self) -> Folders:
+        return self._installation.folders
+
+    @property
+    def settings_file(self) -> Path:
+        return self._installation.settings_file
 
     @property
     def settings(self) -> Settings:

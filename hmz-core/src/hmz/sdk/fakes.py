@@ -1,9 +1,8 @@
 """Scripted agents and environments for tests. This name stands for what an entry point gives."""
 
+import importlib.metadata
 import sys
 from typing import TYPE_CHECKING
-
-import importlib_metadata
 
 from hmz.plugins import hints
 
@@ -11,7 +10,7 @@ if TYPE_CHECKING:
     from hmz_driver_fake.fakes import *  # noqa: F403
 else:
     try:
-        sys.modules[__name__] = importlib_metadata.entry_points(group="hmz.sdk")["fakes"].load()
+        sys.modules[__name__] = importlib.metadata.entry_points(group="hmz.sdk")["fakes"].load()
     except KeyError:
         raise ImportError(
             f"{__name__} is not installed: install {hints.FAKES_DISTRIBUTION}"
