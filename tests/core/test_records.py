@@ -210,3 +210,12 @@ async def test_a_run_inside_a_program_is_stopped_without_ending_the_program(writ
             await going
         assert hmz.runs.get("last").status == "stopped"
         assert [path.suffix for path in hmz.runs.folder.iterdir()] == [".jsonl"]
+
+
+@pytest.mark.parametrize("text", ["naïve\u2028漢字\x85", "not UTF-8: \udce9"])
+def test_any_text_is_recorded_as_it_was(hmz, write_flow, text):
+    write_flow("odd", f"print({text!a})")
+    assert hmz("exec", "-f", "odd", "-a", "fake", text[:9])[0] == 0
+    runs = Hmz().runs
+    printed = [one.text for one in runs.events("last") if isinstance(one, events.Printed)]
+    assert (printed, runs.get("last").task) == ([text], text[:9])

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from pydantic_core import to_json
+
 from hmz.flows import RecordError
 from hmz.plugins import events
 
@@ -21,8 +23,6 @@ FORMAT = 1
 _TASK_IN_HEADER = 200
 # A listing takes the lock for an instant, to see whether it can.
 _LOCK_TRIES, _LOCK_WAIT_SECONDS = 10, 0.02
-
-_encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
 
 
 @dataclass
@@ -104,7 +104,7 @@ class Record:
         os.close(self._descriptor)
 
     def _write(self, data: dict[str, Any]) -> None:
-        line = f"{_encode(data)}\n".encode()
+        line = _encode(data) + b"\n"
         try:
             if self._is_torn:
                 os.ftruncate(self._descriptor, self._size)
@@ -116,6 +116,14 @@ class Record:
             raise _cannot("write", self.path, error) from None
         self._is_torn = False
         self._size += len(line)
+
+
+def _encode(data: dict[str, Any]) -> bytes:
+    try:
+        return to_json(data, fallback=repr)
+    except ValueError:
+        # Slower, but it can escape half a surrogate pair, as in a file's name that is not UTF-8.
+        return json.dumps(data, separators=(",", ":"), default=repr).encode()
 
 
 def is_held(descriptor: int) -> bool:
