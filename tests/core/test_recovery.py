@@ -129,6 +129,23 @@ async def test_a_silent_cli_fails_the_turn(stage, talk):
         await stage.run(talk(), silence=0.05)
 
 
+async def test_silence_is_counted_for_each_turn_alone(stage, define):
+    async def chatter(listener):
+        while not stage.told(events.TurnEnded):
+            listener.alive()
+            await asyncio.sleep(0)
+        return "still here"
+
+    @define
+    async def both(agent):
+        turns = [agent.run("go", session=await agent.spawn()) for _ in range(2)]
+        outcomes = await asyncio.gather(*turns, return_exceptions=True)
+        return [outcomes[0], type(outcomes[1])]
+
+    stage.script = [chatter, hang]
+    assert await stage.run(both, silence=0.5) == ["still here", HarnessKilled]
+
+
 async def test_the_engine_steers_for_a_driver_that_cannot(stage, talk):
     async def interrupted(listener):
         steering.append(asyncio.create_task(run.steer(1, "instead", queued=False)))

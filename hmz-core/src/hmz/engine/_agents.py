@@ -24,7 +24,7 @@ from hmz.flows import (
     SessionError,
     UnsupportedOperation,
 )
-from hmz.plugins import AgentRole, Skill, Workspace
+from hmz.plugins import AgentRole, Fence, SessionSetup, Skill, Workspace
 
 if TYPE_CHECKING:
     from hmz.engine._calls import Call
@@ -57,6 +57,26 @@ class AgentGrant:
         self.permission = permission
         self.skills = tuple(skills)
         self.skill_folders = tuple(skills.values())
+        self._last_setup: tuple[Performer, Workspace, SessionSetup] | None = None
+
+    def setup(self, performer: Performer, workspace: Workspace) -> SessionSetup:
+        """For a new conversation there. The last is kept, since a loop asks every round."""
+        last = self._last_setup
+        if last and last[0] is performer and last[1] is workspace:
+            return last[2]
+        engine = self.call.engine
+        engine.check_fence(self.role, self.permission, workspace.machine)
+        if self.skills and not performer.driver.skills:
+            engine.warn_once(f"{performer.driver.name} takes no skills: {self.role!r} has none")
+        setup = SessionSetup(
+            fence=Fence(self.permission, workspace.workdir, writable=engine.policy.writable),
+            model=performer.model,
+            effort=performer.effort,
+            skills=self.skill_folders,
+            variables=performer.variables,
+        )
+        self._last_setup = performer, workspace, setup
+        return setup
 
     def spawn(self, agent: Agent) -> Session:
         return SessionState(agent, self).face()

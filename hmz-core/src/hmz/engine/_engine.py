@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from hmz.engine._ledger import Ledger
+from hmz.engine._silence import SilenceWatch
 from hmz.flows import Flow, HarnessSandboxed, InputError, Permission, PermissionKind
 from hmz.plugins import (
     MACHINE_MIXINS,
@@ -95,6 +96,7 @@ class Engine:
         saved: dict[str, dict[str, str]] | None = None,
         numbered: int = 0,
         recorded: bool = False,
+        is_followed: bool = True,
     ) -> None:
         self.services = services
         self.emit = emit
@@ -107,10 +109,13 @@ class Engine:
         self.saved = saved or {}
         """The state of each resumable call from before, by the call's key."""
         self.recorded = recorded
+        self.is_followed = is_followed
+        """Whether anything reads the events of sessions and turns."""
         self.call_numbers = itertools.count(numbered + 1)
         self.session_numbers = itertools.count(numbered + 1)
         self.sessions: dict[int, SessionState] = {}
         self.loop = asyncio.get_running_loop()
+        self.silence = SilenceWatch(self.loop)
         self.abandoned = abandoned
         """Set, with why it was stopped, when a flow will not unwind."""
         self._extension_specs = {mixin: spec for spec in extensions for mixin in spec.mixins}
@@ -190,6 +195,7 @@ class Engine:
 
     async def aclose(self, *, finished: bool) -> None:
         """Close what no call did. A plugin that fails to close does not keep the others open."""
+        self.silence.close()
         stages: tuple[Callable[[], list[Awaitable[None]]], ...] = (
             lambda: [session.release() for session in self.sessions.values()],
             lambda: [driver.aclose() for driver in self._drivers.values()],

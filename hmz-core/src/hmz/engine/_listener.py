@@ -1,20 +1,19 @@
-"""What a driver reports during a turn, made into events, charges and calls of hooks."""
+"""What a driver reports during a turn, made into charges, calls of hooks and a narration."""
 
 from __future__ import annotations
 
 import asyncio
 import time
 from collections.abc import Coroutine, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from hmz.engine._outcomes import describe, status_of
 from hmz.flows import HarnessKilled, HookKind, InputError
 from hmz.plugins import Answer, Level, Question, Spend, events
 
 if TYPE_CHECKING:
+    from hmz.engine._narrator import Narrator
     from hmz.engine._turns import Turn
 
-_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _NO_ONE_WAITS = (HookKind.NOTIFICATION, HookKind.SUBAGENT_START, HookKind.SUBAGENT_STOP)
 _TURN_IS_OVER = "The turn was stopped."
 _DROPPED = False
@@ -23,33 +22,21 @@ _DROPPED = False
 class Listener:
     """The `TurnListener` of one turn."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, narrator: Narrator | None) -> None:
         self._turn = turn
         self._engine = turn.engine
-        self._emit = turn.engine.emit
+        self._narrator = narrator
         self._session = turn.session
         self._role = turn.grant.role
-        self._call = turn.grant.call.number
-        self._started = self._last_sign = time.monotonic()
-        self._usage: dict[str, Any] = dict.fromkeys(("cost", *_TOKEN_COUNTS), 0)
-        self._model = ""
-        self._priced = True
+        self._last_sign = 0.0
         self._last_said = ""
-        self._silence_timer: asyncio.TimerHandle | None = None
         self._hooks_running: dict[asyncio.Task[Any], HookKind] = {}
 
     # What the turn itself reports.
 
-    def turn_started(self, prompt: str) -> None:
-        number = self._session.number
-        self._emit(
-            events.TurnStarted(session=number, call=self._call, role=self._role, prompt=prompt)
-        )
-
-    def prompted(self, text: str, why: Literal["steer", "stop_hook", "repair"]) -> None:
-        self._emit(
-            events.Prompted(session=self._session.number, role=self._role, text=text, why=why)
-        )
+    def attempt_started(self) -> None:
+        self.alive()
+        self._engine.silence.add(self, self._engine.policy.silence)
 
     async def answered(self, answer: Answer) -> None:
         if answer.text != self._last_said:
@@ -58,39 +45,16 @@ class Listener:
         if heard := [task for task, kind in self._hooks_running.items() if kind in _NO_ONE_WAITS]:
             await asyncio.wait(heard)
 
-    def turn_ended(self, error: BaseException | None) -> None:
-        seconds = time.monotonic() - self._started
-        self._session.seconds += seconds
-        self._emit(
-            events.TurnEnded(
-                session=self._session.number,
-                role=self._role,
-                status=status_of(error),
-                error=describe(error),
-                model=self._model or self._session.performer.model,
-                usage={**self._usage, "cost": round(self._usage["cost"], 12), "duration": seconds},
-                priced=self._priced and self._session.performer.driver.reports != "nothing",
-            )
-        )
-
-    def attempt_started(self) -> None:
-        self.alive()
-        self._look_for_silence()
-
     def attempt_ended(self) -> None:
-        if self._silence_timer is not None:
-            self._silence_timer.cancel()
+        self._engine.silence.discard(self)
         for task in self._hooks_running:
             task.cancel()
 
-    def _look_for_silence(self) -> None:
+    def check_silence(self) -> float | None:
         allowed = self._engine.policy.silence
         quiet = 0 if self._hooks_running else time.monotonic() - self._last_sign
         if quiet < allowed:
-            self._silence_timer = self._engine.loop.call_later(
-                allowed - quiet, self._look_for_silence
-            )
-            return
+            return allowed - quiet
         self._turn.cut(
             HarnessKilled(
                 f"{self._session.performer.driver.name} was silent for {allowed:g}s: if its "
@@ -98,6 +62,7 @@ class Listener:
                 f"{self._engine.services.settings.file}"
             )
         )
+        return None
 
     # What the driver reports.
 
@@ -106,60 +71,36 @@ class Listener:
 
     def saying(self, delta: str) -> None:
         self.alive()
-        self._emit(events.Saying(session=self._session.number, role=self._role, delta=delta))
+        if self._narrator:
+            self._narrator.saying(delta)
 
     def said(self, text: str) -> None:
         self.alive()
         self._last_said = text
         if text:
             self._session.note_history()
-            self._emit(events.Said(session=self._session.number, role=self._role, text=text))
+            if self._narrator:
+                self._narrator.said(text)
 
     def tool_called(self, id: str, tool: str, input: Mapping[str, Any]) -> None:
         self.alive()
         self._session.note_history()
-        self._emit(
-            events.ToolCalled(
-                session=self._session.number, role=self._role, id=id, tool=tool, input=dict(input)
-            )
-        )
+        if self._narrator:
+            self._narrator.tool_called(id, tool, input)
 
     def tool_finished(self, id: str, output: str, *, failed: bool = False) -> None:
         self.alive()
-        self._emit(
-            events.ToolFinished(
-                session=self._session.number,
-                role=self._role,
-                id=id,
-                output=output,
-                failed=failed,
-            )
-        )
+        if self._narrator:
+            self._narrator.tool_finished(id, output, failed)
 
     def spent(self, spend: Spend) -> None:
         self.alive()
         cost = self._engine.price(spend)
-        for name in _TOKEN_COUNTS:
-            self._usage[name] += getattr(spend, name)
-        self._usage["cost"] += cost or 0
-        self._model = self._model or spend.model
         self._session.cost += cost or 0
         self._session.output_tokens += spend.output_tokens
         self._turn.ledger.charge(cost or 0, spend.output_tokens)
-        self._emit(
-            events.Spent(
-                session=self._session.number,
-                call=self._call,
-                role=self._role,
-                model=spend.model,
-                cost=cost,
-                total=self._engine.ledger.usage_json(),
-                input_tokens=spend.input_tokens,
-                output_tokens=spend.output_tokens,
-                cache_read_tokens=spend.cache_read_tokens,
-                cache_write_tokens=spend.cache_write_tokens,
-            )
-        )
+        if self._narrator:
+            self._narrator.spent(spend, cost)
         if cost is None:
             self._unpriced(spend.model)
 
@@ -193,8 +134,9 @@ class Listener:
             reply = await self._wait_for(HookKind.ASK_USER, person.ask(asked))
             answer = str(reply) if reply else None
         if answer is not None:
-            self._emit(
-                events.Answered(call=self._call, role=self._role, prompt=question, answer=answer)
+            call = self._turn.grant.call.number
+            self._engine.emit(
+                events.Answered(call=call, role=self._role, prompt=question, answer=answer)
             )
         return answer
 
@@ -246,7 +188,6 @@ class Listener:
             self._turn.cut(error)
 
     def _unpriced(self, model: str) -> None:
-        self._priced = False
         performer = self._session.performer
         try:
             self._engine.check_measurable(self._turn.ledger, performer, model)

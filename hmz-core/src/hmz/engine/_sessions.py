@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ from hmz.flows import (
     UnsupportedOperation,
     Usage,
 )
-from hmz.plugins import Conversation, Fence, SessionSetup, Workspace, events
+from hmz.plugins import Conversation, Workspace, events
 
 if TYPE_CHECKING:
     from hmz.engine._agents import AgentGrant
@@ -83,45 +84,31 @@ class SessionState:
             self.number = next(self._engine.session_numbers)
             self._call.sessions.add(self)
             self._engine.sessions[self.number] = self
-            self._engine.emit(
-                events.SessionOpened(
-                    session=self.number,
-                    call=self._call.number,
-                    role=self.opener.role,
-                    agent=str(self.performer),
+            if self._engine.is_followed:
+                self._engine.emit(
+                    events.SessionOpened(
+                        session=self.number,
+                        call=self._call.number,
+                        role=self.opener.role,
+                        agent=str(self.performer),
+                    )
                 )
-            )
 
     async def open(
         self, grant: AgentGrant, workspace: Workspace, *, fork_of: str | None = None
     ) -> Conversation:
         """The conversation for this grant and place, released and resumed if either has changed."""
-        wanted = (
-            self.performer,
-            workspace.machine,
-            workspace.workdir,
-            grant.permission,
-            grant.skills,
-        )
+        performer = self.performer
+        setup = grant.setup(performer, workspace)
+        wanted = (performer, workspace.machine, setup)
         if self.conversation is not None and self._opened_as == wanted:
             return self.conversation
-        engine, performer = self._engine, self.performer
         self.announce()
-        engine.check_fence(grant.role, grant.permission, workspace.machine)
-        if grant.skills and not performer.driver.skills:
-            engine.warn_once(f"{performer.driver.name} takes no skills: {grant.role!r} has none")
         resume = self._id_to_resume(workspace)
         await self.release()
-        setup = SessionSetup(
-            fence=Fence(grant.permission, workspace.workdir, writable=engine.policy.writable),
-            model=performer.model,
-            effort=performer.effort,
-            skills=grant.skill_folders,
-            variables=performer.variables,
-            resume=fork_of or resume,
-            fork=fork_of is not None,
-        )
-        self.conversation = await engine.driver(performer).open(setup, workspace.machine)
+        if fork_of or resume:
+            setup = replace(setup, resume=fork_of or resume, fork=fork_of is not None)
+        self.conversation = await self._engine.driver(performer).open(setup, workspace.machine)
         self.workspace, self._opened_as = workspace, wanted
         self.remember()
         return self.conversation
@@ -186,10 +173,10 @@ class SessionState:
 
     def _dropped(self, _: object) -> None:
         # The cycle collector can run on any thread, and after the run.
-        with suppress(RuntimeError):
-            if threading.get_ident() == self._thread:
-                self._engine.loop.call_soon(self.close_soon)
-            else:
+        if threading.get_ident() == self._thread and self._engine.loop.is_running():
+            self.close_soon()
+        else:
+            with suppress(RuntimeError):
                 self._engine.loop.call_soon_threadsafe(self.close_soon)
 
     async def _close(self) -> None:
@@ -207,7 +194,8 @@ class SessionState:
         finally:
             self._call.sessions.discard(self)
             del self._engine.sessions[self.number]
-            self._engine.emit(events.SessionClosed(session=self.number))
+            if self._engine.is_followed:
+                self._engine.emit(events.SessionClosed(session=self.number))
 
     async def _close_conversation(self, conversation: Conversation) -> None:
         try:

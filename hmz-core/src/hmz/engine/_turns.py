@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import re
+import time
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
 from hmz.engine import _schemas as schemas
 from hmz.engine._listener import Listener
+from hmz.engine._narrator import Narrator
 from hmz.engine._recovery import Recovery
 from hmz.flows import (
     CapabilityNotGranted,
@@ -50,23 +52,26 @@ class Turn:
         self.engine = grant.call.engine
         self._workspace = workspace
         self._schema = schema
-        self._listener = Listener(self)
+        self._narrator = Narrator(grant, session) if self.engine.is_followed else None
+        self._listener = Listener(self, self._narrator)
+        self._started = time.monotonic()
         self._task: asyncio.Task[Any] | None = None
         self._cut_by: BaseException | None = None
         self._giving_up: asyncio.TimerHandle | None = None
         self._gave_up = False
         self._steers: list[str] = []
         self._speaking: Conversation | None = None
-        self._steerable: asyncio.Future[None] = self.engine.loop.create_future()
+        self._has_spoken = False
+        self._waiters: list[asyncio.Future[None]] = []
         self._worked: asyncio.Future[None] = self.engine.loop.create_future()
-        self._ended: asyncio.Future[None] = self.engine.loop.create_future()
 
     async def take(self, prompt: str) -> Any:
         self._command_of(prompt)
         self.session.announce()
         self.session.turn = self
         self.ledger.enter(self)
-        self._listener.turn_started(prompt)
+        if self._narrator:
+            self._narrator.turn_started(prompt)
         self._task = self.engine.loop.create_task(self._work_and_tell(prompt))
         try:
             result = await self._outcome(self._task)
@@ -88,13 +93,14 @@ class Turn:
 
     async def end(self, error: BaseException) -> None:
         self.cut(error)
-        await asyncio.shield(self._ended)
+        while self._task is not None:
+            await self._next_stage()
 
     async def steer(self, text: str, queued: bool) -> None:
         self._command_of(text)
-        listener = self._listener
         text = await self._submitted(text)
-        await asyncio.shield(self._steerable)
+        while self._task is not None and not self._has_spoken:
+            await self._next_stage()
         # Or a supervisor that kept nudging would outlast any graceful budget.
         await self.grant.call.admit_turn(self.ledger)
         taken = self._speaking is not None and await self._speaking.steer(text, queued=queued)
@@ -104,7 +110,8 @@ class Turn:
             self._steers.append(text)
             if not queued and self._speaking is not None:
                 self._interrupt()
-        listener.prompted(text, "steer")
+        if self._narrator:
+            self._narrator.prompted(text, "steer")
 
     async def _outcome(self, task: asyncio.Task[Any]) -> Any:
         # Awaiting the task itself would pass every cancellation on to it.
@@ -128,12 +135,23 @@ class Turn:
     def _leave(self, error: BaseException | None) -> None:
         self._task = self._cut_by = self.session.turn = None
         self._calm_down()
-        self._listener.turn_ended(error)
+        seconds = time.monotonic() - self._started
+        self.session.seconds += seconds
+        if self._narrator:
+            self._narrator.turn_ended(error, seconds)
         # It refers back to this turn, and a long loop should not wait on the cycle collector.
         del self._listener
         self.ledger.leave(self)
-        _settle(self._steerable)
-        _settle(self._ended)
+        self._wake_waiters()
+
+    async def _next_stage(self) -> None:
+        """Wait until the CLI has been reached, or the turn has ended."""
+        self._waiters.append(waiter := self.engine.loop.create_future())
+        await waiter
+
+    def _wake_waiters(self) -> None:
+        while self._waiters:
+            _settle(self._waiters.pop(0))
 
     def _interrupt(self) -> None:
         if self._giving_up is None and self._task is not None:
@@ -212,7 +230,8 @@ class Turn:
         # A hook that always blocks would otherwise outlast any graceful budget.
         if why == "stop_hook" and (error := self.ledger.spent()):
             raise error
-        self._listener.prompted(text, why)
+        if self._narrator:
+            self._narrator.prompted(text, why)
         return await self._exchange(text)
 
     async def _exchange(self, text: str) -> Answer:
@@ -243,8 +262,8 @@ class Turn:
             conversation = await session.open(self.grant, self._workspace)
             if session.performer.driver.reports == "nothing":
                 self.engine.check_measurable(self.ledger, session.performer, "")
-            self._speaking = conversation
-            _settle(self._steerable)
+            self._speaking, self._has_spoken = conversation, True
+            self._wake_waiters()
             answer = await conversation.turn(self._prompt(text), listener)
             self._speaking = None
             session.has_history = True

@@ -122,4 +122,5 @@ class Performance(ABC):
             saved=past.state if past else None,
             numbered=past.numbered if past else 0,
             recorded=self._stream.record is not None,
+            is_followed=self._stream.is_followed,
         )

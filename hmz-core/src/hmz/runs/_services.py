@@ -125,7 +125,7 @@ class RunServices:
         return task
 
     async def aclose(self) -> None:
-        for task in self._tasks:
+        for task in tuple(self._tasks):
             task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=_UNWINDING_SECONDS)

@@ -36,6 +36,10 @@ class Stream:
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
+    @property
+    def is_followed(self) -> bool:
+        return bool(self._observers) or not self.keeps_only_state
+
     def observe(self, observer: Observer, name: str) -> None:
         self._observers[observer] = name
 
