@@ -42,6 +42,9 @@ TURN = "await agent.run(task, session=await agent.spawn())"
         ("-f goal -a fake -e box=local go", "no environment role 'box'"),
         ("-f goal -a fake --resume go", "no unfinished run"),
         ("-f goal -a fake \t", "the task is empty"),
+        ("-f goal -a fake caf\udce9", "not UTF-8 at character 3"),
+        ("-f goal -a fake fix the bug", "'the' follows it: quote it all"),
+        ("-f ~no-such-user/x -a fake go", "no flow at"),
     ],
 )
 def test_bad_input_is_one_line_that_names_the_mend(hmz, monkeypatch, line, said):
@@ -50,6 +53,19 @@ def test_bad_input_is_one_line_that_names_the_mend(hmz, monkeypatch, line, said)
     assert (status, stderr.count("\n"), list(Hmz().runs)) == (2, 1, [])
     assert stderr.startswith("hmz exec: error: ")
     assert said in stderr
+
+
+def test_a_removed_current_folder_is_one_line(hmz, project):
+    project.rmdir()
+    for command in (("runs", "list"), ("exec", "-f", "goal", "-a", "fake", "go"), ("doctor",)):
+        status, _, stderr = hmz(*command)
+        assert (status, stderr.count("\n"), "has been removed" in stderr) == (2, 1, True)
+
+
+@pytest.mark.parametrize("task", ["- [ ] fix this", "---\ntitle: notes\n---\nfix this"])
+def test_a_task_may_start_with_a_dash(hmz, task):
+    assert hmz("exec", task, "-f", "goal", "-a", "fake")[0] == 0
+    assert Hmz().runs.get("last").task == task
 
 
 @pytest.mark.parametrize(
@@ -90,13 +106,17 @@ def test_the_transcript_is_plain_text_under_role_names(hmz, write_flow):
     ]
 
 
-def test_an_exception_shows_the_flows_frames_and_not_the_engines(hmz, write_flow):
-    inner = write_flow("inner", "raise KeyError('oops')")
+@pytest.mark.parametrize(
+    ("body", "last"),
+    [("raise KeyError('oops')", "KeyError: 'oops'"), ("raise SystemExit(5)", "sys.exit(5)")],
+)
+def test_an_exception_shows_the_flows_frames_and_not_the_engines(hmz, write_flow, body, last):
+    inner = write_flow("inner", body)
     outer = write_flow("outer", "await load('inner')(task, agents=agents, envs={}, params={})")
     status, _, stderr = hmz("exec", "-f", "outer", "-a", "fake", "go")
     files = [line.split('"')[1] for line in stderr.splitlines() if line.startswith('  File "')]
-    assert (status, files) == (1, [str(outer), str(inner)])
-    assert stderr.endswith("KeyError: 'oops'\n")
+    assert (status, sorted(files)) == (1, [str(inner), str(outer)])
+    assert stderr.endswith(f"{last}\n")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ COUNTING = """
     return ctx.resumed
 """
 START = ("exec", "-f", "counting", "-a", "fake/m", "-p", "budget.output_tokens=20")
+TRACE = ("runs", "trace", "-o", "trace.json")
 MORE = ("-p", "budget.output_tokens=99")
 
 
@@ -61,6 +62,7 @@ def test_a_torn_last_line_is_a_crash_and_time_stopped_is_not_counted(hmz, record
     record.write_text("\n".join(long_ago) + '\n{"type":"run_en')
     crashed = Hmz().runs.get("last")
     assert (crashed.status, crashed.usage["output_tokens"]) == ("crashed", 20)
+    assert f"To go on: hmz resume {crashed.id}" in hmz("runs", "show")[1]
     assert hmz("resume", *MORE, "-p", "budget.duration=1h")[0] == 0
     assert [
         event.resumed for event in Hmz().runs.events("last") if event.type == "run_started"
@@ -79,10 +81,33 @@ def test_a_record_that_cannot_be_trusted_is_reported_and_left_alone(hmz, record,
     lines = record.read_text().splitlines()
     lines[line] = text
     record.write_text(damaged := "\n".join(lines) + "\ntorn")
-    for command in (("resume", "last", *MORE), ("resume", *MORE), ("runs", "show", "last")):
+    for command in (("resume", "last", *MORE), ("resume", *MORE), ("runs", "show"), TRACE):
         status, _, stderr = hmz(*command)
         assert (status, said in stderr, record.read_text()) == (2, True, damaged)
     assert record.stem in hmz("runs", "list")[1]
+    assert not Path(TRACE[-1]).exists()
+
+
+def test_a_damaged_state_value_is_reported_before_the_run_goes_on(hmz, record):
+    record.write_text(damaged := record.read_text().replace('"value":"2"', '"value":"{"'))
+    status, _, stderr = hmz("resume", *MORE)
+    assert (status, "ctx.state['turns']" in stderr, record.read_text()) == (2, True, damaged)
+
+
+def test_an_older_run_is_not_resumed_in_place_of_one_that_cannot_be_read(hmz, record):
+    newer = record.with_name("99990101-000000-0000000.jsonl")
+    newer.write_text('{"format":2}\n')
+    status, _, stderr = hmz("resume", *MORE)
+    assert (status, newer.name in stderr, f"hmz resume {record.stem}" in stderr) == (2, True, True)
+    assert "Kept 1 that cannot be read" in hmz("runs", "prune")[1]
+    newer.write_text("")
+    assert hmz("resume", *MORE)[0] == 0
+
+
+def test_the_way_on_from_a_budget_of_nothing_is_a_larger_one(hmz, write_flow):
+    write_flow("counting", COUNTING, options="resumable=True")
+    stdout = hmz(*START[:5], "-p", "budget.cost=0", "go")[1]
+    assert hmz(*stdout.rpartition("To go on: hmz ")[2].split())[0] == 0
 
 
 async def test_a_live_run_is_held_and_can_be_followed(write_flow):

@@ -109,10 +109,13 @@ def test_runs_stop_ends_a_run_in_another_process(user):
     user.write_flow("await turn('[[bash: touch working; sleep 600]]')")
     process = user.start(*MINE, "go")
     user.wait_for_file("working")
-    follower = user.start("runs", "show", "last", "--follow")
-    assert " stopped " in user.sealed.hmz("runs", "stop", "last").stdout
+    live = user.events("runs", "list")[1][0][0]["id"]
+    follower = user.start("runs", "show", live, "--follow")
+    assert user.sealed.hmz("exec", "-f", "goal", "-a", "fake", "a newer run").returncode == 0
+    assert " stopped " in user.sealed.hmz("runs", "stop").stdout
     assert process.wait(30) == 143
     assert "mine was stopped" in follower.communicate(timeout=30)[0]
+    assert "no run is going" in user.sealed.hmz("runs", "stop").stderr
 
 
 def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(user):

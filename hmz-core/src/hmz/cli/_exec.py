@@ -1,6 +1,7 @@
 """`hmz exec` and `hmz resume`."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from contextlib import suppress
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
 from hmz.cli._output import Output, UnhurriedOutput, complain
 from hmz.cli._person import TerminalPerson
@@ -31,6 +33,22 @@ _Params = Annotated[
 _Json = Annotated[bool, typer.Option("--json", help="Write one event a line.")]
 
 
+class _TakesATask(TyperCommand):
+    allow_extra_args = True
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # A pasted list or front matter starts as an option does.
+        if "--" not in args and (tasks := [one for one in args if re.match(r"-+\s", one)]):
+            args = [*(one for one in args if one not in tasks), "--", *tasks]
+        if extra := super().parse_args(ctx, args):
+            raise InputError(f"the task is one argument, but {extra[0]!r} follows it: quote it all")
+        return extra
+
+
+exec_command = typer.Typer()
+
+
+@exec_command.command(cls=_TakesATask)
 def exec_flow(
     task: Annotated[str, typer.Argument(metavar="TASK", help="What to do; - reads it from stdin.")],
     flow: Annotated[

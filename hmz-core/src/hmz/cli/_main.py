@@ -25,7 +25,7 @@ from hmz.sdk import Hmz
 _BUILT_IN = {
     name: CommandSpec(name=name, implementation=f"hmz.cli.{where}", help=help)
     for name, where, help in (
-        ("exec", "_exec:exec_flow", "Run a flow on a task."),
+        ("exec", "_exec:exec_command", "Run a flow on a task."),
         ("resume", "_exec:resume_run", "Carry a run on as it was started."),
         ("runs", "_runs:application", "List, show, trace, stop or prune runs."),
         ("flows", "_flows:application", "List, show, check or copy flows."),

@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 import time
+from collections import deque
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,7 @@ from hmz.cli._trace import write_trace
 from hmz.flows import InputError
 from hmz.plugins import events
 from hmz.runs import read_seconds
-from hmz.sdk import Hmz, RunSummary
+from hmz.sdk import History, Hmz, RunSummary
 from hmz.sdk.display import CallTree, Node, Transcript, brief, dollars, span, spent_of
 
 application = typer.Typer()
@@ -82,6 +83,8 @@ def show(
         tree.interrupt("crashed")
     if not as_json:
         _show_tree(output, summary, tree)
+        if summary.status == "crashed" and transcript.is_resumable:
+            output.line(f"To go on: hmz resume {summary.id}", "dim")
     elif not follow:
         output.json({**vars(summary), "calls": [_node_json(root) for root in tree.roots]})
 
@@ -97,6 +100,8 @@ def trace(
     runs = Hmz().runs
     run_id = runs.get(run).id
     file = file or Path(f"{run_id}.trace.json")
+    # Damage is met before an earlier trace is overwritten.
+    deque(runs.events(run_id), maxlen=0)
     try:
         # It holds prompts and commands, as the record does.
         with open(file, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as opened:
@@ -107,10 +112,18 @@ def trace(
 
 
 @application.command()
-def stop(run: _Run = "last") -> None:
+def stop(
+    run: Annotated[
+        str | None,
+        typer.Argument(metavar="[RUN]", help="An id, a prefix of one, or last. Else the live one."),
+    ] = None,
+) -> None:
     """Stop a live run, as Ctrl-C would, and wait for it to unwind."""
     runs, output = Hmz().runs, Output(sys.stdout)
-    run_id, deadline = runs.stop(run).id, time.monotonic() + _STOP_SECONDS
+    run_id, deadline = (
+        runs.stop(_only_live(runs) if run is None else run).id,
+        time.monotonic() + _STOP_SECONDS,
+    )
     while (summary := runs.get(run_id)).status == "running":
         if time.monotonic() > deadline:
             output.line(f"{run_id} is still unwinding: stop it again to end it at once", "yellow")
@@ -135,9 +148,10 @@ def prune(
             f"--older-than takes a time such as 12h or 30d, not {older_than!r}"
         ) from None
     runs = Hmz().runs
+    listed = list(runs)
     old = [
         run
-        for run in runs
+        for run in listed
         if run.status not in ("running", "unreadable")
         and runs.path(run.id).stat().st_mtime <= cutoff
     ]
@@ -147,7 +161,19 @@ def prune(
     said = f"{'Would remove' if dry_run else 'Removed'} {len(doomed)} older than {older_than}."
     if spared := len(old) - len(doomed):
         said += f" Kept {spared} that could be resumed: --unfinished removes those too."
+    if unreadable := sum(run.status == "unreadable" for run in listed):
+        said += f" Kept {unreadable} that cannot be read: `hmz runs list` names the files."
     Output(sys.stdout).line(said)
+
+
+def _only_live(runs: History) -> str:
+    live = [run for run in runs if run.status == "running"]
+    if not live:
+        raise InputError("no run is going: see `hmz runs list`")
+    if len(live) > 1:
+        choices = ", ".join(f"{run.id} ({run.name} in {run.folder})" for run in live)
+        raise InputError(f"{len(live)} runs are going: name one of {choices}")
+    return live[0].id
 
 
 def _row(run: RunSummary) -> tuple[str, ...]:

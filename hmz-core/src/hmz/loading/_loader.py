@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -67,7 +68,7 @@ class Loader:
             )
             where = f"{without_credentials(ref.location)}#{ref.target}"
         else:
-            path = (self._folder / Path(ref.target).expanduser()).resolve()
+            path = (self._folder / os.path.expanduser(ref.target)).resolve()
             entry, where = entry_at(path), str(path)
         if entry is None:
             raise FlowNotFound(

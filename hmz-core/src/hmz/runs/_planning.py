@@ -72,7 +72,13 @@ def _checked_task(task: str | None, before: events.RunStarted | None) -> str:
         return before.task
     if not isinstance(task, str) or not task.strip():
         raise InputError("the task is empty: say what the agents should do")
-    if len(task.encode(errors="replace")) > limits.TASK_BYTES:
+    try:
+        size = len(task.encode())
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"the task is not UTF-8 at character {error.start}: save it as UTF-8"
+        ) from None
+    if size > limits.TASK_BYTES:
         raise InputError(
             f"the task is over {limits.TASK_BYTES // limits.MIB} MiB: "
             "put it in a file, and name that file in the task"

@@ -177,6 +177,16 @@ def read_events(file: BinaryIO) -> Iterator[events.Event]:
             yield event
 
 
+def check_state(path: Path, past: Past) -> None:
+    """Once secrets are back in it: with one hidden inside a number, a value is not JSON."""
+    for values in past.state.values():
+        for name, value in values.items():
+            try:
+                json.loads(value)
+            except (ValueError, TypeError):
+                raise _damaged(path, f"the last write to ctx.state[{name!r}]") from None
+
+
 def _replay(path: Path, recorded: Iterator[events.Event]) -> Past:
     first = next(recorded, None)
     if not isinstance(first, events.RunStarted):

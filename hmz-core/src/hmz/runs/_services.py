@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hmz.engine import describe
-from hmz.flows import FlowException
+from hmz.flows import FlowException, InputError
 from hmz.loading import Loader
 from hmz.plugins import Folders, Level, PluginSettings, events
 from hmz.runs._history import History
@@ -33,7 +33,10 @@ class Installation:
         settings: Settings | None = None,
         plugins: Plugins | None = None,
     ) -> None:
-        self.folder = Path(folder or ".").resolve()
+        try:
+            self.folder = Path(folder or ".").resolve()
+        except FileNotFoundError:
+            raise InputError("the current folder has been removed: cd to one that exists") from None
         if settings is not None:
             self.settings = settings
         if plugins is not None:

@@ -18,7 +18,7 @@ _Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 def find_folders() -> Folders:
     if home := os.environ.get("HMZ_HOME"):
-        root = Path(home).expanduser().absolute()
+        root = Path(os.path.expanduser(home)).absolute()
         return Folders(config=root, state=root, cache=root / "cache")
     import platformdirs
 

@@ -32,11 +32,13 @@ def flow_traceback(error: BaseException) -> str:
     return "".join(report.format()).rstrip()
 
 
-def _trim(report: TracebackException) -> None:
+def _trim(report: TracebackException) -> bool:
+    """Whether it, or an exception that it is linked to, passed through a flow."""
+    linked = (report.__cause__, report.__context__, *(report.exceptions or ()))
+    through_flow = [_trim(one) for one in linked if one is not None]
     own = [frame for frame in report.stack if not frame.filename.startswith(_MACHINERY)]
     # With no frame of a flow's, the fault is ours, and those frames are what a report needs.
-    if own:
-        report.stack = StackSummary.from_list(own)
-    for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
-        if linked is not None:
-            _trim(linked)
+    if not (own or any(through_flow)):
+        return False
+    report.stack = StackSummary.from_list(own)
+    return True

@@ -43,7 +43,7 @@ class Transcript:
         self.working: dict[int, str] = {}
         self._notes: list[str] = []
         self._resume_with = resume_with
-        self._is_resumable = False
+        self.is_resumable = False
 
     def lines(self, event: events.Event) -> Iterator[Line]:
         match event:
@@ -53,7 +53,7 @@ class Transcript:
                 if event.resumed:
                     yield f"✻ Resuming {event.run} · {spent_of(event.usage, event.budget)}", "dim"
             case events.CallStarted():
-                self._is_resumable |= event.resumable
+                self.is_resumable |= event.resumable
             case events.TurnStarted():
                 self.working[event.session] = event.role
                 yield f"● {self._name(event.session, event.role)} is working", "bold"
@@ -125,11 +125,11 @@ class Transcript:
         for note in self._notes:
             yield "  " + note.replace("\n", "\n  "), ""
         self._notes.clear()
-        if event.status != "done" and self._is_resumable:
+        if event.status != "done" and self.is_resumable:
             larger = "".join(
                 f" -p budget.{name}={_more_than(event.usage[name], limit):.10g}"
                 for name, limit in self.started.budget.items()
-                if event.usage.get(name, 0) and event.usage[name] >= limit
+                if name in event.usage and event.usage[name] >= limit
             )
             command, options = (
                 (self._resume_with, "") if self._resume_with else ("hmz resume", larger)
@@ -144,7 +144,7 @@ def brief(text: str, width: int = _BRIEF) -> str:
 
 def _more_than(used: float, limit: float) -> float:
     """The next multiple of the limit that leaves some of it."""
-    return (used // limit + 1) * limit if limit else 2 * used
+    return (used // limit + 1) * limit if limit else 2 * used or 1
 
 
 def _gist(input: Mapping[str, Any]) -> str:
