@@ -1,5 +1,7 @@
 """With nobody there, as in a script, this is one turn."""
 
+import asyncio
+
 from hmz.flows import (
     Agent,
     AgentCollection,
@@ -46,6 +48,11 @@ async def chat(
                 if human.away:
                     raise
                 print(f"That turn failed: {error}")
+            except asyncio.CancelledError:
+                # Someone who stopped a turn does not want it taken again on resuming.
+                if not human.away:
+                    state["unanswered"] = ""
+                raise
             state["unanswered"] = ""
         # The person has just seen the answer, so there is nothing to repeat to them.
         prompt = await human.run("", session=human_session)
