@@ -128,16 +128,30 @@ def test_an_exception_shows_the_flows_frames_and_not_the_engines(hmz, write_flow
         ("[prices.m]\ninput = 1\noutput = 1\ncahce_read = 1", "prices.m.cahce_read: "),
         ("[accounts.a]\nKEY = 12345678", "accounts.a.KEY: "),
         ("agent = ", "line 1"),
+        ("agent = 'claud'", "agent: no driver is called 'claud'"),
+        ("writable = ['x']", "writable.0: a path here must start with /"),
+        ("[fallbacks]\nfake = 'claude'", "fallbacks.fake: write a list"),
         ("[fallbacks]\nfake = ['walrus']", 'fallbacks."fake": '),
     ],
 )
 def test_a_wrong_setting_is_named_with_its_file_and_key(hmz, write_settings, text, said):
     file = write_settings(f"{text}\n")
-    status, _, stderr = hmz("exec", "-f", "goal", "-a", "fake", "go")
+    agent = () if text.startswith("agent") else ("-a", "fake")
+    status, _, stderr = hmz("exec", "-f", "goal", *agent, "go")
     assert status == 2
     assert f"{file}: " in stderr
     assert said in stderr
     assert "12345678" not in stderr
+
+
+def test_a_setting_that_would_never_be_used_is_warned_of(hmz, write_settings):
+    file = write_settings("[fallbacks]\nfaek = ['fake']\n[plugins.slrum]\n[plugins.ssh]\n")
+    status, stdout, _ = hmz("exec", "-f", "goal", "-a", "fake", "go")
+    warned = [line.partition(f"{file}: ")[2] for line in stdout.splitlines() if str(file) in line]
+    assert status == 0
+    assert [line.partition(":")[0] for line in warned] == ['fallbacks."faek"', "plugins.slrum"]
+    assert "did you mean 'fake'?" in warned[0]
+    assert "did you mean 'slurm'?" in warned[1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -12,7 +12,7 @@ import typer
 from hmz.cli._output import JsonFlag, Output
 from hmz.flows import FlowException
 from hmz.plugins import DriverSpec, EnvRequest, Workspace, hints, implementation_of
-from hmz.runs import Installation, RunServices, Settings, performer_for
+from hmz.runs import Installation, RunServices, Settings, performer_for, unusable_settings
 from hmz.sdk.display import Style, brief
 
 _VERSION_SECONDS = 30
@@ -65,6 +65,8 @@ def _settings(installation: Installation) -> Finding:
                 performer_for(agent, installation)
         except FlowException as error:
             return Finding("problem", "settings", f"{file}: {key}: {error}")
+    if fault := next(unusable_settings(installation), None):
+        return Finding("warning", "settings", fault)
     where = str(file) if file.exists() else f"none at {file}"
     return Finding("ok", "settings", f"{where}; the default budget is {settings.default_budget}")
 

@@ -1,6 +1,6 @@
 """One run from start to end: its settings, its arguments, its record, resuming, and signals."""
 
-from hmz.runs._casting import performer_for
+from hmz.runs._casting import performer_for, unusable_settings
 from hmz.runs._history import History, RunSummary
 from hmz.runs._launch import Launch, Rehearsal
 from hmz.runs._limits import read_budget, read_seconds
@@ -23,4 +23,5 @@ __all__ = [
     "performer_for",
     "read_budget",
     "read_seconds",
+    "unusable_settings",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -81,11 +81,25 @@ def cast(
                     + _how_to_fill(flow, role, installation)
                 )
             continue
+        if name not in given and (fault := _fault_in("agent", text, installation)):
+            raise InputError(fault)
         performers[name] = performer_for(text, installation)
         driver = performers[name].driver
         if error := agent_shortfall(flow.title, role, harness=driver.name, mixins=driver.mixins):
             raise error
     return performers
+
+
+def unusable_settings(installation: Installation) -> Iterator[str]:
+    """What is set for an agent or a plugin that is not there, and so would silently do nothing."""
+    settings, plugins = installation.settings, installation.plugins
+    for agent in settings.fallbacks:
+        if fault := _fault_in(f'fallbacks."{agent}"', agent, installation):
+            yield fault
+    known = [name for one in plugins.all for _, name in (("", one.name), *one.provides)]
+    for name in settings.plugins:
+        if name not in known and (match := near_match(name, known)):
+            yield f"{installation.settings_file}: plugins.{name}: did you mean {match!r}?"
 
 
 async def check_ready(
@@ -114,6 +128,14 @@ async def check_ready(
         model = await engine.driver(performer).billed_model(setup, machine)
         if not model or engine.price(Spend(model=model)) is None:
             engine.check_measurable(engine.ledger, performer, model or "")
+
+
+def _fault_in(key: str, agent: str, installation: Installation) -> str | None:
+    try:
+        _alone(agent, installation)
+    except (InputError, HarnessNotInstalled) as error:
+        return f"{installation.settings_file}: {key}: {error}"
+    return None
 
 
 def _alone(text: str, installation: Installation) -> Performer:

@@ -9,7 +9,7 @@ from hmz.engine import fit_params
 from hmz.flows import Flow, InputError
 from hmz.plugins import events, limits
 from hmz.runs import _arguments as arguments
-from hmz.runs._casting import cast
+from hmz.runs._casting import cast, unusable_settings
 from hmz.runs._launch import Launch, Plan
 from hmz.runs._limits import budget_from_json, read_budget
 from hmz.runs._record import Past
@@ -51,6 +51,8 @@ def make_plan(
             f"no budget was given, so this run has the default of {default}: "
             "set one with -p budget.cost=USD"
         )
+    for fault in unusable_settings(installation):
+        services.notify(fault, "warning")
     return plan
 
 

@@ -14,6 +14,12 @@ DEFAULT_BUDGET = Budget(cost=10, output_tokens=2_000_000)
 
 _Seconds = Annotated[float, BeforeValidator(read_seconds)]
 _Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_IN_TOML = {
+    "tuple_type": "write a list, in brackets",
+    "dict_type": "write a table",
+    "model_type": "write a table",
+    "string_pattern_mismatch": "a path here must start with / or ~/",
+}
 
 
 def find_folders() -> Folders:
@@ -83,7 +89,7 @@ def read_settings(file: Path) -> Settings:
     except ValidationError as error:
         fault = error.errors()[0]
         *table, key = map(str, fault["loc"])
-        problem = fault["msg"].removeprefix("Value error, ")
+        problem = _IN_TOML.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
             problem = f"not a setting: {suggest(key, (Price if table else Settings).model_fields)}"
         raise InputError(f"{file}: {'.'.join([*table, key])}: {problem}") from None
