@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import pytest
 from pydantic import BaseModel, Field
@@ -174,3 +176,10 @@ async def test_the_person_is_away_unless_given(flow_of, options, expected):
         return human.away, await one_turn(human)
 
     assert await fakes.run_fake(flow_of(body, {"human": Outworlder}), **options) == expected
+
+
+def test_the_fakes_start_without_what_only_a_real_run_needs():
+    script = "import sys; from hmz.sdk import fakes; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    slow = {"anyio", "genai_prices", "importlib_metadata", "pluggy", "rich", "typer"}
+    assert ("hmz.engine" in imported, slow.intersection(imported.split())) == (True, set())

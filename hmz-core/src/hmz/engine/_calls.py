@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hmz.engine._grants import Grants, grant
@@ -27,6 +26,7 @@ from hmz.flows import (
     Usage,
 )
 from hmz.flows._runtime import current
+from hmz.flows._values import frozen
 from hmz.plugins import events, finish, limits
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ _REFUSAL_SECONDS = 0.01
 _DEAF_REFUSALS, _DEAF_SECONDS = 10, 0.25
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class RunningCall:
     """A flow call that is going now. The flow that a run started has depth 1."""
 

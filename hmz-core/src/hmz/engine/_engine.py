@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from hmz.engine._ledger import Ledger
 from hmz.engine._silence import SilenceWatch
 from hmz.flows import Flow, HarnessSandboxed, InputError, Permission, PermissionKind
+from hmz.flows._values import frozen
 from hmz.plugins import (
     MACHINE_MIXINS,
     Driver,
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from hmz.engine._sessions import SessionState
 
 
-@dataclass(frozen=True)
+@frozen()
 class Performer:
     """What fills an agent role: a CLI, and how to run it."""
 
@@ -57,7 +58,7 @@ class Performer:
         return "".join(mark + part for mark, part in parts if part)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Policy:
     """The engine's settings. Times are in seconds."""
 

@@ -1,13 +1,14 @@
 """Limits on what a run, a call or a turn may spend, and what it did spend."""
 
 import math
-from dataclasses import dataclass
 from datetime import timedelta
+
+from hmz.flows._values import frozen
 
 LIMITS = ("duration", "cost", "output_tokens")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Graceful:
     """For each limit, whether a turn under way may finish once that limit is spent."""
 
@@ -16,7 +17,7 @@ class Graceful:
     output_tokens: bool = True
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Usage:
     """Time taken, US dollars, and output tokens."""
 
@@ -25,7 +26,7 @@ class Usage:
     output_tokens: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Budget:
     """At least one limit. A limit is spent when usage reaches it; `math.inf` never is.
 

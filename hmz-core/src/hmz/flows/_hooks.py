@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from hmz.flows._moments import HookKind
+from hmz.flows._values import frozen
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hmz.flows._context import FlowContext
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class HookParams:
     """Every hook is told the context of the agent's flow, and the session of the moment."""
 
@@ -23,7 +23,7 @@ class HookParams:
     session: Session
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class HookResult:
     """A hook's answer. One made with no arguments changes nothing."""
 
@@ -33,26 +33,26 @@ _Result = TypeVar("_Result", bound=HookResult)
 HookFn: TypeAlias = Callable[[_Params], Awaitable[_Result]]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SessionStartHookParams(HookParams):
     """A session is about to take its first turn."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SessionStartHookResult(HookResult):
     """`context` goes in front of the first prompt."""
 
     context: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class UserPromptSubmitHookParams(HookParams):
     """A prompt is about to go to the agent."""
 
     prompt: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class UserPromptSubmitHookResult(HookResult):
     """`context` is added to the prompt. `block` refuses it: `SessionError` says `reason`."""
 
@@ -61,7 +61,7 @@ class UserPromptSubmitHookResult(HookResult):
     reason: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PreToolUseHookParams(HookParams):
     """A tool is about to run. A shell call is `"Bash"`, with its line in `input["command"]`."""
 
@@ -69,7 +69,7 @@ class PreToolUseHookParams(HookParams):
     input: Mapping[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PreToolUseHookResult(HookResult):
     """`block` refuses the tool and tells the agent `reason`."""
 
@@ -77,19 +77,19 @@ class PreToolUseHookResult(HookResult):
     reason: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class NotificationHookParams(HookParams):
     """The agent has something to tell its user."""
 
     message: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class NotificationHookResult(HookResult):
     """A notification is heard, not answered."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class StopHookParams(HookParams):
     """A turn is about to end. `again` counts the times this hook has kept it going."""
 
@@ -97,7 +97,7 @@ class StopHookParams(HookParams):
     again: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class StopHookResult(HookResult):
     """`block` keeps the agent going with `reason` as its next prompt, unless that is empty."""
 
@@ -105,17 +105,17 @@ class StopHookResult(HookResult):
     reason: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SessionEndHookParams(HookParams):
     """A session that took a turn is being closed."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SessionEndHookResult(HookResult):
     """The session closes regardless."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PermissionRequestHookParams(HookParams):
     """The CLI asks whether a tool may run."""
 
@@ -123,7 +123,7 @@ class PermissionRequestHookParams(HookParams):
     input: Mapping[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PermissionRequestHookResult(HookResult):
     """`allow=False` refuses the tool and tells the agent `reason`."""
 
@@ -131,7 +131,7 @@ class PermissionRequestHookResult(HookResult):
     reason: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SubagentStartHookParams(HookParams):
     """The agent has started a subagent."""
 
@@ -139,12 +139,12 @@ class SubagentStartHookParams(HookParams):
     task: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SubagentStartHookResult(HookResult):
     """The subagent starts regardless."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SubagentStopHookParams(HookParams):
     """A subagent is about to finish."""
 
@@ -152,12 +152,12 @@ class SubagentStopHookParams(HookParams):
     said: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SubagentStopHookResult(HookResult):
     """The subagent finishes regardless."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class AskUserHookParams(HookParams):
     """The agent has stopped mid-turn to ask its user a question."""
 
@@ -165,14 +165,14 @@ class AskUserHookParams(HookParams):
     options: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class AskUserHookResult(HookResult):
     """`answer` is what the agent is told. `None` lets it carry on without one."""
 
     answer: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class OutworlderRunHookParams(HookParams):
     """A flow asks an outworlder made with `Outworlder.new()`."""
 
@@ -180,7 +180,7 @@ class OutworlderRunHookParams(HookParams):
     output_schema: type[BaseModel] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class OutworlderRunHookResult(HookResult):
     """`output` is the answer: text, or what `output_schema` asks for."""
 

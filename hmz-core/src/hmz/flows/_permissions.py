@@ -1,7 +1,8 @@
 """What an agent may touch."""
 
-from dataclasses import dataclass
 from enum import IntEnum
+
+from hmz.flows._values import frozen
 
 
 class PermissionKind(IntEnum):
@@ -12,7 +13,7 @@ class PermissionKind(IntEnum):
     ALL = 2
 
 
-@dataclass(frozen=True)
+@frozen()
 class Permission:
     """Access to the workdir, the rest of the home folder, the rest of the machine, and the web."""
 

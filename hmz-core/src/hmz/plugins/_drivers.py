@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, Protocol, TypeAlias
 
 from pydantic import BaseModel
 
 from hmz.flows import HookKind
+from hmz.flows._values import frozen
 from hmz.flows.errors import (
     EnvFileNotFound,
     EnvPermissionDenied,
@@ -43,7 +44,7 @@ def failure_for_status(status: int | None, message: str) -> HarnessError:
     return _HTTP_FAILURES.get(status, otherwise)(message)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SessionSetup:
     """All that is fixed for one `Conversation`. To change any of it, the engine opens another."""
 
@@ -85,7 +86,7 @@ class SessionSetup:
             raise HarnessMissing(f"{argv[0]} will not start: {error}") from error
 
 
-@dataclass(frozen=True)
+@frozen()
 class Prompt:
     """What to send, whole."""
 
@@ -101,7 +102,7 @@ class Prompt:
         return self.text.removeprefix(f"/{self.command}").strip() if self.command else self.text
 
 
-@dataclass(frozen=True)
+@frozen()
 class Answer:
     """The agent's last message, and the value for `output_schema` if it came apart from that."""
 
@@ -109,7 +110,7 @@ class Answer:
     structured: object = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Spend:
     """What was used since the last report: never a running total.
 

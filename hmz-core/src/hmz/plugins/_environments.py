@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import timedelta
 
 from hmz.flows import (
@@ -14,6 +14,7 @@ from hmz.flows import (
     ShellEnvMixin,
 )
 from hmz.flows._roles import Resources
+from hmz.flows._values import frozen
 from hmz.plugins._machines import Machine
 from hmz.plugins._services import Services
 
@@ -23,7 +24,7 @@ MACHINE_MIXINS: frozenset[type] = frozenset(
 """What every machine serves with no extension."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Workspace:
     """A folder on a machine: what fills an environment role."""
 
@@ -39,7 +40,7 @@ class Workspace:
     """Extensions of its own, by mixin, used in place of the installed ones."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class EnvRequest:
     """`-e ROLE=KIND[@WHERE][/WORKDIR]`, with what the role needs."""
 
@@ -73,7 +74,7 @@ class EnvKind(ABC):
         """End every process and release every machine. Unless `finished`, the run may resume."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class EnvUse:
     """Where an extension's method was called, and by whom."""
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from hmz.flows import Permission
 from hmz.flows._roles import Resources
+from hmz.flows._values import frozen
 
 if TYPE_CHECKING:
     from anyio.abc import ByteReceiveStream, ByteSendStream
@@ -22,7 +23,7 @@ that ends by itself, or that may start a daemon of the user's.
 """
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fence:
     """What a process and its descendants may touch. Processes are shared only if it is equal.
 

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from hmz.flows._values import frozen
 from hmz.plugins._machines import Machine
 
 
@@ -14,7 +15,7 @@ class SkillFile(NamedTuple):
     executable: bool = False
 
 
-@dataclass(frozen=True)
+@frozen()
 class Skill:
     """A folder with a `SKILL.md`."""
 
