@@ -39,6 +39,12 @@ class Project:
             ["sh", "-ec", script], cwd=folder or self.folder, env=self._variables, text=True
         ).strip()
 
+    def add_submodule(self):
+        """`lib`, with the file `c`."""
+        self.sh("git init -q ~/lib; cd ~/lib; echo 1 > c; git add c; git commit -qm Start")
+        self.sh("git config --global protocol.file.allow always")
+        self.sh("git submodule -q add ~/lib lib; git commit -qm Lib")
+
     @staticmethod
     def flow(body, resumable=False):
         @flows.flow(

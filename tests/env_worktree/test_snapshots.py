@@ -94,3 +94,29 @@ async def test_an_ignored_workdir_is_refused_rather_than_saved_as_nothing(projec
     project.sh("mkdir -p out.log/in; echo 1 > out.log/in/c")
     with pytest.raises(flows.RewindError, match="is ignored"):
         await project.run(lambda here: here.snapshot(), folder="out.log/in")
+
+
+@pytest.mark.parametrize("flag", ["assume-unchanged", "skip-worktree"])
+async def test_an_edit_that_git_was_told_to_overlook_is_restored(project, flag):
+    project.sh(f"git update-index --{flag} a; echo mine > a")
+    state = project.sh(GIT_STATE)
+
+    async def body(here):
+        ref = await here.snapshot()
+        await here.write("a", b"theirs")
+        await here.rewind(ref)
+
+    await project.run(body)
+    assert (project.sh("cat a"), project.sh(GIT_STATE)) == ("mine", state)
+
+
+async def test_a_sparse_checkout_stays_sparse(project):
+    project.sh("git sparse-checkout set --sparse-index other")
+
+    async def body(here):
+        ref = await here.snapshot()
+        await here.write("outside/c", b"1")
+        await here.rewind(ref)
+        return ref
+
+    assert project.sh(f"git diff HEAD {await project.run(body)}; ls") == "a"

@@ -98,3 +98,18 @@ async def test_a_scratch_folder_stays_only_while_a_worktree_in_it_holds_work(pro
     assert not unused.parent.exists()
     assert project.worktrees() == [used]
     assert "git merge" in project.said("summary")[0]
+
+
+async def test_git_in_a_copy_reaches_no_repository_of_the_original(project):
+    project.add_submodule()
+    project.sh("git worktree add -q inner; git -C inner submodule -q update --init")
+    project.sh("git config core.worktree $PWD")
+    each = "for folder in inner/lib inner lib .; do (cd $folder; {}) || exit; done"
+    heads = project.sh(each.format("git rev-parse HEAD"))
+
+    async def body(here):
+        copy = await here.derive_temp_clone("copy")
+        return await copy.exec(each.format("touch new; git add new && git commit -qm New"))
+
+    assert await project.run(body) == (0, "", "")
+    assert project.sh(each.format("git rev-parse HEAD")) == heads

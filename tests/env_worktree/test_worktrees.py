@@ -185,6 +185,8 @@ async def test_an_untouched_worktree_inside_another_is_not_taken_for_work(projec
 
 
 async def test_commits_that_head_has_left_outlive_their_worktree(project):
+    project.sh("git config core.logAllRefUpdates false")
+
     async def body(here):
         tree = await here.derive_worktree()
         _, commit, _ = await tree.exec(f"{COMMIT}; git rev-parse HEAD; git checkout -q @~")
@@ -205,3 +207,58 @@ async def test_work_beside_a_new_repository_can_be_merged(project):
     await project.run(body, env="worktree")
     project.sh(project.said("summary")[0].partition("to merge it: ")[2])
     assert project.sh("cat a") == "2"
+
+
+@pytest.mark.parametrize(
+    ("setup", "work"),
+    [
+        ("git config core.ignoreStat true", ""),
+        ("", "git update-index --assume-unchanged sub/b"),
+        ("", "git update-index --skip-worktree sub/b"),
+        ("mkdir o; touch o/c; git add o; git commit -qm O; git sparse-checkout set x", "mkdir sub"),
+        ("git config --global safe.bareRepository explicit", ""),
+        ("git branch hmz", ""),
+    ],
+    ids=["ignoreStat", "assume-unchanged", "skip-worktree", "sparse", "explicit", "branch-hmz"],
+)
+async def test_work_can_be_merged_however_git_is_set_up(project, setup, work):
+    project.sh(setup)
+    await project.run(lambda here: here.exec(f"{work}\necho 2 > sub/b"), env="worktree")
+    [note] = project.said("summary")
+    assert project.sh(f"git diff --name-status HEAD {note.rpartition(' ')[2]}") == "M\tsub/b"
+
+
+@pytest.mark.parametrize(
+    ("work", "named"),
+    [
+        ("echo 2 > lib/new", "lib"),
+        ("git submodule update --init; echo 2 > lib/c", "lib"),
+        ("git init -q tool; echo 2 > tool/c", "tool"),
+        ("git init -q tool; git -C tool commit --allow-empty -m Start", "tool"),
+        ("git submodule update --init", None),
+    ],
+)
+async def test_work_in_another_repository_is_kept_and_named(project, work, named):
+    project.add_submodule()
+    project.sh("git config submodule.lib.ignore all")
+    await project.run(lambda here: here.exec(work), env="worktree")
+    [note], [folder] = project.said("summary"), project.worktrees()
+    assert note.startswith(f"work is kept in {folder}")
+    assert (f"the work in {named}" if named else "only ignored files") in note
+
+
+async def test_a_submodules_new_commit_outlives_its_worktree(project):
+    project.add_submodule()
+    work = "git submodule update --init; cd lib; echo 2 > c; git commit -qam Second"
+    await project.run(lambda here: here.exec(work), env="worktree")
+    [note], [folder] = project.said("summary"), project.worktrees()
+    assert "the work in" not in note
+    project.sh(f"git worktree remove --force {folder}; git -C lib gc -q --prune=now")
+    project.sh(note.partition("to merge it: ")[2])
+    assert project.sh("git submodule -q update; cat lib/c") == "2"
+
+
+async def test_a_workdir_that_no_commit_has_is_warned_of(project):
+    project.sh("mkdir out.log; echo 1 > out.log/c")
+    await project.run(lambda here: here.exec("true"), env="worktree", folder="out.log")
+    assert "starts empty" in project.said("warning")[0]

@@ -4,7 +4,7 @@ import asyncio
 import os
 import posixpath
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -19,9 +19,15 @@ _SETTINGS = (
     "log.showSignature=false",
     "core.safecrlf=false",
     "core.splitIndex=false",
+    "core.ignoreStat=false",
+    # A reflog that is there is added to, whatever the agent's own git is set to do.
+    "core.logAllRefUpdates=true",
     "submodule.recurse=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
 )
-_OPTIONS = tuple(word for setting in _SETTINGS for word in ("-c", setting))
+# A sparse checkout would pass over the files that lie outside its patterns.
+_NOT_SPARSE = ("core.sparseCheckout=false", "index.sparse=false")
 _VARIABLES = {
     "LC_ALL": "C",
     "GIT_LITERAL_PATHSPECS": "1",
@@ -61,9 +67,14 @@ class Git:
     folder: str
     failure: type[EnvError]
     variables: Mapping[str, str] = field(default_factory=dict)
+    settings: tuple[str, ...] = ()
 
     def at(self, folder: str) -> Self:
         return replace(self, folder=folder)
+
+    def in_repository(self, git_folder: str) -> Self:
+        """With `safe.bareRepository`, git works in such a folder only if it is told to."""
+        return replace(self, folder=git_folder, variables={"GIT_DIR": git_folder})
 
     async def __call__(self, *arguments: str, input: str = "", tolerate: str = "") -> str:
         """What it printed. A failure whose message holds `tolerate` is let pass."""
@@ -77,6 +88,13 @@ class Git:
         """What it printed, or None if it failed."""
         done = await self._run(arguments, "")
         return None if done.status else os.fsdecode(done.stdout).removesuffix("\n")
+
+    async def entries(self, command: str, *arguments: str) -> list[str]:
+        return (await self(command, "-z", *arguments)).split("\0")[:-1]
+
+    async def update_index(self, option: str, paths: Collection[str]) -> None:
+        if paths:
+            await self("update-index", option, "-z", "--stdin", input="\0".join([*paths, ""]))
 
     async def checkout(self) -> Checkout:
         asked = ("rev-parse", "--show-toplevel", "--show-prefix", "--git-common-dir")
@@ -104,7 +122,10 @@ class Git:
 
     @asynccontextmanager
     async def staging_all(self) -> AsyncIterator[Self]:
-        """git with an index of its own, which holds the checkout's files as they are now."""
+        """git with an index of its own, which holds the checkout's files as they are now.
+
+        `folder` is the top of the checkout.
+        """
         index = f"{self.machine.run_folder}/index-{os.urandom(8).hex()}"
         # The real one knows which ignored files are tracked, and which files need no reading.
         real = await self("rev-parse", "--git-path", "index")
@@ -112,7 +133,8 @@ class Git:
         copied = await self.machine.run(["sh", "-c", copy, "sh", real, index], cwd=self.folder)
         if copied.status:
             raise self.failure(f"cannot copy git's index: {copied.stderr.decode(errors='replace')}")
-        git = replace(self, variables={"GIT_INDEX_FILE": index})
+        git = replace(self, variables={"GIT_INDEX_FILE": index}, settings=_NOT_SPARSE)
+        await git._overlook_no_file()
         added = await git._run(("add", "--all", "--ignore-errors"), "")
         if added.status and (added.status != 1 or _UNSTAGED.search(added.stderr)):
             complaint = added.stderr.decode(errors="replace").strip()
@@ -121,17 +143,29 @@ class Git:
         # After a failure it goes with the run folder.
         await self.machine.run(["rm", "-f", index], cwd="/")
 
+    async def _overlook_no_file(self) -> None:
+        """Clear the marks that hide a file's edits, but for what a sparse checkout leaves out."""
+        entries = await self.entries("ls-files", "-v")
+        assumed = [entry[2:] for entry in entries if entry[0] in "hs"]
+        skipped = {entry[2:] for entry in entries if entry[0] in "Ss"}
+        await self.update_index("--no-assume-unchanged", assumed)
+        if skipped:
+            await self.update_index("--no-skip-worktree", skipped)
+            left_out = skipped.intersection(await self.entries("ls-files", "--deleted"))
+            await self.update_index("--skip-worktree", left_out)
+
     async def _run(self, arguments: tuple[str, ...], input: str) -> Completed:
         unset: dict[str, str | None] = {
             name: None
             for name in self.machine.variables
             if name.startswith("GIT_") and not _HARMLESS_VARIABLE.fullmatch(name)
         }
+        options = [word for one in (*_SETTINGS, *self.settings) for word in ("-c", one)]
         waits = iter(_LOCK_WAITS)
         while True:
             try:
                 done = await self.machine.run(
-                    ["git", *_OPTIONS, "-C", self.folder, *arguments],
+                    ["git", *options, "-C", self.folder, *arguments],
                     cwd="/",
                     variables={**unset, **_VARIABLES, **self.variables},
                     input=os.fsencode(input),

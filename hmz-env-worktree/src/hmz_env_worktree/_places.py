@@ -1,6 +1,7 @@
 """Where a run keeps its folders on a machine, and what they are called."""
 
 import hashlib
+import os
 import posixpath
 import re
 
@@ -41,6 +42,14 @@ def absolute(workspace: Workspace, path: str) -> str:
 async def has_files(machine: Machine, folder: str) -> bool:
     listed = await machine.run(["ls", "-A", folder], cwd="/")
     return listed.status == 0 and bool(listed.stdout)
+
+
+async def real_path(machine: Machine, folder: str) -> str:
+    """With its links resolved, as git would name it."""
+    if folder == "/":
+        return folder
+    done = await machine.run(["sh", "-c", 'cd "$1" && pwd -P', "sh", folder], cwd="/")
+    return os.fsdecode(done.stdout).removesuffix("\n") or folder
 
 
 async def remove_if_empty(machine: Machine, folder: str) -> None:

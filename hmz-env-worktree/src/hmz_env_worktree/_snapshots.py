@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hmz.flows import RewindError
 from hmz.plugins import Workspace
-from hmz_env_worktree._git import Git
+from hmz_env_worktree._git import Checkout, Git
 from hmz_env_worktree._places import digest, safe_name
 
 _NO_FILES = "did not match any file"
@@ -21,8 +21,9 @@ class Snapshots:
     async def take(self, name: str | None) -> str:
         git = self._git
         number = max(await self._numbered(), default=0) + 1
-        await self._refuse_if_ignored()
-        async with git.staging_all() as staged:
+        checkout = await git.checkout()
+        await self._refuse_if_ignored(checkout)
+        async with git.at(checkout.top).staging_all() as staged:
             tree = await staged("write-tree")
         title = "".join(filter(str.isprintable, name or "")).strip() or "Snapshot"
         commit = await git.commit(tree, await git.commit_of("HEAD"), f"{title}\n\nNumber {number}")
@@ -47,14 +48,15 @@ class Snapshots:
             # Nothing is deleted until the old ignore rules are back: a file that either they or
             # the new ones ignore is in no snapshot, so it could not be had again.
             await staged(*restore, "--overlay", *scope, tolerate=_NO_FILES)
-            ignored = await staged("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-            await staged("update-index", "--force-remove", "-z", "--stdin", input=ignored)
+            ignored = await staged.entries(
+                "ls-files", "--cached", "--ignored", "--exclude-standard"
+            )
+            await staged.update_index("--force-remove", ignored)
             await staged(*restore, *scope, tolerate=_NO_FILES)
         await git.machine.make_folder(git.folder)
 
-    async def _refuse_if_ignored(self) -> None:
+    async def _refuse_if_ignored(self, checkout: Checkout) -> None:
         git = replace(self._git, variables={"GIT_LITERAL_PATHSPECS": "0"})
-        checkout = await git.checkout()
         folder = f"./{checkout.subfolder.rstrip('/')}"
         if checkout.subfolder and await git.at(checkout.top).ask("check-ignore", folder):
             raise RewindError(

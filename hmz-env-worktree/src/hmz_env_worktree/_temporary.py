@@ -1,6 +1,8 @@
 """Copies and scratch folders, which go with their call or, if that can resume, with the run."""
 
 import asyncio
+import os
+import posixpath
 from collections import defaultdict
 from pathlib import PurePosixPath
 from typing import Literal, TypeAlias
@@ -8,18 +10,22 @@ from typing import Literal, TypeAlias
 from hmz.flows import ScratchError, TempCloneBusy
 from hmz.plugins import EnvUse, Machine, finish
 from hmz_env_worktree._git import Git
-from hmz_env_worktree._places import digest, has_files, remove_if_empty, safe_name
+from hmz_env_worktree._places import digest, has_files, real_path, remove_if_empty, safe_name
 from hmz_env_worktree._worktrees import Worktrees
 
 Kind: TypeAlias = Literal["copy", "scratch"]
 
 # Some tools make their folders read-only.
 _REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@" 2>/dev/null; rm -rf "$@"; }'
-# The original's list of worktrees and its locks are not the copy's.
+# The original's list of worktrees, its locks and its path are not the copy's. It prints each
+# `.git` that only points to a repository.
 _COPY = """
-mkdir -p "$2" && cp -RPp "$1/." "$2" || exit
-if test -f "$2/.git" || test -L "$2/.git"; then rm "$2/.git" && echo linked
-else rm -rf "$2/.git/worktrees" "$2/.git/index.lock"; fi
+mkdir -p "$2" && cp -RPp "$1/." "$2" && cd "$2" || exit
+if test -d .git && ! test -L .git; then
+    rm -rf .git/worktrees .git/index.lock
+    git config --file .git/config --unset core.worktree 2>/dev/null
+fi
+find . -name .git -prune ! -type d -print0
 """
 
 
@@ -81,19 +87,27 @@ class Temporaries:
         # It gets its name only once it is whole, so a resumed run never takes up half a copy.
         draft = f"{folder}~"
         try:
-            if await self._shell(_COPY, source, draft, doing=f"copy {source}"):
-                await self._give_own_repository(source, draft)
+            pointers = await self._shell(_COPY, source, draft, doing=f"copy {source}")
+            # The deepest first: git stumbles over a submodule whose `.git` leads nowhere.
+            for pointer in sorted(os.fsdecode(pointers).split("\0")[:-1], key=len, reverse=True):
+                await self._give_own_repository(source, draft, posixpath.dirname(pointer))
             await self._shell('mv "$1" "$2"', draft, folder, doing=f"make {folder}")
         except BaseException:
             await finish(self._remove(folder))
             raise
 
-    async def _give_own_repository(self, source: str, copy: str) -> None:
-        """A linked worktree's `.git` only points elsewhere: a commit in the copy would move it."""
-        git = Git(self._machine, copy, ScratchError)
-        await git("clone", "--shared", "--bare", source, ".git")
-        await git("config", "core.bare", "false")
-        await git("reset", "--quiet")
+    async def _give_own_repository(self, source: str, copy: str, checkout: str) -> None:
+        """Unless the `.git` of `checkout` points within the copy: a commit would move another."""
+        git = Git(self._machine, f"{copy}/{checkout}", ScratchError)
+        target = await git.ask("rev-parse", "--absolute-git-dir")
+        if target and PurePosixPath(target).is_relative_to(await real_path(self._machine, copy)):
+            return
+        original = f"{source}/{checkout}"
+        if await git.at(original).ask("rev-parse", "--resolve-git-dir", ".git"):
+            await self._shell('rm "$1/.git"', git.folder, doing=f"copy {original}")
+            await git("clone", "--shared", "--bare", original, ".git")
+            await git("config", "core.bare", "false")
+            await git("reset", "--quiet")
 
     async def _remove(self, folder: str) -> None:
         # It may hold a worktree, or the repository that has a worktree's commits.

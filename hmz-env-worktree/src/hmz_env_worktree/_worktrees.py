@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import posixpath
 import shlex
 from collections.abc import Collection
@@ -13,7 +12,8 @@ from pathlib import PurePosixPath
 from hmz.flows import EnvError, WorktreeError
 from hmz.plugins import Services, Workspace, finish
 from hmz_env_worktree._git import Checkout, Git
-from hmz_env_worktree._places import has_files, remove_if_empty, run_store
+from hmz_env_worktree._nested import find_nested, save_nested
+from hmz_env_worktree._places import has_files, real_path, remove_if_empty, run_store
 
 _REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
@@ -59,6 +59,7 @@ class Worktrees:
             for name, value in services.pins.items()
             if name.startswith(f"{self._pin}/")
         }
+        self._left = f"refs/hmz/left/{services.run}"
         self._reported = reported
         self._given: set[str] = set()
         self._warned: set[str] = set()
@@ -75,6 +76,7 @@ class Worktrees:
                 base = known.base if known else await self._resolve(git, start)
                 if known is None:
                     await self._warn_of_surprises(git, checkout, start)
+                    await self._warn_if_empty(git, checkout, base)
                 await finish(self._add(known or Worktree(folder, checkout.repository, base, ref)))
             elif known is None or not await self._is_intact(known):
                 raise WorktreeError(f"{folder} is not empty: a worktree needs a folder of its own")
@@ -92,8 +94,8 @@ class Worktrees:
         async with self._changing:
             if not self._unsettled:
                 return False
-            # git names a repository with its links resolved, and a home folder is often behind one.
-            spellings = {within, await self._without_links(within)}
+            # A home folder is often behind a link.
+            spellings = {within, await real_path(self._machine, within)}
             # The deepest first: one that lies in another would pass for that one's work.
             for worktree in sorted(self._unsettled.values(), key=lambda one: -one.depth):
                 if worktree.depends_on(spellings):
@@ -111,12 +113,6 @@ class Worktrees:
     async def aclose(self) -> None:
         await self.settle()
         await remove_if_empty(self._machine, self.store)
-
-    async def _without_links(self, folder: str) -> str:
-        if folder == "/":
-            return folder
-        done = await self._machine.run(["sh", "-c", 'cd "$1" && pwd -P', "sh", folder], cwd="/")
-        return os.fsdecode(done.stdout).removesuffix("\n") or folder
 
     async def _resolve(self, git: Git, start: str | None) -> str:
         if commit := await git.commit_of(start or "HEAD"):
@@ -141,8 +137,19 @@ class Worktrees:
                 "warning",
             )
 
+    async def _warn_if_empty(self, git: Git, checkout: Checkout, base: str) -> None:
+        if not checkout.subfolder or git.folder in self._warned:
+            return
+        if await git.ask("cat-file", "-e", f"{base}:{checkout.subfolder}") is None:
+            self._warned.add(git.folder)
+            self._services.notify(
+                f"{self._host}{git.folder} starts empty in the worktree, as the commit of "
+                f"{checkout.top} that it is made from has no such folder",
+                "warning",
+            )
+
     async def _add(self, worktree: Worktree) -> None:
-        git = self._git.at(worktree.repository)
+        git = self._git.in_repository(worktree.repository)
         self._unsettled[worktree.folder] = worktree
         self._remember(worktree)
         start = await git.commit_of(worktree.saved) if worktree.saved else None
@@ -168,25 +175,30 @@ class Worktrees:
         status = await git("status", "--porcelain", "--untracked-files=normal", "--ignored")
         # The reflog alone knows of commits that HEAD has been moved away from.
         visited = {head, *(await git("rev-list", "--walk-reflogs", "HEAD")).split()}
-        if visited == {worktree.base} and not status:
-            await git.at(worktree.repository)("worktree", "remove", folder)
-            return None
-        tip = await self._with_uncommitted(git, head)
-        kept = f"work is kept in {self._host}{folder}"
-        left = await self._save_left_behind(git, visited, tip, worktree.base)
-        if tip == worktree.base and left:
-            return f"{kept}, with nothing to merge but commits that it moved away from: {left}"
-        if tip == worktree.base:
-            return f"{kept}, with nothing to merge: only ignored files or undone changes"
-        name = (await self._save(worktree, git, tip, head)).removeprefix("refs/heads/")
-        return f"{kept}; to merge it: git merge {shlex.quote(name)}"
-
-    async def _with_uncommitted(self, git: Git, head: str) -> str:
         async with git.staging_all() as staged:
             tree = await staged("write-tree")
-        if tree == await git("rev-parse", f"{head}^{{tree}}"):
-            return head
-        return await git.commit(tree, head, f"Keep the uncommitted work of {self._services.run}")
+            nested = await find_nested(staged, tree)
+        tip = head
+        if tree != await git("rev-parse", f"{head}^{{tree}}"):
+            tip = await git.commit(tree, head, f"Keep the uncommitted work of {self._services.run}")
+        if visited | {tip} == {worktree.base} and not status and not nested:
+            await git.in_repository(worktree.repository)("worktree", "remove", folder)
+            return None
+        kept = f"work is kept in {self._host}{folder}"
+        left = await self._save_left_behind(git, visited, tip, worktree.base)
+        unsaved = [
+            one.path for one in nested if not await save_nested(git, one, worktree.base, self._left)
+        ]
+        if unsaved:
+            kept += f" (the work in {', '.join(unsaved)} is only there: no merge brings it)"
+        if tip != worktree.base:
+            name = (await self._save(worktree, git, tip, head)).removeprefix("refs/heads/")
+            return f"{kept}; to merge it: git merge {shlex.quote(name)}"
+        if left:
+            return f"{kept}, with nothing to merge but commits that it moved away from: {left}"
+        if unsaved:
+            return kept
+        return f"{kept}, with nothing to merge: only ignored files, submodules or undone changes"
 
     async def _save_left_behind(self, git: Git, visited: set[str], *held: str) -> str:
         """Refs for the commits that only its reflog holds, as that goes when the worktree does."""
@@ -195,13 +207,16 @@ class Worktrees:
         lines = [line.split() for line in listed.splitlines()]
         parents = {parent for line in lines for parent in line[1:]}
         tips = [line[0] for line in lines if line[0] not in parents]
-        refs = {f"refs/hmz/left/{self._services.run}/{tip[:12]}": tip for tip in tips}
+        refs = {f"{self._left}/{tip[:12]}": tip for tip in tips}
         for ref, tip in refs.items():
             await git("update-ref", ref, tip)
         return " ".join(refs)
 
     async def _save(self, worktree: Worktree, git: Git, tip: str, head: str) -> str:
         """A ref that holds `tip`. None is ever moved: the user may have built on it."""
+        # A branch's name cannot also be a folder of branches.
+        if await git.commit_of("refs/heads/hmz"):
+            worktree.ref = worktree.ref.replace("refs/heads/hmz/", "refs/heads/hmz-")
         ref, numbers = worktree.ref, count(2)
         while taken := await git.commit_of(ref):
             is_same = await git.ask("diff-tree", "--quiet", taken, tip) is not None
