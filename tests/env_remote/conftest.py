@@ -45,6 +45,13 @@ def wait_until(condition):
     return outcome
 
 
+def resolves_ipv4():
+    try:
+        return socket.getaddrinfo("127.0.0.1", None, socket.AF_INET, flags=socket.AI_ADDRCONFIG)
+    except socket.gaierror:
+        return False
+
+
 def require(*programs):
     if missing := [name for name in programs if not shutil.which(name, path=SYSTEM_PATH)]:
         pytest.skip(f"{', '.join(missing)} not installed")
@@ -161,11 +168,13 @@ class Cluster:
             f"NodeName={NODES[-1]} Name=gpu File=/dev/zero\n"
             f"NodeName={NODES[-1]} Name=gpu File=/dev/full\n"
         )
+        # Asked for IPv4 alone, glibc resolves nothing on a machine that has only 127.0.0.1.
+        both_families = "" if resolves_ipv4() else ",EnableIPv6"
         self.config.write_text(f"""
             ClusterName=lab
             SlurmctldHost={host}(127.0.0.1)
             SlurmctldPort={controller}
-            CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+            CommunicationParameters=NoCtldInAddrAny,NoInAddrAny{both_families}
             SlurmUser={user}
             SlurmdUser={user}
             AuthInfo=socket={folder}/munge.sock
@@ -205,10 +214,6 @@ class Cluster:
 @pytest.fixture(scope="session")
 def cluster():
     require("slurmctld", "slurmd", "salloc", "munged")
-    try:
-        socket.getaddrinfo("127.0.0.1", None, socket.AF_INET, flags=socket.AI_ADDRCONFIG)
-    except socket.gaierror:
-        pytest.skip("Slurm resolves no address on a machine that has only 127.0.0.1")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm", dir="/tmp")))
         cluster = Cluster(folder)
