@@ -24,6 +24,14 @@ def needing(runs, **needs):
     return type("Node", bases, {f"_{name}": value for name, value in needs.items()})
 
 
+def stand_in(sealed, program, script):
+    path = sealed.root / program / program
+    path.parent.mkdir()
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    sealed.export(PATH=f"{path.parent}:{sealed.variables['PATH']}")
+
+
 async def test_needs_budget_and_settings_become_the_job(sealed, runs, slurm, eventually):
     runs.set("[plugins.slurm]\naccount = 'physics'\noptions = ['--comment=a b', '--mem=1G']")
     # As if hmz itself ran in a job.
@@ -83,6 +91,92 @@ async def test_a_request_that_no_node_could_meet(runs, slurm, partition, needs, 
     said = await runs.refusal(ResourceUnmet, **options, box=f"slurm@{partition}")
     assert "can never grant" in said
     assert not slurm.jobs()
+
+
+@pytest.mark.parametrize(
+    ("partition", "needs", "options"),
+    [
+        ("plain", {"cpu_count": 3}, []),
+        ("plain", {"memory": 5 * GIB}, []),
+        ("lab", {"gpu_count": 2}, []),
+        ("lab", {}, ["--exclusive", "--exclude=node[1,3]"]),
+    ],
+)
+async def test_roles_that_fit_only_one_at_a_time(runs, slurm, partition, needs, options):
+    runs.set(f"[plugins.slurm]\noptions = {options}")
+    places = dict.fromkeys("ab", f"slurm@{partition}")
+    said = await runs.refusal(ResourceUnmet, needs=needing(runs, **needs), **places)
+    assert "while this run holds a job for" in said
+    assert not slurm.jobs()
+
+
+@pytest.mark.parametrize("obstacle", ["busy", "drained"])
+async def test_a_role_waits_for_a_node_that_may_come_free(runs, slurm, eventually, obstacle):
+    runs.set("[plugins.slurm]\noptions = ['--exclusive', '--exclude=node3']")
+    drain = ("scontrol", "update", "NodeName=node1", "Reason=repair")
+    blocker = slurm.fill("plain") if obstacle == "busy" else slurm(*drain, "State=DRAIN")
+
+    async def work(a, b):
+        return slurm.jobs("%T")
+
+    def has_waited():
+        return sum("has been in the queue" in text for text in runs.seen("notice", "text")) > 1
+
+    running = asyncio.create_task(runs(work, a="slurm", b="slurm"))
+    try:
+        await eventually(lambda: running.done() or has_waited())
+    finally:
+        slurm("scancel", blocker) if blocker else slurm(*drain, "State=RESUME")
+    assert await running == ["RUNNING", "RUNNING"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "limit", "is_for_good"),
+    [
+        ("QOSMaxJobsPerUserLimit", "MaxJobsPU=1(1) MaxJobsAccruePU=N(0)", True),
+        ("QOSMaxJobsPerUserLimit", "MaxJobsPU=2(2) MaxJobsAccruePU=1(0)", False),
+        ("AssocGrpMemLimit", "GrpTRES=cpu=N(2),mem=3072(2048),node=N(1)", True),
+        ("AssocGrpMemLimit", "GrpTRES=cpu=N(4),mem=4096(4096),node=1(1)", False),
+        ("QOSMinGRES", "", True),
+    ],
+)
+async def test_an_accounts_limit_ends_the_wait_only_if_the_run_alone_is_over_it(
+    sealed, runs, slurm, eventually, reason, limit, is_for_good
+):
+    # Limits take slurmdbd and a database, so the words are put in as Slurm 22.05 gives them.
+    slurm("salloc", "--no-shell", "--partition=plain", "--cpus-per-task=2")
+    (blocker,) = slurm.jobs()
+    reword = f"sed -E 's/^PENDING .*/PENDING {reason}/'"
+    stand_in(sealed, "squeue", f'{sealed.require("squeue")} "$@" | {reword}')
+    stand_in(sealed, "scontrol", f"echo '    {limit}'")
+
+    async def work(a, b):
+        return "ran"
+
+    def has_waited():
+        return sum(reason in text for text in runs.seen("notice", "text")) > 1
+
+    needs = needing(runs, cpu_count=2)
+    running = asyncio.create_task(runs(work, needs=needs, a="slurm@plain", b="slurm@plain"))
+    if is_for_good:
+        with pytest.raises(ResourceUnmet, match=reason):
+            await asyncio.wait_for(running, 60)
+    else:
+        await eventually(lambda: running.done() or has_waited())
+        slurm("scancel", blocker)
+        assert await running == "ran"
+
+
+async def test_gpu_memory_is_that_of_the_gpus_in_the_job(sealed, runs, slurm, eventually):
+    stand_in(sealed, "nvidia-smi", "echo '0, GPU-a, 40960'; echo '1, GPU-b, 16384'")
+
+    async def work(box):
+        return slurm.jobs("%N")
+
+    assert await runs(work, needs=needing(runs, gpu_memory=32 * GIB), box="slurm") == ["node3"]
+    both = needing(runs, gpu_count=2, gpu_memory=32 * GIB)
+    assert "gpu_memory" in await runs.refusal(ResourceUnmet, needs=both, box="slurm")
+    await eventually(lambda: not slurm.jobs())
 
 
 async def test_one_refusal_takes_the_other_roles_out_of_the_queue(runs, slurm):

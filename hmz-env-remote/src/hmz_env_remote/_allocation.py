@@ -5,31 +5,28 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from hmz.flows.errors import (
-    EnvCommandTimeout,
-    EnvConnectionError,
-    EnvUnavailable,
-    ResourceUnmet,
-)
+from hmz.flows.errors import EnvConnectionError, EnvUnavailable, ResourceUnmet
 from hmz.plugins import RUN_MARK, Machine, finish, inert
 from hmz_env_remote import _holder
+from hmz_env_remote._clients import ask, client_variables
 from hmz_env_remote._remote import last_words
+from hmz_env_remote._stalemate import is_stalemate
 
 _JOB = re.compile(rf"(?:job allocation|{_holder.GRANTED}) (\d+)")
 # What salloc says of a request that no node could meet.
 _REFUSED_FOR_GOOD = re.compile(
     r"node configuration is not available|can ?not be satisfied|Invalid generic resource"
     r"|More processors requested|time limit is invalid|Node count specification invalid"
-    r"|Invalid Trackable RESource|Max\w*Per(Job|Node)"
+    r"|Invalid Trackable RESource|Max(?!Submit)\w*Per(Job|Node|User)|QOSMin"
 )
 # Unless the cluster sets EnforcePartLimits, it queues such a request for ever, with these reasons.
 _QUEUED_FOR_GOOD = re.compile(
     r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|MaxMemPerLimit|\w*Max\w*Per(Job|Node)\w*"
+    r"|QOSMin\w+|Job's \w+ not permitted to use this partition.*"
 )
 _LIVE_STATES = {"RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"}
 _ENDINGS = {
@@ -39,10 +36,7 @@ _ENDINGS = {
     "NODE_FAIL": "lost its node",
     "OUT_OF_MEMORY": "ran out of memory",
 }
-# If hmz runs inside a job, that job's variables would shape ours. The rest filter listings.
-_FOREIGN = re.compile(r"SLURM_(?!CONF|JWT|CLUSTERS)|SRUN_|SQUEUE_")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30.0
-_QUERY_SECONDS = 30
 
 
 class _Standing(NamedTuple):
@@ -50,19 +44,26 @@ class _Standing(NamedTuple):
     reason: str
 
 
-def client_variables() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not _FOREIGN.match(name)}
-
-
 class Allocation:
-    """`here` is the machine that hmz runs on. Call `release` however `acquire` ends."""
+    """Call `release` however `acquire` ends.
 
-    def __init__(self, role: str, here: Machine, notify: Callable[[str], None]) -> None:
+    `here` is the machine that hmz runs on, and `fellows` comes to hold all the run's allocations.
+    """
+
+    def __init__(
+        self,
+        role: str,
+        here: Machine,
+        notify: Callable[[str], None],
+        fellows: Sequence["Allocation"],
+    ) -> None:
         self.job = ""
         self._role = role
         self._here = here
         self._notify = notify
         self._holder: asyncio.subprocess.Process | None = None
+        self._fellows = fellows
+        self._is_running = False
         self._said = ""
         self._ending = ""
 
@@ -77,6 +78,7 @@ class Allocation:
                 watching.result()
             if not granted.result():
                 raise self._refusal(options)
+            self._is_running = True
         finally:
             granted.cancel()
             watching.cancel()
@@ -124,9 +126,9 @@ class Allocation:
         return False
 
     async def _watch_queue(self, options: Sequence[str]) -> None:
-        """Tell of the wait at each new reason, and each time that it has doubled."""
+        """Weigh the wait and tell of it at each change, and each time that it has doubled."""
         began, pause = time.monotonic(), _FIRST_PAUSE_SECONDS
-        told_reason, next_telling = "", 0.0
+        told, next_telling = None, 0.0
         while True:
             await asyncio.sleep(pause)
             if not self.job:
@@ -137,9 +139,11 @@ class Allocation:
                 continue
             if _QUEUED_FOR_GOOD.fullmatch(standing.reason):
                 raise self._unmet(options, standing.reason)
+            held = {one.job: one._role for one in self._fellows if one._is_running}
             waited = time.monotonic() - began
-            if standing.reason != told_reason or waited >= next_telling:
-                told_reason, next_telling = standing.reason, waited + min(waited, 300)
+            if (standing.reason, held) != told or waited >= next_telling:
+                told, next_telling = (standing.reason, held), waited + min(waited + 1, 300)
+                await self._refuse_a_stalemate(options, standing.reason, held)
                 why = "" if standing.reason == "None" else f" ({standing.reason})"
                 self._notify(
                     f"{self._role}: Slurm job {self.job} has been in the queue for "
@@ -149,13 +153,25 @@ class Allocation:
     async def _standing(self) -> _Standing | None:
         """None if the controller does not say."""
         command = ["squeue", "--noheader", "--states=all", f"--jobs={self.job}", "--format=%T %r"]
-        unset = dict.fromkeys(filter(_FOREIGN.match, self._here.variables))
-        with suppress(EnvCommandTimeout):
-            done = await self._here.run(command, cwd="/", variables=unset, timeout=_QUERY_SECONDS)
-            if done.status == 0 or b"Invalid job id" in done.stderr:
-                state, _, reason = inert(done.stdout.decode(errors="replace")).partition(" ")
-                return _Standing(state, reason.strip())
-        return None
+        answer = await ask(self._here, *command)
+        if answer.text is None and "Invalid job id" not in answer.complaint:
+            return None
+        state, _, reason = (answer.text or "").partition(" ")
+        return _Standing(state, reason.strip())
+
+    async def _refuse_a_stalemate(
+        self, options: Sequence[str], reason: str, held: Mapping[str, str]
+    ) -> None:
+        """`held` has the role of each job that the run holds."""
+        if not await is_stalemate(self._here, self.job, options, reason, held):
+            return
+        if not held:
+            raise self._unmet(options, reason)
+        raise ResourceUnmet(
+            f"{self._role}: Slurm can never grant `{' '.join(options)}` while this run holds a job "
+            f"for {', '.join(held.values())} ({reason}): all roles need their jobs at once, so ask "
+            "for less, or put one on another partition or machine"
+        )
 
     def _refusal(self, options: Sequence[str]) -> Exception:
         said = last_words(self._said)

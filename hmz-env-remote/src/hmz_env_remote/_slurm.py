@@ -15,7 +15,8 @@ from pydantic import Field
 
 from hmz.flows.errors import EnvConnectionError, EnvUnavailable, InputError
 from hmz.plugins import EnvKind, EnvRequest, Fence, Process, Resources, Services, Workspace
-from hmz_env_remote._allocation import Allocation, client_variables
+from hmz_env_remote._allocation import Allocation
+from hmz_env_remote._clients import client_variables
 from hmz_env_remote._remote import (
     LinkSettings,
     RemoteMachine,
@@ -134,7 +135,7 @@ class SlurmKind(EnvKind):
                 "refused after the queue unless the node has it",
                 "warning",
             )
-        allocation = Allocation(role, here, self.services.notify)
+        allocation = Allocation(role, here, self.services.notify, self._allocations)
         self._allocations.append(allocation)
         began = time.monotonic()
         await allocation.acquire(_job_options(request, settings))
