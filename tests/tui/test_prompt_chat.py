@@ -68,6 +68,37 @@ async def test_typing_steers_the_turn_and_ctrl_c_twice_stops_the_run(prompt):
 
 
 @pytest.mark.slow
+async def test_esc_interrupts_a_chat_and_the_next_message_carries_it_on(prompt, sealed):
+    async with prompt() as user:
+        await user.send("[[remember: walnut]]")
+        await user.sees("waits for you")
+        await user.press("escape")
+        assert not user.app.desk.running.is_stopping
+        await user.send("[[bash: echo >> begun; sleep 600]]")
+        await user.until((sealed.project / "begun").exists)
+        await user.press("escape")
+        await user.send("[[recall:]]")
+        await user.sees("● walnut", "waits for you")
+        assert (sealed.project / "begun").read_text() == "\n"
+        assert len(list(Hmz().runs)) == 1
+
+        await user.send("/stop")
+        await user.sees_the_end("type to go on with this chat")
+        await user.send("/new")
+        await user.send("[[say: afresh]]")
+        await user.sees("● afresh")
+        assert len(list(Hmz().runs)) == 2
+
+
+async def test_a_question_mark_and_model_do_what_they_do_in_the_agent_clis(prompt):
+    async with prompt() as user:
+        await user.send("?")
+        await user.sees("/flow  ", "/afk", "ctrl+c twice")
+        await user.send("/model")
+        await user.sees("chat · Talk with", "> agent")
+
+
+@pytest.mark.slow
 async def test_a_cli_that_cannot_be_steered_says_so_and_the_text_is_kept(prompt):
     plugins = Hmz().plugins
     plugins.drivers["fake"] = replace(plugins.drivers["fake"], mixins=())

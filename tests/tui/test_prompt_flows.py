@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -187,6 +188,53 @@ async def test_a_stopped_run_is_resumed_and_a_spent_one_asks_for_more(prompt, wr
     assert [run.usage["output_tokens"] for run in Hmz().runs] == [180]
 
 
+async def test_a_run_that_was_stopped_over_its_budget_asks_for_more(prompt, write_flow, sealed):
+    (sealed.hmz_home / "config.toml").write_text("[budget]\noutput_tokens = 50\n")
+    turn = "[[tokens: 60]] [[bash: :]] [[sleep: 600]] [[say: late]]"
+    write_flow("dear", f"ctx.resumed or await agent.run({turn!r}, session=await agent.spawn())")
+    async with prompt() as user:
+        await user.send("$dear go")
+        await user.sees("60 of 50")
+        await user.send("/stop")
+        await user.sees_the_end("dear was stopped")
+        await user.send("/resume")
+        await user.sees("[ Resume ]")
+        await user.press("down", "down", "0", "enter")
+        await user.sees_the_end("dear finished")
+
+
+async def test_another_projects_run_is_resumed_in_its_own_folder(prompt, write_flow, sealed):
+    write_flow("where", "print('in', os.path.basename(os.getcwd()))\nassert ctx.resumed")
+    failed = sealed.run(sys.executable, "-m", "hmz", "exec", "-f", "where", "-a", "fake", "go")
+    assert failed.returncode == 1
+    os.mkdir(other := sealed.home / "other")
+    os.chdir(other)
+    async with prompt() as user:
+        await user.send("/resume last")
+        await user.sees_the_end("where finished")
+        assert "in other" not in user.screen
+        await user.send(f"${sealed.project}/.hmz/flows/where.py go")
+        await user.sees_the_end("in other")
+
+
+async def test_a_change_to_the_settings_needs_no_restart(prompt, write_flow, sealed):
+    write_flow("limit", "print('limit', ctx.budget.cost)")
+    async with prompt() as user:
+        (sealed.hmz_home / "config.toml").write_text("[budget]\ncots = 3\n")
+        await user.send("$limit go")
+        await user.sees("budget.cots", "> $limit go")
+        (sealed.hmz_home / "config.toml").write_text("[budget]\ncost = 3\n")
+        await user.press("enter")
+        await user.sees_the_end("limit 3.0")
+
+
+async def test_a_form_opens_on_the_field_that_must_be_typed(prompt, programs):
+    (programs / "codex").touch(0o755)
+    async with prompt(None) as user:
+        await user.send("$until Mend it.")
+        await user.sees("● codex", "> check")
+
+
 async def test_runs_opens_and_stops_a_live_run_of_hmz_exec(prompt, write_flow, sealed):
     body = """
     print("before")
@@ -204,11 +252,14 @@ async def test_runs_opens_and_stops_a_live_run_of_hmz_exec(prompt, write_flow, s
                 await user.send("/runs")
                 await user.sees("running", "elsewhere")
                 await user.press("enter")
-                await user.sees("before", "s stops it")
+                await user.sees("before", "s twice stops it")
                 (sealed.project / "go").touch()
                 await user.sees("afterwards")
                 await user.press("s")
-                await user.sees("other was stopped")
+                await user.sees("Press s again")
+                assert Hmz().runs.get("last").status == "running"
+                await user.press("s")
+                await user.sees("other was stopped", "r resumes it")
             assert process.wait(30) == 143
         finally:
             process.kill()

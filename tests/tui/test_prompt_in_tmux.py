@@ -2,6 +2,7 @@ import os
 import re
 import signal
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -101,6 +102,33 @@ def test_a_signal_or_a_closed_terminal_stops_the_run(sealed, terminal, write_flo
         terminal.sees("status 143")
     until(lambda: are_gone(started), terminal)
     assert Hmz().runs.get("last").status == "stopped"
+
+
+@pytest.mark.parametrize("ending", ["quit", "killed"])
+def test_what_a_flow_started_does_not_outlive_the_prompt(sealed, terminal, write_flow, ending):
+    body = """
+    os.system("setsid sleep 600 & echo $! > child")
+    print("it is started")
+    await asyncio.Event().wait()
+    """
+    write_flow("parent", body)
+    terminal.send("hmz -a fake; echo status $?")
+    terminal.sees("chat with fake")
+    terminal.send("$parent go")
+    terminal.sees("it is started")
+    child = psutil.Process(int((sealed.project / "child").read_text()))
+    try:
+        if ending == "killed":
+            terminal.shell.children()[0].kill()
+        else:
+            sealed.hmz("runs", "stop").check_returncode()
+            terminal.sees("parent was stopped")
+            terminal.send("/exit")
+            terminal.sees("status 0")
+        until(lambda: are_gone([child]), terminal)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
 
 
 def test_a_flow_that_never_unwinds_cannot_keep_the_prompt_open(sealed, terminal, write_flow):

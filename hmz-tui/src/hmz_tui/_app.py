@@ -87,6 +87,12 @@ class PromptApp(App[None], inherit_bindings=False):
         self._flash = text, time.monotonic() + _FLASH_SECONDS
         self._draw_footer()
 
+    def is_confirmed(self, request: str) -> bool:
+        """Flash `request` the first time, and give True if it comes again meanwhile."""
+        is_again = self._flash[0] == request and time.monotonic() < self._flash[1]
+        self.flash("" if is_again else request)
+        return is_again
+
     async def ask(self, panel: Panel[_Result]) -> _Result | None:
         """Put `panel` in the input's place until it has an outcome."""
         self.panel, self.composer.display = panel, False
@@ -170,10 +176,10 @@ class PromptApp(App[None], inherit_bindings=False):
         if self._is_leaving:
             self.leave()
         elif running and not running.is_stopping:
-            if self._is_confirmed("Press ctrl+c again to stop the run."):
+            if self.is_confirmed("Press ctrl+c again to stop the run."):
                 running.stop()
                 self.pane.transcript.follow()
-        elif self._is_confirmed("Press ctrl+c again to quit."):
+        elif self.is_confirmed("Press ctrl+c again to quit."):
             self.leave()
         self.workers.cancel_group(self, _ERRANDS)
         if text := self.composer.editor.whole_text:
@@ -181,7 +187,7 @@ class PromptApp(App[None], inherit_bindings=False):
             self.composer.editor.empty()
 
     def action_end_of_input(self) -> None:
-        if not self.desk.running or self._is_confirmed("Press ctrl+d again to stop and quit."):
+        if not self.desk.running or self.is_confirmed("Press ctrl+d again to stop and quit."):
             self.leave()
 
     def action_monitor(self) -> None:
@@ -192,18 +198,17 @@ class PromptApp(App[None], inherit_bindings=False):
         self.pane.transcript.page(direction)
 
     def action_widen(self) -> None:
+        running = self.desk.running
         if self.pane.is_monitoring:
             self.pane.set_monitoring(False)
-        elif self.pane.session is None and self.desk.running:
-            self.flash("To stop the run, press ctrl+c twice.")
-        else:
+        elif self.pane.session is not None or running is None:
             self.pane.show(self.pane.view)
+        elif not running.is_chat:
+            self.flash("To stop the run, press ctrl+c twice.")
+        elif not running.is_idle_chat:
+            running.stop()
+            self.pane.transcript.follow()
         self._catch_up()
-
-    def _is_confirmed(self, request: str) -> bool:
-        is_again = self._flash[0] == request and time.monotonic() < self._flash[1]
-        self.flash("" if is_again else request)
-        return is_again
 
     def _errand(self, work: Callable[[], Awaitable[object]], *, waits: bool = True) -> None:
         """Those that wait are done in order. A failure is shown, and the prompt goes on."""
@@ -286,6 +291,8 @@ class PromptApp(App[None], inherit_bindings=False):
             return "↑↓ choose · enter answers · or type your own answer"
         if self.pane.session is not None:
             return f"showing session #{self.pane.session} · type to steer it · esc shows all"
+        if self.desk.stopped_chat:
+            return "type to go on with this chat · /new starts afresh"
         if not running:
             return "/ commands · $ flows · ctrl+j new line · ctrl+d quits"
         if running.is_idle_chat:
@@ -293,4 +300,5 @@ class PromptApp(App[None], inherit_bindings=False):
         if asked:
             how = "enter opens the form" if asked.question.output_schema else "type your answer"
             return f"{how} · /afk leaves it to the flow"
-        return "type to steer · ctrl+t monitor · ctrl+c twice stops"
+        halt = "esc interrupts" if running.is_chat else "ctrl+c twice stops"
+        return f"type to steer · ctrl+t monitor · {halt}"

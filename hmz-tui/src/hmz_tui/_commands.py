@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from hmz.flows import FlowException, InputError
-from hmz.plugins import hints, near_match
-from hmz.sdk import FlowEntry, RunSummary
+from hmz.plugins import RUN_MARK, hints, near_match
+from hmz.sdk import FlowEntry
+from hmz_tui._browsing import Browser
 from hmz_tui._fields import WHOLE_FORM, Unfit
 from hmz_tui._memory import Setup
-from hmz_tui._scrollback import Scrollback
 from hmz_tui._setup import Declaration, memory_key
-from hmz_tui._threads import in_background, loop_apart
-from hmz_tui._view import CHAT, RunView
+from hmz_tui._threads import in_background
+from hmz_tui._view import CHAT
 from hmz_tui._widgets.composer import Suggestion
 from hmz_tui._widgets.form import Form
-from hmz_tui._widgets.lists import FlowList, RunBar, RunList, Verb
+from hmz_tui._widgets.lists import FlowList
 
 if TYPE_CHECKING:
     from hmz_tui._app import PromptApp
@@ -33,13 +32,13 @@ _COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.DOTALL)
 _FLOW = re.compile(r"\$([^\s\d]\S*)\s*(.*)", re.DOTALL)
 _EXEC_OPTION = re.compile(r"-[aep]\s+[\w.-]+=|-a\s")
 _AS_TEXT = "To send it as text, start with a space."
-_MOST_RUNS = 500
 _KEYS = {
     "$NAME task": "Start a flow; anything else goes to the agent",
     "ctrl+j": "New line (or \\ and enter)",
     "↑ ↓ tab": "History; choose and complete a suggestion",
     "page up, down": "Scroll the transcript",
     "ctrl+t": "Monitor: enter shows and steers one session, esc all",
+    "esc": "Go back, or interrupt the agent in a chat",
     "ctrl+c twice": "Stop the run, or quit if there is none",
 }
 
@@ -53,12 +52,13 @@ class Commands:
     def __init__(self, app: PromptApp) -> None:
         self._app = app
         self._desk = app.desk
-        self._hmz = app.desk.hmz
         self._entries: list[FlowEntry] = []
+        browser = Browser(app)
         self._table = {
-            "flow": Command(self._flow, "Choose a flow and set it up; /flow chat for the agent"),
-            "runs": Command(self._runs, "Browse past runs, and watch live ones"),
-            "resume": Command(self._resume, "Pick up an unfinished run"),
+            "flow": Command(self._flow, "Choose a flow and set it up"),
+            "model": Command(self._model, "Choose the CLI and the model to chat with"),
+            "runs": Command(browser.runs, "Browse past runs, and watch live ones"),
+            "resume": Command(browser.resume, "Pick up an unfinished run"),
             "stop": Command(self._stop, "Stop the run"),
             "afk": Command(self._afk, "Go away, so that nothing waits for you, or come back"),
             "new": Command(self._new, "End this chat, so that the next starts afresh"),
@@ -88,7 +88,7 @@ class Commands:
 
     async def read_flows(self) -> None:
         """Not before they are asked for: listing a project's flows runs their modules."""
-        self._entries = await in_background(lambda: list(self._hmz.flows))
+        self._entries = await in_background(lambda: list(self._desk.hmz.flows))
 
     def is_command(self, text: str) -> bool:
         command = _COMMAND.fullmatch(text)
@@ -101,7 +101,7 @@ class Commands:
     async def perform(self, text: str) -> bool:
         """Whether `text` was used. Raises `FlowException` if it could not be."""
         desk = self._desk
-        if command := _COMMAND.fullmatch(text):
+        if command := _COMMAND.fullmatch("/help" if text == "?" else text):
             await self._command(command[1]).perform((command[2] or "").strip())
         elif (flow := _FLOW.fullmatch(text)) and flow[2]:
             if option := _EXEC_OPTION.match(flow[2]):
@@ -112,6 +112,8 @@ class Commands:
             return await desk.start(flow[1], flow[2].strip())
         elif flow:
             await self._set_up(flow[1])
+        elif text.strip() and (chat := desk.stopped_chat):
+            return await desk.go_on(chat, text.strip())
         elif asked := desk.person.asked:
             if schema := asked.question.output_schema:
                 await desk.fill_in(asked, schema)
@@ -136,7 +138,7 @@ class Commands:
             await self._set_up(ref.removeprefix("$"))
             return
         await self.read_flows()
-        places = list(dict.fromkeys(place.name for place in self._hmz.flows.places()))
+        places = list(dict.fromkeys(place.name for place in self._desk.hmz.flows.places()))
         if not places:
             wanted = " or ".join(hints.FIRST_FLOW_DISTRIBUTIONS)
             raise InputError(f"There is no place to look for flows: install {wanted}.")
@@ -147,7 +149,8 @@ class Commands:
 
     async def _set_up(self, ref: str) -> bool:
         """False if the person backed out."""
-        desk, hmz = self._desk, self._hmz
+        self._desk.reread_settings()
+        desk, hmz = self._desk, self._desk.hmz
         declaration = await in_background(partial(Declaration, hmz, ref))
         known, flow = desk.setup_of(declaration), declaration.flow
 
@@ -178,71 +181,8 @@ class Commands:
         self._app.flash("Now type the task.")
         return True
 
-    async def _runs(self, run_id: str) -> None:
-        if run_id:
-            await self._act("open", self._hmz.runs.get(run_id))
-            return
-        index = 0
-        while True:
-            runs = await in_background(lambda: list(islice(self._hmz.runs, _MOST_RUNS)))
-            chosen = await self._app.ask(RunList("Runs", runs, "open", index))
-            if chosen is None or await self._act(*chosen):
-                return
-            index = runs.index(chosen[1])
-
-    async def _act(self, verb: Verb | None, run: RunSummary) -> bool:
-        """Whether it leads back to the prompt's own run."""
-        if self._desk.running and self._desk.running.run.id == run.id:
-            return True
-        if verb == "open":
-            verb = await self._look_at(run)
-        if verb == "resume":
-            await self._desk.resume(self._hmz.runs.get(run.id))
-        return verb == "resume"
-
-    async def _look_at(self, run: RunSummary) -> Verb | None:
-        view, runs = RunView(Scrollback()), self._hmz.runs
-
-        async def follow() -> None:
-            try:
-                async for event in runs.follow(run.id):
-                    view.add(event)
-                if (ended := runs.get(run.id)).status == "stopped":
-                    view.scrollback.write(f"  {ended.error}", "dim")
-                elif ended.error:
-                    view.scrollback.write(f"! {ended.error}", "red")
-            except (FlowException, OSError) as error:
-                view.scrollback.write(f"! {error}", "red")
-            view.end()
-
-        with loop_apart(follow()):
-            self._app.pane.show(view)
-            try:
-                while (verb := await self._app.ask(RunBar(run))) == "stop":
-                    runs.stop(run.id)
-                    # Not to be offered twice: a second request would cut its cleanup short.
-                    run = replace(run, status="stopped")
-                return verb
-            finally:
-                self._app.pane.show(self._desk.view)
-
-    async def _resume(self, run_id: str) -> None:
-        hmz = self._hmz
-        if run_id:
-            await self._desk.resume(hmz.runs.get(run_id))
-            return
-        unfinished = (
-            run
-            for run in hmz.runs
-            if run.folder == str(hmz.folder) and run.status not in ("done", "running")
-        )
-        runs = await in_background(lambda: list(islice(unfinished, _MOST_RUNS)))
-        if not runs:
-            raise InputError("There is no unfinished run in this folder: /runs lists them all.")
-        if len(runs) == 1:
-            await self._desk.resume(runs[0])
-        elif chosen := await self._app.ask(RunList("Unfinished runs here", runs, "resume")):
-            await self._desk.resume(chosen[1])
+    async def _model(self, _: str) -> None:
+        await self._set_up(CHAT)
 
     async def _stop(self, _: str) -> None:
         self._desk.stop()
@@ -263,6 +203,7 @@ class Commands:
         self._app.scrollback.gap()
         demo = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "hmz", "demo"),
+            env={**os.environ, RUN_MARK: ""},
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,

@@ -64,18 +64,27 @@ class Running:
     ) -> None:
         self.view = view
         self.is_stopping = False
+        self.can_go_on = False
+        """Whether this is a chat that the person stopped, and may carry on by typing."""
         self.run = make(person=person, observers=[self._observe], echo_prints=False)
         self._person = person
         self._loop: asyncio.AbstractEventLoop | None = None
         self.ended = on_a_thread(lambda: self._perform(past))
 
     @property
+    def is_chat(self) -> bool:
+        return self.view.started is not None and self.view.started.name == CHAT
+
+    @property
     def is_idle_chat(self) -> bool:
         """Whether this is a chat that only waits for its next message."""
-        started, asked = self.view.started, self._person.asked
-        return bool(started and started.name == CHAT and asked and not asked.question.prompt)
+        asked = self._person.asked
+        return self.is_chat and asked is not None and not asked.question.prompt
 
     def stop(self) -> None:
+        if not self.is_stopping:
+            # With nobody there, a chat keeps the stopped message to send again.
+            self.can_go_on = self.is_chat and self.view.is_resumable and not self._person.away
         self.is_stopping = True
         self.run.stop()
 
@@ -100,6 +109,8 @@ class Running:
         except BaseException as error:
             # This frame is no part of the flow.
             self._explain(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+        finally:
+            self.view.end()
 
     def _explain(self, error: BaseException) -> None:
         status = self.run.status

@@ -38,6 +38,8 @@ class Form(Panel[_Result]):
         fields: Sequence[Field],
         actions: Mapping[str, Callable[[Mapping[str, str]], _Result]],
         problems: Mapping[str, str] | None = None,
+        *,
+        start_at: str | None = None,
     ) -> None:
         super().__init__()
         self.hint = f"↑↓ move · ←→ choose · enter next · ctrl+s {next(iter(actions)).lower()}"
@@ -49,6 +51,7 @@ class Form(Panel[_Result]):
         self._buttons = [Button(Content(f"[ {one} ]"), name=one, compact=True) for one in actions]
         self._stops: list[Widget] = [*(row.control for row in self._rows), *self._buttons]
         self._problem = Static(classes="problem")
+        self._start = next((row for row in self._rows if row.field.key == start_at), None)
         self._complain(problems or {})
 
     def compose(self) -> ComposeResult:
@@ -63,6 +66,12 @@ class Form(Panel[_Result]):
         with Vertical(classes="foot"):
             yield self._problem
             yield Horizontal(*self._buttons)
+
+    def take_focus(self) -> None:
+        if self._start:
+            self._start.control.focus()
+        else:
+            super().take_focus()
 
     def action_step(self, direction: int) -> None:
         if self.app.focused in self._stops:

@@ -1,7 +1,7 @@
 """The panels of `/flow` and `/runs`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Literal, TypeAlias
 
 from textual.app import ComposeResult
@@ -122,19 +122,26 @@ class RunBar(Panel[Verb], can_focus=True):
         Binding("s", "choose('stop')"),
     ]
 
-    def __init__(self, run: RunSummary) -> None:
+    def __init__(
+        self, run: RunSummary, offer: Callable[[], Verb | None], confirm: Callable[[], bool]
+    ) -> None:
+        """`offer` says what can be done with it now, and `confirm` whether a stop is meant."""
         super().__init__()
-        self._verb = {"running": "stop", "done": None}.get(run.status, "resume")
-        offer = f" · {self._verb[0]} {self._verb}s it" if self._verb else ""
-        self.hint = f"page up scrolls · ctrl+t monitor{offer} · esc back"
         self._run = run
+        self._offer = offer
+        self._confirm = confirm
+
+    @property
+    def hint(self) -> str:  # type: ignore[override]
+        offers = {"stop": " · s twice stops it", "resume": " · r resumes it"}
+        return f"page up scrolls · ctrl+t monitor{offers.get(self._offer() or '', '')} · esc back"
 
     def compose(self) -> ComposeResult:
         run = self._run
         yield Static(styled(f"{run.name}  ", "bold") + styled(f"run {run.id}", "dim"))
 
     def action_choose(self, verb: Verb) -> None:
-        if verb == self._verb:
+        if verb == self._offer() and (verb != "stop" or self._confirm()):
             self.close(verb)
 
 
