@@ -80,6 +80,7 @@ async def test_esc_interrupts_a_chat_and_the_next_message_carries_it_on(prompt, 
         await user.send("[[recall:]]")
         await user.sees("● walnut", "waits for you")
         assert (sealed.project / "begun").read_text() == "\n"
+        assert "└ agent" not in user.screen
         assert len(list(Hmz().runs)) == 1
 
         await user.send("/stop")

@@ -72,6 +72,21 @@ async def test_agent_text_streams_and_stays_text(prompt):
         assert user.screen.count("app.quit") == 1
 
 
+async def test_no_sentence_is_in_a_colour_that_is_faint_on_white(prompt):
+    async with prompt() as user:
+        user.app.warn("a warning")
+        user.app.flash("a flash")
+        await user.send("[[ask: A question? | yes]]")
+        await user.sees("a warning", "? A question?", "waits for you")
+        colours = {
+            segment.style.color.name
+            for strip in user.app.screen._compositor.render_strips()
+            for segment in strip
+            if any(map(str.isalpha, segment.text)) and segment.style.color
+        }
+        assert colours == {"default", "color(5)"}
+
+
 async def test_scrolling_back_holds_its_place_and_a_resize_rewraps(prompt):
     async with prompt() as user:
         write = user.app.scrollback.write

@@ -271,9 +271,9 @@ class PromptApp(App[None], inherit_bindings=False):
     def _draw_footer(self) -> None:
         text, until = self._flash
         is_flashing = bool(text) and time.monotonic() < until
-        line = styled(text, "yellow") if is_flashing else styled(self._hint(), "dim")
+        line = styled(text, "bold") if is_flashing else styled(self._hint(), "dim")
         if self.desk.person.away:
-            line = styled("away · ", "yellow") + line
+            line = styled("away · ", "bold") + line
         if line != self._footer.content:
             self._footer.update(line, layout=False)
 

@@ -15,6 +15,8 @@ from hmz_tui._scrollback import Scrollback
 
 CHAT = "chat"
 
+# Of the colours that do not mean an error, the one that reads on both white and black.
+_PERSONS_STYLE = "bold ansi_magenta"
 _DRAFT_CHARACTERS = 4_000
 _ENDED_NODES = 200
 _EVENTS_PER_BREATH = 10
@@ -84,7 +86,7 @@ class RunView:
         self._last_question = prompt
         if prompt:
             self.scrollback.gap()
-            self.scrollback.write(_marked("?", prompt), "bold ansi_yellow")
+            self.scrollback.write(_marked("?", prompt), _PERSONS_STYLE)
 
     def working(self) -> dict[int, str]:
         """The role of each session that is taking a turn."""
@@ -171,7 +173,7 @@ class RunView:
 
     def _echo(self, text: str, aside: str = "") -> None:
         self.scrollback.gap()
-        self.scrollback.write(_marked(">", text), "bold ansi_cyan")
+        self.scrollback.write(_marked(">", text), _PERSONS_STYLE)
         if aside:
             self.scrollback.write(f"  {aside}", "dim")
         self.scrollback.gap()

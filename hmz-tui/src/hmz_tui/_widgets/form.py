@@ -14,7 +14,7 @@ from textual.widgets import Button, Static
 from hmz_tui._fields import Field, Unfit
 from hmz_tui._widgets.editor import Editor
 from hmz_tui._widgets.panel import Panel
-from hmz_tui._widgets.text import cell, styled
+from hmz_tui._widgets.text import ACCENT, cell, styled
 
 _Result = TypeVar("_Result")
 _WIDEST_LABEL = 24
@@ -141,7 +141,7 @@ class _Row(Horizontal):
         self._note.display = bool(notes)
 
     def on_descendant_focus(self) -> None:
-        self._label.update("> " + self._name_cell)
+        self._label.update(styled("> ", ACCENT) + self._name_cell.stylize("bold"))
         if isinstance(self.parent, _Rows) and self is self.parent.query(_Row).first():
             self.parent.scroll_home(animate=False)
         else:

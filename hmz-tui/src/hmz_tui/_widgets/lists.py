@@ -13,7 +13,7 @@ from hmz.sdk import FlowEntry, RunSummary
 from hmz.sdk.display import brief, dollars
 from hmz_tui._widgets.panel import Panel
 from hmz_tui._widgets.picker import Picker
-from hmz_tui._widgets.text import ACCENT, cell, status_cell, styled
+from hmz_tui._widgets.text import cell, status_cell, styled
 
 Verb: TypeAlias = Literal["open", "resume", "stop"]
 
@@ -52,8 +52,7 @@ class FlowList(Panel[FlowEntry]):
         places = self._places
         self._place = places[(places.index(self._place) + direction) % len(places)]
         tabs = [
-            styled(f" @{place} ", f"reverse {ACCENT}" if place == self._place else "dim")
-            for place in places
+            styled(f" @{place} ", "reverse" if place == self._place else "dim") for place in places
         ]
         self._tabs.update(styled("Flows  ", "bold") + Content(" ").join(tabs))
         here = [entry for entry in self._entries if entry.place == self._place]
@@ -75,8 +74,8 @@ class FlowList(Panel[FlowEntry]):
 
     def _row(self, entry: FlowEntry, width: int) -> Content:
         column = min(max(len(one.name) for one in self._flows.items) + 2, width // 2)
-        about = styled("does not load", "red") if entry.problem else styled(entry.description)
-        return cell(entry.name, column) + about.stylize("dim")
+        about = ("does not load", "red") if entry.problem else (entry.description, "dim")
+        return cell(entry.name, column) + styled(*about)
 
 
 class RunList(Panel[tuple[Verb, RunSummary]]):

@@ -10,7 +10,7 @@ from textual.widgets import Static
 from hmz.sdk.display import count, dollars
 from hmz_tui._view import Branch, RunView
 from hmz_tui._widgets.picker import Picker
-from hmz_tui._widgets.text import ACCENT, cell, status_cell, styled
+from hmz_tui._widgets.text import ACCENT, cell, sentence, status_cell, styled
 from hmz_tui._widgets.transcript import TranscriptView
 
 _SPINNER = "·✢✶✻✶✢"
@@ -69,7 +69,9 @@ class RunPane(Vertical):
     def _draw_monitor(self) -> None:
         monitor, is_live = self.monitor, self.view.is_live
         branches = self.view.branches() if is_live or self.is_monitoring else []
-        monitor.display = self.is_monitoring or len(branches) > _ONE_CONVERSATION
+        # Each resumption has a root of its own, and only the last says how much is going on.
+        root = max((i for i, one in enumerate(branches) if not one.guide), default=0)
+        monitor.display = self.is_monitoring or len(branches) - root > _ONE_CONVERSATION
         if self.is_monitoring and (pointed := monitor.current):
             wanted = pointed.call, pointed.session
             at = [i for i, one in enumerate(branches) if (one.call, one.session) == wanted]
@@ -87,7 +89,7 @@ class RunPane(Vertical):
             names = " > ".join(view.chain()) + (f" {state}" if state else "")
             room = max(self.size.width - len(spend) - 2, self.size.width // 2)
             names = names if len(names) <= room else f"…{names[1 - room :]}"
-            line = styled(f"{mark} {names}", ACCENT) + styled(spend, "dim")
+            line = sentence(f"{mark} {names}", ACCENT) + styled(spend, "dim")
         if line != self._status.content:
             self._status.update(line, layout=False)
 

@@ -7,6 +7,7 @@ from hmz.plugins import inert
 ACCENT = "ansi_cyan"
 
 _COLOURS = {"red": "ansi_red", "green": "ansi_green", "yellow": "ansi_yellow"}
+_FAINT_ON_WHITE = ("green", "yellow", ACCENT)
 _STATUS_STYLES = {
     "running": ACCENT,
     "done": "green",
@@ -21,6 +22,13 @@ _STATUS_STYLES = {
 def styled(text: str, style: str = "") -> Content:
     text = inert(text)
     return Content.styled(text, _COLOURS.get(style, style)) if style else Content(text)
+
+
+def sentence(row: str, style: str) -> Content:
+    """As `styled`, but a colour that is faint on white goes only on the mark that starts `row`."""
+    if style not in _FAINT_ON_WHITE:
+        return styled(row, style)
+    return styled(row[:1], style) + styled(row[1:]) if row[1:2] == " " else styled(row)
 
 
 def cell(text: str, width: int, style: str = "") -> Content:

@@ -12,7 +12,7 @@ from textual.widget import Widget
 from hmz.plugins import inert
 from hmz_tui._scrollback import MOST_LINES, Line
 from hmz_tui._view import RunView
-from hmz_tui._widgets.text import cell, styled
+from hmz_tui._widgets.text import cell, sentence, styled
 
 _HANGING = re.compile(r"[●✻■>?!·] | *")
 _WHEEL_ROWS = 3
@@ -51,7 +51,7 @@ class TranscriptView(Widget):
         while index >= 0 and len(rows) < height:
             wrapped = self._rows(lines[index])
             in_sight = wrapped[: max(len(wrapped) - hidden, 1)]
-            rows[:0] = [styled(row, lines[index].style) for row in in_sight]
+            rows[:0] = [sentence(row, lines[index].style) for row in in_sight]
             index, hidden = index - 1, 0
         return Content("\n").join(rows[-height:])
 
