@@ -80,6 +80,9 @@ def test_a_task_may_start_with_a_dash(hmz, task):
             "spent its budget",
         ),
         ("raise SystemExit(7)", 1, "failed"),
+        ("async def leave(): raise SystemExit(7)\nawait asyncio.gather(leave())", 1, "failed"),
+        (f"async def leave(_): raise SystemExit(7)\nagent.on_stop(leave)\n{TURN}", 1, "failed"),
+        ("raise KeyboardInterrupt", 130, "was stopped"),
     ],
 )
 def test_the_status_says_how_the_run_ended(hmz, write_flow, body, status, summary):

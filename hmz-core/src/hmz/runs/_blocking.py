@@ -1,8 +1,10 @@
 """Running a run from synchronous code: an event loop of its own, and the signals that stop it."""
 
 import asyncio
+import inspect
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,7 +22,7 @@ def run_to_end(main: Coroutine[Any, Any, None], on_signal: Callable[[int], None]
     loop = asyncio.new_event_loop()
     try:
         with _handling_signals(on_signal):
-            loop.run_until_complete(main)
+            _see_through(loop.create_task(main))
             if stragglers := asyncio.all_tasks(loop):
                 for task in stragglers:
                     task.cancel()
@@ -29,6 +31,18 @@ def run_to_end(main: Coroutine[Any, Any, None], on_signal: Callable[[int], None]
     finally:
         loop.set_exception_handler(lambda *_: None)
         loop.close()
+
+
+def _see_through(task: asyncio.Task[None]) -> None:
+    """These two leave the loop from any task, which also keeps them for whoever awaits it."""
+    while not task.done():
+        try:
+            task.get_loop().run_until_complete(task)
+        except (SystemExit, KeyboardInterrupt) as error:
+            frames = traceback.walk_tb(error.__traceback__)
+            if not any(frame.f_code.co_flags & inspect.CO_COROUTINE for frame, _ in frames):
+                raise
+    task.result()
 
 
 @contextmanager
