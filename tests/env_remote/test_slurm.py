@@ -7,6 +7,7 @@ from hmz.flows import (
     Budget,
     CPUEnvMixin,
     EnvUnavailable,
+    GitWorktreeEnvMixin,
     GPUEnvMixin,
     InputError,
     MemoryEnvMixin,
@@ -47,6 +48,16 @@ async def test_needs_budget_and_settings_become_the_job(sealed, runs, slurm, eve
     jobs = await runs(work, needs=needs, budget=budget, box="slurm")
     assert jobs == ["hmz-box|lab|3|5G|1:30:00|physics|a b"]
     await eventually(lambda: not slurm.jobs())
+
+
+async def test_the_summary_says_where_work_is_kept(sealed, runs, slurm):
+    async def work(box):
+        tree = await box.derive_worktree()
+        await tree.write("new", b"1")
+        return tree.workdir
+
+    folder = await runs(work, needs=type("Box", (runs.Box, GitWorktreeEnvMixin), {}), box="slurm")
+    assert runs.seen("notice", "text")[-1].startswith(f"work is kept in slurm:{folder}; to merge")
 
 
 async def test_a_fan_out_over_three_nodes(runs, slurm):

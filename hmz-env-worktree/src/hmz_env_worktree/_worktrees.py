@@ -52,7 +52,8 @@ class Worktrees:
         self._services = services
         self._machine = workspace.machine
         self._git = Git(workspace.machine, "/", WorktreeError)
-        self._host = "" if workspace.is_local else f"{workspace.backend}@{workspace.provider}:"
+        place = "@".join(filter(None, (workspace.backend, workspace.provider)))
+        self._host = "" if workspace.is_local else f"{place}:"
         self._pin = f"{owner} worktree {self._host}"
         self._unsettled = {
             name.removeprefix(self._pin): Worktree(**json.loads(value))
