@@ -66,7 +66,11 @@ def test_they_end_with_the_run(user, ending):
 
 @pytest.mark.parametrize("style", ["synchronous", "thread"])
 def test_one_that_is_waited_for_ends_at_the_deadline(user, style):
-    user.write_flow("import subprocess; await asyncio.to_thread(subprocess.run, ['sleep', '601'])")
+    user.write_flow("""
+        import subprocess
+        waits = [asyncio.to_thread(subprocess.run, ["sleep", "601"]) for _ in range(40)]
+        await asyncio.gather(*waits)
+    """)
     if style == "synchronous":
         (user.sealed.project / ".hmz/flows/mine.py").write_text(SYNCHRONOUS)
     hmz = user.start(*RUN, "-p", "budget.duration=3s", "-p", "budget.graceful=false")
@@ -107,6 +111,22 @@ def test_a_run_inside_a_run_ends_only_its_own(user):
     user.start(*RUN)
     user.wait_for_file("done")
     assert sleeps(user) == {"601"}
+
+
+def test_a_process_that_does_run_after_run_is_swept_after_each(user):
+    user.write_flow("import subprocess; subprocess.Popen(['sleep', task])")
+    program = """
+        import os, psutil
+        from hmz.plugins import RUN_MARK
+        from hmz.sdk import Hmz
+        os.environ[RUN_MARK] = f"{os.getpid()}-as-the-prompt-does"
+        for task in ("601", "602"):
+            Hmz().run("mine", task, {"agent": "fake"}).run()
+            left = [one for one in psutil.Process().children() if one.status() != "zombie"]
+            print(sum(one.name() == "sleep" for one in left))
+    """
+    done = user.sealed.run(sys.executable, "-c", textwrap.dedent(program))
+    assert done.stdout.splitlines() == ["0", "0"], done.stderr
 
 
 def test_a_program_that_uses_the_sdk_keeps_its_children(user):

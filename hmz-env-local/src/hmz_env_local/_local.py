@@ -6,13 +6,15 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Self
 
+import anyio.to_thread
+
 from hmz.flows.errors import EnvUnavailable, InputError
 from hmz.plugins import RUN_MARK, EnvKind, EnvRequest, Services, Workspace, finish
 from hmz_env_local._machine import SupervisedMachine
 from hmz_env_local._supervisor import folders
 from hmz_env_local._supervisor.host import describe
 from hmz_env_local._supervisor.wire import Refusal
-from hmz_env_local._sweeping import sweep_at_exit
+from hmz_env_local._sweeping import Sweeper, own_sweeper
 
 # What hmz's own interpreter may need to start, whatever the machine's variables are.
 _LOADER_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
@@ -52,7 +54,7 @@ class LocalMachine(SupervisedMachine):
         finally:
             # A supervisor that was killed has left the folder for a successor.
             if self._root and os.path.exists(self._root):
-                await finish(asyncio.to_thread(folders.remove, self._root))
+                await finish(anyio.to_thread.run_sync(folders.remove, self._root))
 
 
 class LocalKind(EnvKind):
@@ -61,6 +63,7 @@ class LocalKind(EnvKind):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._machine: LocalMachine | None = None
+        self._sweeper: Sweeper | None = None
         self._opening = asyncio.Lock()
 
     async def open(self, request: EnvRequest) -> Workspace:
@@ -76,9 +79,16 @@ class LocalKind(EnvKind):
         async with self._opening:
             if self._machine is None:
                 self._machine = await LocalMachine.open()
-                sweep_at_exit()
+                if sweeper := own_sweeper():
+                    self._sweeper = sweeper
+                    sweeper.run_began()
         return Workspace(machine=self._machine, workdir=workdir, backend="local", is_local=True)
 
     async def aclose(self, *, finished: bool) -> None:
-        if self._machine is not None:
-            await self._machine.aclose()
+        try:
+            if self._machine is not None:
+                await self._machine.aclose()
+        finally:
+            if self._sweeper is not None:
+                # Not asyncio's few threads, which may all be waiting on what is to be swept.
+                await finish(anyio.to_thread.run_sync(self._sweeper.run_ended))

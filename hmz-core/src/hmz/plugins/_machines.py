@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from anyio.abc import ByteReceiveStream, ByteSendStream
 
 RUN_MARK = "HMZ_RUN_MARK"
-"""A variable that a process which exists only for one run sets to `PID-RANDOM`, with its own id.
+"""A variable that a process which exists only to do runs sets to `PID-RANDOM`, with its own id.
 
-Whatever inherits that value is ended when the process ends. A plugin sets it to "" for a helper
-that ends by itself, or that may start a daemon of the user's.
+Whatever inherits that value is ended with the run, or the process. A plugin sets it to "" for a
+helper that ends by itself, or that may start a daemon of the user's.
 """
 
 

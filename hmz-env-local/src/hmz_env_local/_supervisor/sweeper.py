@@ -1,4 +1,4 @@
-"""The sweeper: it waits beside hmz, and at the end of it ends what the flow itself started.
+"""The sweeper: it waits beside hmz, and after a run ends what the flow itself started.
 
 Those are hmz's children, not a keeper's, so they are known by a variable that they inherit.
 """
@@ -13,16 +13,32 @@ from contextlib import suppress
 
 from . import tree
 
+SWEEP, SWEEP_AND_EXIT = b"s", b"x"
+
 _TICK_SECONDS = 0.5
 _GRACE_SECONDS = 1.0
 
 
 def serve(name: str, value: str, parent: int, pipe: int) -> None:
-    """Sweep once stdin is written to or closed, or `parent` dies. There, stdin is the fd `pipe`."""
-    marked = _Marked(name, value, parent, pipe)
+    """Sweep when told to on stdin, and once it closes or `parent` dies. There, it is fd `pipe`."""
+    marked, order = _Marked(name, value, parent, pipe), SWEEP
+    while order == SWEEP:
+        order = _next_order(parent)
+        _sweep(marked)
+        with suppress(OSError):
+            os.write(1, b".")
+    os._exit(0)
+
+
+def _next_order(parent: int) -> bytes:
     # A flow's own fork would keep the pipe open after hmz has died.
-    while os.getppid() == parent and not select.select([0], [], [], _TICK_SECONDS)[0]:
-        pass
+    while os.getppid() == parent:
+        if select.select([0], [], [], _TICK_SECONDS)[0]:
+            return os.read(0, 1)
+    return SWEEP_AND_EXIT
+
+
+def _sweep(marked: _Marked) -> None:
     found = marked.find()
     if found:
         for pid in found:
@@ -31,7 +47,6 @@ def serve(name: str, value: str, parent: int, pipe: int) -> None:
         while marked.find() and time.monotonic() < deadline:
             time.sleep(0.02)
         tree.kill_until(lambda: not marked.find(), marked.find)
-    os._exit(0)
 
 
 class _Marked:
