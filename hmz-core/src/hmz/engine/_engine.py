@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from hmz.engine._ledger import Ledger
+from hmz.engine._outcomes import describe
 from hmz.engine._silence import SilenceWatch
 from hmz.flows import Flow, HarnessSandboxed, InputError, Permission, PermissionKind
 from hmz.flows._values import frozen
@@ -205,4 +206,4 @@ class Engine:
         for stage in stages:
             for outcome in await asyncio.gather(*stage(), return_exceptions=True):
                 if outcome is not None:
-                    self.services.notify(f"could not tidy up: {outcome!r}", "warning")
+                    self.services.notify(f"could not tidy up: {describe(outcome)}", "warning")

@@ -66,8 +66,15 @@ def env_shortfall(
         return CapabilityMissing(f"{needs} {_names(missing)}, which {lack}")
     for name, has in vars(resources).items() if resources else ():
         if has < (wanted := getattr(role.needs, name)):
-            return ResourceUnmet(f"{needs} a {name} of {wanted}, but its machine has {has}")
+            return ResourceUnmet(
+                f"{needs} a {name} of {_amount(name, wanted)}, "
+                f"but its machine has {_amount(name, has)}"
+            )
     return None
+
+
+def _amount(resource: str, amount: int) -> str:
+    return f"{amount / 2**30:g} GiB" if resource.endswith("memory") else str(amount)
 
 
 def _names(mixins: Collection[type]) -> str:
