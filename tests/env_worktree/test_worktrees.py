@@ -134,6 +134,18 @@ async def test_the_kind_moves_called_flows_too_and_says_how_to_merge(project):
     assert project.sh("cat sub/c") == "new"
 
 
+def test_what_a_flow_does_by_itself_stays_out_of_the_checkout_too(project, sealed):
+    (sealed.home / "own.py").write_text(
+        "import subprocess\nfrom hmz.agents import AgentBase\nfrom hmz.flows import flow\n@flow\n"
+        "def run(agents: tuple[AgentBase], task):\n"
+        "    open('opened', 'w').close()\n    subprocess.run(['touch', 'touched'])\n"
+    )
+    done = sealed.hmz("exec", "-f", "~/own.py", "-a", "fake", "-e", "workspace=worktree", "task")
+    assert (done.returncode, project.sh("git status --porcelain")) == (0, "")
+    project.sh(done.stdout.partition("to merge it: ")[2].splitlines()[0])
+    assert project.sh("ls opened touched").split() == ["opened", "touched"]
+
+
 async def test_the_kind_takes_a_ref_with_a_slash_and_tidies_after_a_failure(project):
     project.sh(f"git branch fix/login; {COMMIT}")
 

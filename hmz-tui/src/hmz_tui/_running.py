@@ -66,7 +66,7 @@ class Running:
         self.is_stopping = False
         self.can_go_on = False
         """Whether this is a chat that the person stopped, and may carry on by typing."""
-        self.run = make(person=person, observers=[self._observe], echo_prints=False)
+        self.run = make(person=person, observers=[self._observe], echo_prints=False, chdir=True)
         self._person = person
         self._loop: asyncio.AbstractEventLoop | None = None
         self.ended = on_a_thread(lambda: self._perform(past))

@@ -113,7 +113,7 @@ def _read_task() -> str:
 
 
 def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoReturn:
-    shown: dict[str, Any] = {"echo_prints": False}
+    shown: dict[str, Any] = {"echo_prints": False, "chdir": True}
     if as_json:
         # What a flow's threads and child processes print must not land among the events.
         output = UnhurriedOutput(os.fdopen(os.dup(1), "w"))

@@ -44,6 +44,7 @@ class Launch(NamedTuple):
     person: Person | None = None
     observers: Sequence[Observer] = ()
     echo_prints: bool = True
+    chdir: bool = False
     rehearsal: Rehearsal | None = None
 
     @property

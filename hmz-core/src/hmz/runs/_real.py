@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -71,8 +72,15 @@ class RealPerformance(Performance):
         return record
 
     async def _open_envs(self, plan: Plan) -> tuple[Workspace, dict[str, Workspace]]:
-        assert self._stage is not None
         self._services.spawn(self._beat())
+        local, envs = await self._open_in_time(plan)
+        if self._launch.chdir:
+            # Never back: a stopped flow's thread may still tidy up, and not in the user's checkout.
+            os.chdir(local.workdir)
+        return local, envs
+
+    async def _open_in_time(self, plan: Plan) -> tuple[Workspace, dict[str, Workspace]]:
+        assert self._stage is not None
         seconds = self.ledger.seconds_left
         if seconds == math.inf:
             return await self._stage.open(None)

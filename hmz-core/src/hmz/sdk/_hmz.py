@@ -79,12 +79,15 @@ class Hmz:
         person: Person | None = None,
         observers: Sequence[Observer] = (),
         echo_prints: bool = True,
+        chdir: bool = False,
     ) -> Run:
         """A run, not yet started. What is wrong with the arguments is raised when it is.
 
         `agents`, `envs` and `params` are mappings, or lists of what `-a`, `-e` and `-p` take.
         `resume` picks up this flow's newest unfinished run in this folder. Each observer is called
         with every event; the flow's prints are events, and reach stdout too if `echo_prints`.
+        With `chdir`, the whole process moves to the run's folder and stays there, so that a flow's
+        own `open` and `subprocess` follow `-e workspace=worktree` too.
         """
         launch = Launch(
             flow=flow,
@@ -97,6 +100,7 @@ class Hmz:
             person=person,
             observers=observers,
             echo_prints=echo_prints,
+            chdir=chdir,
         )
         return Run(launch, self._installation)
 
@@ -109,6 +113,7 @@ class Hmz:
         person: Person | None = None,
         observers: Sequence[Observer] = (),
         echo_prints: bool = True,
+        chdir: bool = False,
     ) -> Run:
         """A run that carries `run` on as it was started; by default, the newest one here."""
         launch = Launch(
@@ -120,6 +125,7 @@ class Hmz:
             person=person,
             observers=observers,
             echo_prints=echo_prints,
+            chdir=chdir,
         )
         return Run(launch, self._installation)
 
