@@ -17,7 +17,7 @@ async def test_sessions_share_a_server_and_each_sees_the_repository_as_it_is(cod
             await stage.turn("Hello.", await stage.agent.spawn())
             assert codex.model.was_told(rule)
         assert not codex.model.was_told("Feed the walrus.")
-        assert len(tap.processes) == 1
+        assert len(tap.processes) == 2, "one server and its relay"
 
 
 async def test_idle_servers_are_ended_and_one_whose_folder_was_replaced_is_not_used(codex):
@@ -29,8 +29,8 @@ async def test_idle_servers_are_ended_and_one_whose_folder_was_replaced_is_not_u
             await stage.turn("[[bash: touch made]]", await stage.agent.spawn(), env=folder)
             assert (codex.project / name / "made").exists()
         await eventually(
-            lambda: [one.ended.is_set() for one in tap.processes] == [True, True, True, False],
-            "only the latest server to be left",
+            lambda: [one.ended.is_set() for one in tap.processes] == [True] * 6 + [False] * 2,
+            "only the latest server and its relay to be left",
         )
 
 

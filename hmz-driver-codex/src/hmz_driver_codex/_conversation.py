@@ -112,9 +112,18 @@ class CodexConversation(Conversation):
         return Threads(server, reply["thread"]["id"], Meter(reply["model"]), hooks)
 
     async def _resume(self, server: Server, settings: Json, hooks: Set[HookKind]) -> Threads:
+        id, _ = self._history()
+        if (await server.attempt("thread/goal/get", threadId=id)).get("goal"):
+            # One that a killed process left would start turns unasked. But anyone can clear a goal,
+            # so first hold the thread, which proves that nobody is pursuing it.
+            inert = settings | {"config": settings["config"] | {"features.goals": False}}
+            held = await self._take_up(server, inert, hooks)
+            await server.attempt("thread/goal/clear", threadId=id)
+            await held.unload()
+        return await self._take_up(server, settings, hooks)
+
+    async def _take_up(self, server: Server, settings: Json, hooks: Set[HookKind]) -> Threads:
         id, total = self._history()
-        # A goal that a killed process left active would start turns unasked.
-        await server.attempt("thread/goal/clear", threadId=id)
         if id in server.owners:
             raise HarnessContended("codex: another session of this run holds the conversation")
         threads = Threads(server, id, Meter(total=total), hooks)

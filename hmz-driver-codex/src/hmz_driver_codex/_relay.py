@@ -1,6 +1,6 @@
-"""The way from Codex's PreToolUse hook back to hmz, on any machine that has `sh`.
+"""The way from Codex's hooks back to hmz, on any machine that has `sh`.
 
-Codex runs the hook as a child process. That leaves the call in a folder, announces it on a named
+Codex runs a hook as a child process. That leaves the call in a folder, announces it on a named
 pipe and waits on another. One relay for each server carries calls and verdicts over its own pipes.
 """
 
@@ -8,7 +8,7 @@ import hashlib
 import json
 import shlex
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 from hmz.plugins import Json, JsonLines, Process, Services
 from hmz_driver_codex._launch import Launcher
@@ -31,13 +31,18 @@ _HOOK = (
     'cd "$1" && rm -f $$.* && cat >$$.call && mkfifo $$.verdict && exec 3<>$$.verdict'
     " && echo $$ >calls && head -n 1 <&3 && rm $$.*"
 )
-_HOOK_KEY = "/<session-flags>/config.toml:pre_tool_use:0:0"
+BEFORE_TOOL, AFTER_RESPONSE = "PreToolUse", "PostModelRequest"
+# Each event's name in its hash, and what becomes of the turn if its hook breaks.
+_EVENTS = {
+    BEFORE_TOOL: ("pre_tool_use", {"onFailure": "block"}),
+    AFTER_RESPONSE: ("post_model_request", {}),
+}
 # The engine times hooks.
 _TIMEOUT_SECONDS = 2_000_000
 
 
 class Relay:
-    """`judge` is given each call, and says why it may not run, or None."""
+    """Codex waits while `judge` is given each call. For a tool, text says why it may not run."""
 
     def __init__(
         self,
@@ -67,19 +72,19 @@ class Relay:
         await relay.lines.request("ready", {})
         return relay
 
-    @property
-    def hooks(self) -> Json:
-        """A thread's `hooks` setting. Without the right hash, Codex skips the hook in silence."""
-        hook = {
-            "type": "command",
-            "command": shlex.join(["/bin/sh", "-c", _HOOK, "hmz", self._folder]),
-            "timeout": _TIMEOUT_SECONDS,
-            "onFailure": "block",
-        }
-        identity = {"event_name": "pre_tool_use", "hooks": [{**hook, "async": False}]}
-        text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-        trust = {"trusted_hash": f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"}
-        return {"PreToolUse": [{"hooks": [hook]}], "state": {_HOOK_KEY: trust}}
+    def hooks(self, events: Collection[str]) -> Json:
+        """A thread's `hooks` setting. Without the right hash, Codex skips a hook in silence."""
+        command = shlex.join(["/bin/sh", "-c", _HOOK, "hmz", self._folder])
+        setting: Json = {"state": {}}
+        for event in events:
+            name, options = _EVENTS[event]
+            hook = {"type": "command", "command": command, "timeout": _TIMEOUT_SECONDS, **options}
+            identity = {"event_name": name, "hooks": [{**hook, "async": False}]}
+            text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+            trust = {"trusted_hash": f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"}
+            setting[event] = [{"hooks": [hook]}]
+            setting["state"][f"/<session-flags>/config.toml:{name}:0:0"] = trust
+        return setting
 
     def _receive(self, message: Json) -> None:
         match message:
@@ -94,7 +99,7 @@ class Relay:
             reason = await self._judge(call)
         finally:
             denial = {
-                "hookEventName": "PreToolUse",
+                "hookEventName": BEFORE_TOOL,
                 "permissionDecision": "deny",
                 "permissionDecisionReason": reason,
             }

@@ -1,6 +1,7 @@
 """One `codex app-server` process. What it says of a thread goes to that thread's owner."""
 
 import asyncio
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -16,7 +17,7 @@ from hmz.plugins import (
     place_skills,
 )
 from hmz_driver_codex._launch import Launcher
-from hmz_driver_codex._relay import Relay
+from hmz_driver_codex._relay import AFTER_RESPONSE, Relay
 
 TURN_IS_OVER = "The turn was stopped."
 
@@ -44,6 +45,9 @@ class Owner(Protocol):
     async def answer(self, method: str, params: Json) -> Json: ...
 
     async def judge(self, call: Json) -> str | None: ...
+
+    async def response_ended(self, told: Json) -> None:
+        """The thread's next request waits for this."""
 
 
 class Server:
@@ -87,21 +91,22 @@ class Server:
     async def call(self, method: str, **params: object) -> Any:
         return await self._rpc.call(method, params)
 
-    async def attempt(self, method: str, **params: object) -> None:
+    async def attempt(self, method: str, **params: object) -> Json:
         """A request whose failure means that there was nothing left to do."""
         with suppress(FlowException):
-            await self.call(method, **params)
+            return await self.call(method, **params) or {}
+        return {}
 
     def interrupt(self, thread: str, turn: str) -> None:
         self.services.spawn(self.attempt("turn/interrupt", threadId=thread, turnId=turn))
 
-    async def hooks(self) -> Json:
-        """The setting that has a thread's tools wait for its owner's `judge`."""
+    async def hooks(self, events: Collection[str]) -> Json:
+        """The setting that has a thread wait for its owner at each of `events`."""
         if self._relay is None:
             starting = Relay.start(self.launcher, self.services, self._judge, self.abandon)
             self._relay = self.services.spawn(starting)
         try:
-            return (await asyncio.shield(self._relay)).hooks
+            return (await asyncio.shield(self._relay)).hooks(events)
         except FlowException as error:
             self.abandon(error)
             raise
@@ -177,4 +182,8 @@ class Server:
 
     async def _judge(self, call: Json) -> str | None:
         owner = self.owners.get(call.get("agent_id", "")) or self.owners.get(call["session_id"])
-        return await owner.judge(call) if owner else TURN_IS_OVER
+        if call.get("hook_event_name") != AFTER_RESPONSE:
+            return await owner.judge(call) if owner else TURN_IS_OVER
+        if owner:
+            await owner.response_ended(call)
+        return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hmz.flows import HookKind, PermissionKind
 from hmz.plugins import Json, SessionSetup
+from hmz_driver_codex._relay import AFTER_RESPONSE, BEFORE_TOOL
 from hmz_driver_codex._server import Server
 
 SET_UP_AT_LOAD = (HookKind.PRE_TOOL_USE, HookKind.ASK_USER)
@@ -48,8 +49,11 @@ class UserConfig:
             config["web_search"] = "disabled"
         if HookKind.ASK_USER in hooks:
             config["features.default_mode_request_user_input"] = True
+        events = [AFTER_RESPONSE]
         if HookKind.PRE_TOOL_USE in hooks:
-            config |= {"features.hooks": True, "hooks": await self.server.hooks()}
+            config["features.hooks"] = True
+            events.append(BEFORE_TOOL)
+        config["hooks"] = await self.server.hooks(events)
         if provider := self._own_provider:
             retries = {key: tries for key, tries in _RETRIES.items() if not provider.get(key)}
             config["model_providers"] = {self.values["model_provider"]: retries}

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -130,6 +131,16 @@ class Threads:
     async def judge(self, call: Json) -> str | None:
         return await self.reader.judge(call) if self.reader else TURN_IS_OVER
 
+    async def response_ended(self, told: Json) -> None:
+        thread = self[told["thread_id"]]
+        spend = thread.meter.hook_told(told["turn_id"], told.get("token_usage"))
+        if spend is not None and self.reader is not None:
+            self.reader.spent(spend)
+        if self.reader is None or self.reader.is_over():
+            # The interrupt is on its way, and must not lose a race with the next request.
+            with suppress(FlowException):
+                await self.until(lambda: thread.running != told["turn_id"])
+
     def _add(self, id: str, meter: Meter) -> Thread:
         self.server.owners[id] = self
         self._all[id] = Thread(id, meter)
@@ -156,10 +167,10 @@ class Threads:
             case "model/rerouted", {"toModel": model}:
                 thread.meter.model = model
             case "rawResponse/completed", {"usage": dict(usage)}:
-                return thread.meter.response_ended(usage)
+                return thread.meter.event_told(usage)
             case "thread/tokenUsage/updated", {"tokenUsage": reading}:
-                is_replay = params.get("turnId") != thread.last_started
-                return thread.meter.total_read(reading, is_replay=is_replay)
+                turn = params.get("turnId")
+                return thread.meter.total_read(turn, reading, is_replay=turn != thread.last_started)
         return None
 
     async def _unsubscribe(self, thread: Thread) -> None:
