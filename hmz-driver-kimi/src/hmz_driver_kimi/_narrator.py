@@ -33,11 +33,8 @@ class Narrator:
             case "turn.step.completed" | "turn.step.interrupted", {"agentId": "main"}:
                 self.is_using_tools = False
                 self._end_message()
-            case "turn.step.retrying", _:
-                if payload.get("agentId") == "main":
-                    self._pieces.clear()
-                reason = payload.get("errorMessage") or "a request failed"
-                self._listener.notice(f"kimi is trying again: {reason}")
+            case "turn.step.retrying", {"agentId": "main"}:
+                self._pieces.clear()
 
     def _end_message(self) -> None:
         text, self._pieces = "".join(self._pieces), []

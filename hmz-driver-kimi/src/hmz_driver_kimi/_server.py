@@ -19,15 +19,15 @@ from hmz.plugins import (
     failure_to_start,
     place_skills,
 )
+from hmz_driver_kimi._commands import Commands
 from hmz_driver_kimi._config import kimi_home
-from hmz_driver_kimi._failures import failure_of_request
+from hmz_driver_kimi._failures import ATTEMPTS, failure_of_request
 from hmz_driver_kimi._installation import check_installation, installed_files
 
 _START_SECONDS = 120
 # Kimi keeps the last events of every session that it has ever loaded.
 _MOST_SESSIONS = 200
-# Waiting is the engine's job, so Kimi tries each request once unless the account says otherwise.
-_DEFAULTS = {"KIMI_LOOP_MAX_ATTEMPTS_PER_STEP": "1"}
+_DEFAULTS = {"KIMI_LOOP_MAX_ATTEMPTS_PER_STEP": str(ATTEMPTS)}
 _REQUIRED = {
     "KIMI_CODE_INFINITE_RETRY": None,
     "KIMI_DISABLE_CRON": "1",
@@ -60,6 +60,7 @@ class Server:
         self.subscribers: dict[str, Subscriber] = {}
         self.loaded: set[str] = set()
         """Every session that has been open here."""
+        self.commands = Commands(machine)
         self._services = services
         self._rpc: JsonRpc | None = None
         self._starting = services.spawn(self._start(setup, machine))
@@ -139,7 +140,8 @@ class Server:
         )
         try:
             async with asyncio.timeout(_START_SECONDS):
-                await self._rpc.call("start", {"home": home, "skills": skills})
+                mark = self.commands.variable
+                await self._rpc.call("start", {"home": home, "skills": skills, "mark": mark})
                 plugins = (await self.get("/plugins"))["plugins"]
         except TimeoutError:
             raise HarnessMissing(f"`kimi web` was not ready after {_START_SECONDS}s") from None

@@ -84,6 +84,9 @@ class Session:
         self._turn = Turn(self.server, self._path, listener, self._services)
         try:
             return await self._turn.take(preface, prompt, settings)
+        except asyncio.CancelledError:
+            await self.server.commands.end(self.id, closing=False)
+            raise
         finally:
             self._turn = None
 
@@ -102,6 +105,7 @@ class Session:
             await self.server.aclose()
         finally:
             self.server.subscribers.pop(self.id, None)
+        await self.server.commands.end(self.id, closing=True)
 
     def hear(self, type: str, payload: Json) -> None:
         match type, payload:
@@ -115,6 +119,8 @@ class Session:
             self._turn.hear(type, payload)
 
     async def hold(self, hook: Json) -> str | None:
+        if hook.get("tool_name") == "Bash":
+            self.server.commands.started(self.id)
         return await self._turn.hold(hook) if self._turn else STOPPED
 
     def server_ended(self) -> None:

@@ -2,22 +2,21 @@
 
 import asyncio
 import uuid
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 from hmz.flows.errors import FlowException, HarnessKilled, HarnessUnrecoverable, SessionError
 from hmz.plugins import Answer, Json, Prompt, Services, TurnListener
-from hmz_driver_kimi._failures import failure_of_turn
+from hmz_driver_kimi._failures import failure_behind, failure_of_turn
 from hmz_driver_kimi._narrator import Narrator
 from hmz_driver_kimi._server import Server
+from hmz_driver_kimi._verdicts import Verdicts
 
 STOPPED = "The turn was stopped."
 
 _LONGEST_OBJECTIVE = 4000
 _REST_IS_IN_THE_PROMPT = "… (the user's message has the rest of this objective)"
-# A hook that refuses whatever it does not know must not keep a goal from ending.
-_NEED_NO_PERMISSION = ("AskUserQuestion", "GetGoal", "UpdateGoal")
 
 
 class Turn:
@@ -32,6 +31,7 @@ class Turn:
         self._services = services
         self._task = asyncio.current_task()
         self._narrator = Narrator(listener)
+        self._verdicts = Verdicts(listener, services)
         self._changed = asyncio.Event()
         self._over = asyncio.Event()
         self._posting = asyncio.Lock()
@@ -41,12 +41,15 @@ class Turn:
         self._goal: Json | None = None
         self._round_reported = False
         self._ending: Json = {}
+        self._failure: Exception | None = None
 
     async def take(self, preface: str, prompt: Prompt, settings: Json) -> Answer:
         try:
             # Shielded, as Kimi would act on a request whose reply nobody waited for.
             await asyncio.shield(self._services.spawn(self._begin(preface, prompt, settings)))
-            await self._until_idle()
+            await self._until(lambda: self._is_idle or self._failure)
+            if self._failure is not None:
+                raise self._failure
             await self._report_goal()
             return self._answer()
         finally:
@@ -83,6 +86,11 @@ class Turn:
                 self._ending = self._ending or payload
             case "prompt.steered", {"promptIds": ids}:
                 self._prompts.difference_update(ids)
+            case "turn.step.retrying", _ if self._failure is None:
+                self._failure = failure_behind(payload)
+                if self._failure is None:
+                    reason = payload.get("errorMessage") or "a request failed"
+                    self._listener.notice(f"kimi is trying again: {reason}")
             case "goal.updated", _:
                 self._goal = payload.get("snapshot")
             case "event.approval.requested", {"approval_id": id}:
@@ -99,7 +107,7 @@ class Turn:
             if not self._narrator.is_using_tools:
                 self._end_round()
         elif not self._is_stopping:
-            refusal = await self._refusal(hook["tool_name"], hook["tool_input"])
+            refusal = await self._verdicts.refusal(hook["tool_name"], hook["tool_input"])
         if self._is_stopping:
             # Any answer, even a refusal, would have Kimi send another request.
             await self._over.wait()
@@ -111,7 +119,8 @@ class Turn:
 
     @property
     def _is_stopping(self) -> bool:
-        return self._over.is_set() or bool(self._task and self._task.cancelling())
+        is_cancelled = self._task and self._task.cancelling()
+        return bool(self._over.is_set() or self._failure or is_cancelled)
 
     @property
     def _is_pursuing_goal(self) -> bool:
@@ -142,9 +151,9 @@ class Turn:
             raise
         return id
 
-    async def _until_idle(self) -> None:
+    async def _until(self, reached: Callable[[], object]) -> None:
         while self._server.failure is None:
-            if self._is_idle:
+            if reached():
                 return
             self._changed.clear()
             await self._changed.wait()
@@ -160,7 +169,7 @@ class Turn:
             if not self._is_idle:
                 aborts = [self._post(f"/prompts/{id}:abort") for id in self._prompts]
                 await asyncio.gather(*aborts, self._post(":abort"), return_exceptions=True)
-                await self._until_idle()
+                await self._until(lambda: self._is_idle)
 
     def _answer(self) -> Answer:
         match self._ending.get("reason"):
@@ -186,12 +195,6 @@ class Turn:
             message = "kimi stopped with the goal not met" + (f": {reason}" if reason else "")
             self._listener.notice(message, "warning")
             await self._listener.notify(message)
-
-    async def _refusal(self, tool: str, input: Json) -> str | None:
-        refusal = await self._listener.before_tool(tool, input)
-        if refusal is None and tool not in _NEED_NO_PERMISSION:
-            return await self._listener.permission(tool, input)
-        return refusal
 
     async def _ask(self, id: str, questions: list[Json]) -> None:
         answers: Json = {}

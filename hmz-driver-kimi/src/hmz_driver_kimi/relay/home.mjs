@@ -78,6 +78,6 @@ function orNothing(read) {
   }
 }
 
-function quoted(word) {
+export function quoted(word) {
   return `'${word.replaceAll("'", "'\\''")}'`;
 }

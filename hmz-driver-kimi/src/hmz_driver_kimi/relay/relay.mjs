@@ -1,6 +1,6 @@
 // Runs `kimi web` and serves it as JSON-RPC on stdio, so that its port and token stay on its machine.
 //
-// Takes  start {home, skills}, http {path, body}, socket {type, payload}, holdRounds and isStale.
+// Takes  start {home, skills, mark}, http {path, body}, socket {type, payload}, holdRounds, isStale.
 // Sends  the notification `event`, and the request `hook`, whose result is a refusal or null.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -10,6 +10,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { furnish, stampOf } from "./home.mjs";
+import { Marks } from "./marks.mjs";
 
 const WEB = ["web", "--no-open", "--port", "0", "--log-level", "error"];
 const BANNER = /(http:\/\/127\.0\.0\.1:\d+)\/#token=(\S+)/;
@@ -19,7 +20,7 @@ const privateHome = mkdtempSync(join(tmpdir(), "hmz-kimi-"));
 // `process.stdout` blocks while hmz is busy, and Kimi drops a client that misses two pings.
 const output = new Socket({ fd: 1, readable: false }).on("error", stop);
 const waiting = new Map();
-let kimi, api, headers, socket, isStale;
+let kimi, api, headers, socket, isStale, marks;
 let lastId = 0;
 let stopping = false;
 
@@ -39,11 +40,12 @@ function settle(id, value) {
 }
 
 const methods = {
-  async start({ home, skills }) {
+  async start({ home, skills, mark }) {
     const stamp = stampOf(workdir, home);
     isStale = () => stampOf(workdir, home) !== stamp;
     // From here the gate's path is relative, as a socket's may not pass 104 bytes.
     process.chdir(furnish(privateHome, home, skills));
+    marks = new Marks(process.cwd(), mark);
     createServer({ allowHalfOpen: true }, serveGate).listen("gate.sock");
     await startKimi();
     await connect();
@@ -63,7 +65,7 @@ const methods = {
 };
 
 function startKimi() {
-  const env = { ...process.env, KIMI_CODE_HOME: privateHome };
+  const env = { ...process.env, ...marks.variables, KIMI_CODE_HOME: privateHome };
   kimi = spawn("kimi", WEB, { cwd: workdir, env, stdio: ["ignore", "pipe", "inherit"] });
   kimi.on("error", (error) => quit(1, error.message));
   kimi.on("exit", (status, signal) => (signal ? die(signal) : quit(status)));
@@ -82,6 +84,7 @@ async function connect() {
   socket = new WebSocket(`${api.replace("http", "ws")}/ws`, { headers });
   socket.onmessage = ({ data }) => {
     const { type, id, session_id, payload } = JSON.parse(data);
+    marks.hear(type, session_id, payload);
     if (type === "ping") socket.send(JSON.stringify({ type: "pong", payload }));
     else if (type === "ack") settle(id, payload);
     else send({ method: "event", params: { type, session_id, payload } });
@@ -101,6 +104,7 @@ function serveGate(gate) {
     await methods.socket({ type: "unsubscribe", payload: {} });
     const params = parse(call);
     const reason = params ? await replyTo((id) => send({ id, method: "hook", params })) : undefined;
+    if (reason === null) marks.allowed(params);
     gate.end(JSON.stringify({ allowed: reason === null, reason }));
   });
 }
