@@ -27,7 +27,7 @@ BOASTS = """
                 "setup.resume or ": "",
                 '"refusal": await': '"refusal": None, "ignored": await',
             },
-            ["a_subagent", "stopped_run", "blocks_commands"],
+            ["a_subagent", "stopped_run", "blocks_commands", "steering"],
             id="ignoring",
         ),
         pytest.param({"=written": "=written + 1"}, ["final_answer"], id="miscounting"),

@@ -110,13 +110,14 @@ class Turns:
         trial.needs(SteeringAgentMixin)
         wait, sleeper = "touch waiting; until test -e go; do sleep 0.1; done; touch went", Sleeper()
         async with trial.running() as stage:
-            turn = asyncio.create_task(stage.turn(f"[[bash: {wait}]]"))
+            turn = asyncio.create_task(stage.turn(f"[[bash: {wait}]] [[bash: sleep 1]]"))
             await eventually((trial.project / "waiting").exists, "the command to start")
             await stage.agent.steer("Mind the orca.", session=stage.session)
             (trial.project / "go").touch()
             await turn
             assert trial.model.was_told("Mind the orca.")
             assert (trial.project / "went").exists(), "a queued steer cut the command short"
+            assert len(trial.seen(events.Said)) == 1, "the steer came only after the agent's answer"
 
             turn = asyncio.create_task(stage.turn(f"[[bash: {sleeper.command}]] [[say: slept]]"))
             await sleeper.started()
