@@ -1,11 +1,12 @@
 import asyncio
 import json
+import time
 
 import pytest
 
-from hmz.flows import ModelUnavailable, PreToolUseHookResult
+from hmz.flows import HarnessThrottled, ModelUnavailable, PreToolUseHookResult
 from hmz_driver_acp._cli import Cli
-from hmz_testkit.conformance import tool
+from hmz_testkit.conformance import CliUnderTest, Trial, tool
 
 pytestmark = pytest.mark.real
 
@@ -117,3 +118,13 @@ async def test_qwen_goes_on_after_a_cut_that_came_before_it_stored_anything(
     assert await runner("qwen", work) == "ok"
     assert sealed.model.requests[-1].mentions("No reading.")
     assert not sealed.model.requests[-1].mentions("ivory")
+
+
+async def test_opencode_leaves_a_long_wait_for_a_limit_to_hmz(sealed):
+    trial = Trial(CliUnderTest("opencode"), sealed)
+    async with trial.running() as stage, asyncio.timeout(90):
+        with pytest.raises(HarnessThrottled, match="scripted usage limit") as raised:
+            await stage.turn("Beluga. [[bash: true]] [[limit: 90000]]")
+        assert raised.value.resets_at == pytest.approx(time.time() + 90000, abs=600)
+        assert await stage.turn("[[say: later]]") == "later"
+        assert trial.model.was_told("Beluga.")

@@ -4,6 +4,8 @@ from hmz_testkit.conformance import CliUnderTest, DriverSuite, tool
 
 pytestmark = pytest.mark.real
 
+# A session is a process of 500 MB, and ten take a minute to start on two cores.
+CROWD = 2
 UNKNOWN_EVENT = {
     "jsonrpc": "2.0",
     "method": "session/update",
@@ -21,7 +23,7 @@ class TestQwen(DriverSuite):
                 "agent", description="help", prompt=task, run_in_background=False
             ),
             unknown_event=UNKNOWN_EVENT,
-            crowd=2,
+            crowd=CROWD,
         )
 
 
@@ -35,5 +37,5 @@ class TestOpencode(DriverSuite):
                 "task", description="help", prompt=task, subagent_type="general"
             ),
             unknown_event=UNKNOWN_EVENT,
-            crowd=2,
+            crowd=CROWD,
         )

@@ -5,9 +5,10 @@ CLIs read their tools, skills and folder once for the whole process.
 """
 
 import asyncio
+from typing import Any
 
 from hmz.flows import PermissionKind
-from hmz.flows.errors import UnsupportedOperation
+from hmz.flows.errors import HarnessThrottled, UnsupportedOperation
 from hmz.plugins import (
     Answer,
     Conversation,
@@ -130,8 +131,11 @@ class AcpConversation(Conversation):
     async def _exchange(self, turn: Turn, text: str) -> object:
         prompting = self._driver.services.spawn(self._cli.prompt(text))
         try:
-            await asyncio.wait([prompting])
-        except asyncio.CancelledError:
+            endings: list[asyncio.Future[Any]] = [prompting, turn.limit]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if not prompting.done():
+                raise turn.limit.result()
+        except (asyncio.CancelledError, HarnessThrottled):
             turn.is_over = True
             await finish(self._interrupt(prompting))
             raise

@@ -1,7 +1,10 @@
 """One turn as the CLI tells it: its updates made into reports, and its requests answered."""
 
-from hmz.flows.errors import HarnessDropped, HarnessUnrecoverable
-from hmz.plugins import Answer, Json, Services, TurnListener
+import asyncio
+import time
+
+from hmz.flows.errors import HarnessDropped, HarnessThrottled, HarnessUnrecoverable
+from hmz.plugins import Answer, Json, Services, TurnListener, one_line
 from hmz_driver_acp._profile import Profile
 from hmz_driver_acp._tools import Tools
 
@@ -18,6 +21,8 @@ class Turn:
         self.is_over = False
         self.status: int | None = None
         """The HTTP status of the provider's failure, where the CLI tells it apart."""
+        self.limit: asyncio.Future[HarnessThrottled] = asyncio.get_running_loop().create_future()
+        """Set when the CLI begins a wait so long that the engine should decide on it."""
         self._profile = profile
         self._pieces: list[str] = []
         self._message_id: str | None = None
@@ -37,6 +42,9 @@ class Turn:
                 self.status = params.get("status")
             case "_hmz/retrying", {"message": why}:
                 self.listener.notice(f"{self._profile.name} is trying again: {why}")
+            case "_hmz/limited", {"message": why, "seconds": seconds} if not self.limit.done():
+                message = f"{self._profile.name}: {one_line(why)}"
+                self.limit.set_result(HarnessThrottled(message, resets_at=time.time() + seconds))
             case "_hmz/restarted", _:
                 self._pieces.clear()
 

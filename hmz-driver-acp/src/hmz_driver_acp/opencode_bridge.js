@@ -3,6 +3,8 @@
 import { ChildProcess } from "node:child_process"
 
 const INTERRUPTED = 130
+// opencode sleeps out any Retry-After in silence, though it be for days.
+const LONGEST_WAIT_SECONDS = 60
 const WEB_TOOLS = ["webfetch", "websearch", "codesearch"]
 
 const send = (message) => process.stdout.write(JSON.stringify({ jsonrpc: "2.0", ...message }) + "\n")
@@ -140,7 +142,9 @@ export default async function bridge({ client }, { offline, skills, unset }) {
 
     async event({ event: { type, properties } }) {
       const { part, sessionID = part?.sessionID } = properties
+      const seconds = type === "session.status" && (properties.status.next - Date.now()) / 1000
       if (part?.type === "step-finish") spent(part)
+      else if (seconds > LONGEST_WAIT_SECONDS) tell("_hmz/limited", { ...properties.status, seconds })
       else if (sessionID === main) {
         if (type === "session.status") statusChanged(properties.status)
         if (type === "session.error") tell("_hmz/failed", { status: properties.error?.data?.statusCode })
