@@ -133,6 +133,9 @@ class Threads:
 
     async def response_ended(self, told: Json) -> None:
         thread = self[told["thread_id"]]
+        if thread is not self.main and not thread.name:
+            # Its first response has overtaken its parent's word of it.
+            thread.meter.model = told.get("model") or thread.meter.model
         spend = thread.meter.hook_told(told["turn_id"], told.get("token_usage"))
         if spend is not None and self.reader is not None:
             self.reader.spent(spend)
