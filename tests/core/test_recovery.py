@@ -100,7 +100,7 @@ async def test_a_usage_limit_is_slept_out_only_if_the_budget_allows(stage, talk)
     stage.script = [HarnessThrottled("limit", resets_at=resets_at), now]
     assert float((await stage.run(talk()))[0]) >= resets_at - 0.01
     stage.script = [HarnessThrottled("limit", resets_at=time.time() + 7200)]
-    with pytest.raises(HarnessThrottled):
+    with pytest.raises(HarnessThrottled, match=r"limit resets at .+ a budget\.duration long"):
         await stage.run(talk(), budget=Budget(duration=3600))
 
 

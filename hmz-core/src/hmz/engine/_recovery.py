@@ -37,6 +37,8 @@ _ANOTHER_MAY_WORK = (
 )
 # So that turns which failed together do not all come back together.
 _JITTER = 0.2
+# A provider's Retry-After may be any number, and a date has a range.
+_LATEST = 2**32
 
 
 class Recovery:
@@ -55,7 +57,7 @@ class Recovery:
         if wait is None:
             fallback = self._fallback_after(error)
             if fallback is None:
-                raise _with_mend(error, failed, turn.grant.role)
+                raise _with_mend(error, failed, turn.grant.role, turn.ledger.seconds_left)
             session.performer, self._tries, wait = fallback, 0, 0.0
             if not session.has_history:
                 session.conversation_id = None
@@ -107,7 +109,7 @@ class Recovery:
         return None
 
 
-def _with_mend(error: Exception, performer: Performer, role: str) -> Exception:
+def _with_mend(error: Exception, performer: Performer, role: str, seconds_left: float) -> Exception:
     """`error`, on one line that ends with what the user can do about it."""
     driver = performer.driver
     mend = ""
@@ -120,6 +122,11 @@ def _with_mend(error: Exception, performer: Performer, role: str) -> Exception:
         )
     elif isinstance(error, HarnessNotInstalled) and driver.install:
         mend = f"Install it with `{driver.install}`"
+    elif isinstance(error, HarnessThrottled) and error.resets_at is not None:
+        resets = time.strftime("%b %d %H:%M", time.localtime(min(error.resets_at, _LATEST)))
+        mend = f"The limit resets at {resets}: go on then"
+        if error.resets_at - time.time() >= seconds_left:
+            mend += ", or give a budget.duration long enough to wait for it"
     if mend:
         cause = one_line(error).removeprefix(f"{driver.name}: ").rstrip(".")
         error.args = (f"{performer}: {cause}. {mend}",)
