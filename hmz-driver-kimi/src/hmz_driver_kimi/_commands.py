@@ -1,23 +1,8 @@
 """Ending the commands of one session, in a server that goes on serving others."""
 
 import uuid
-from contextlib import suppress
 
-from hmz.flows.errors import EnvError
-from hmz.plugins import Machine
-
-_KILL_MARKED = r"""
-for round in 1 2 3 4 5; do
-    if [ -e /proc/self/environ ]; then
-        pids=$(grep -lsE "$1" /proc/[0-9]*/environ | cut -d/ -f3)
-    else
-        pids=$(ps axeww -o pid= -o command= | awk -v mark="$1" '$0 ~ mark { print $1 }')
-    fi
-    [ -n "$pids" ] || break
-    kill -9 $pids
-done
-"""
-_SECONDS = 3
+from hmz.plugins import Machine, end_marked
 
 
 class Commands:
@@ -38,7 +23,5 @@ class Commands:
             return
         if closing:
             self._closed.add(session)
-        mark = f"{self.variable}=(({'|'.join({session, *self._closed})}),)+;"
-        with suppress(EnvError):
-            argv = ["/bin/sh", "-c", _KILL_MARKED, "hmz", mark]
-            await self._machine.run(argv, cwd="/", timeout=_SECONDS)
+        sessions = "|".join({session, *self._closed})
+        await end_marked(self._machine, self.variable, f"(({sessions}),)+;")

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from hmz.plugins._hookspecs import hookimpl
     from hmz.plugins._json_lines import JsonLines
     from hmz.plugins._json_rpc import JsonRpc, RpcError
+    from hmz.plugins._marks import end_marked
     from hmz.plugins._servers import ServerPool, SharedServer
 
 __all__ = [
@@ -95,6 +96,7 @@ __all__ = [
     "TurnListener",
     "Workspace",
     "agent_shortfall",
+    "end_marked",
     "env_shortfall",
     "events",
     "failure_for_status",
@@ -114,5 +116,12 @@ __all__ = [
 
 if not TYPE_CHECKING:
     __getattr__ = on_demand(
-        __name__, __all__, "_hookspecs", "_discovery", "_json_lines", "_json_rpc", "_servers"
+        __name__,
+        __all__,
+        "_hookspecs",
+        "_discovery",
+        "_json_lines",
+        "_json_rpc",
+        "_marks",
+        "_servers",
     )
