@@ -91,10 +91,13 @@ class Hooks:
         heard: dict[str, list[Any]] = {on: [] for on in mixins if trial.declares(mixins[on])}
         if not heard:
             pass_over("the subagent mixins")
+        last = "[[say: delegated]]"
+        # A CLI may ask the parent once more, if a subagent in the background ends during its reply.
+        trial.sealed.model.default_script = lambda request: last if request.mentions(last) else ""
         async with trial.running() as stage:
             for on, told in heard.items():
                 getattr(stage.agent, on)(recording(told))
-            prompt = f"{trial.cli.subagent('Count the seals.')} [[say: delegated]]"
+            prompt = f"{trial.cli.subagent('Count the seals.')} {last}"
             assert await stage.turn(prompt) == "delegated"
         assert {on: len(told) for on, told in heard.items()} == dict.fromkeys(heard, 1)
         assert len({told[0].subagent for told in heard.values()}) == 1
