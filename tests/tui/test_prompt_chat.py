@@ -165,3 +165,10 @@ async def test_keys_that_arrive_together_keep_their_order(prompt):
         for key in ("/", "h", "tab", "a", "backspace", "b", "ctrl+j", "c"):
             user.app.post_message(keys.Key(key, key if len(key) == 1 else None))
         await user.until(lambda: user.typed == "/help b\nc")
+
+
+async def test_a_frame_that_falls_due_while_it_closes_is_not_drawn(prompt):
+    async with prompt() as user:
+        await user.sees("hmz in")
+    user.app._catch_up()
+    assert user.app.screen_stack == []

@@ -241,6 +241,9 @@ class PromptApp(App[None], inherit_bindings=False):
             self.warn(f"{plugin.distribution} is broken: see `hmz plugins`.")
 
     def _catch_up(self) -> None:
+        # Textual takes the screen down before it stops the timers.
+        if not self.is_running:
+            return
         if self._signals:
             self.leave(128 + self._signals.pop())
         running, asked = self.desk.running, self.desk.person.asked
