@@ -116,10 +116,10 @@ def test_a_run_inside_a_run_ends_only_its_own(user):
 def test_a_process_that_does_run_after_run_is_swept_after_each(user):
     user.write_flow("import subprocess; subprocess.Popen(['sleep', task])")
     program = """
-        import os, psutil
-        from hmz.plugins import RUN_MARK
+        import psutil
+        from hmz.plugins import mark_process
         from hmz.sdk import Hmz
-        os.environ[RUN_MARK] = f"{os.getpid()}-as-the-prompt-does"
+        mark_process()
         for task in ("601", "602"):
             Hmz().run("mine", task, {"agent": "fake"}).run()
             left = [one for one in psutil.Process().children() if one.status() != "zombie"]

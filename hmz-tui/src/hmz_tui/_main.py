@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from hmz.flows import InputError
-from hmz.plugins import RUN_MARK
+from hmz.plugins import mark_process
 from hmz.sdk import Hmz
 from hmz_tui._terminal import reserved_terminal
 
@@ -37,8 +37,7 @@ def prompt(
 
     from hmz_tui._app import PromptApp
 
-    # So that what a flow starts by itself is ended too.
-    os.environ[RUN_MARK] = f"{os.getpid()}-{os.urandom(8).hex()}"
+    mark_process()
     app = PromptApp(hmz, agent)
     sys.setswitchinterval(_SWITCH_SECONDS)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

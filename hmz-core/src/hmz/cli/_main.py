@@ -12,12 +12,12 @@ import typer
 from hmz.cli._output import Output, complain
 from hmz.flows import FlowException, InputError
 from hmz.plugins import (
-    RUN_MARK,
     CommandSpec,
     Plugins,
     PluginSettings,
     hints,
     implementation_of,
+    mark_process,
     suggest,
 )
 from hmz.sdk import Hmz
@@ -39,7 +39,7 @@ _BUILT_IN = {
 def dispatch(arguments: Sequence[str] | None) -> None:
     # Given arguments, this may be someone else's program, whose children are not a run's.
     if arguments is None and sys.argv[1:2] in (["exec"], ["resume"]):
-        os.environ[RUN_MARK] = f"{os.getpid()}-{os.urandom(8).hex()}"
+        mark_process()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     for which, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, which) is None:

@@ -120,10 +120,8 @@ def stop(
 ) -> None:
     """Stop a live run, as Ctrl-C would, and wait for it to unwind."""
     runs, output = Hmz().runs, Output(sys.stdout)
-    run_id, deadline = (
-        runs.stop(_only_live(runs) if run is None else run).id,
-        time.monotonic() + _STOP_SECONDS,
-    )
+    run_id = runs.stop(_only_live(runs) if run is None else run).id
+    deadline = time.monotonic() + _STOP_SECONDS
     while (summary := runs.get(run_id)).status == "running":
         if time.monotonic() > deadline:
             output.line(f"{run_id} is still unwinding: stop it again to end it at once", "yellow")

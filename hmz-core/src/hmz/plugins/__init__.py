@@ -25,7 +25,7 @@ from hmz.plugins._environments import (
     Workspace,
 )
 from hmz.plugins._failures import failure_to_start, one_line
-from hmz.plugins._machines import RUN_MARK, Completed, Fence, Machine, Process
+from hmz.plugins._machines import RUN_MARK, Completed, Fence, Machine, Process, mark_process
 from hmz.plugins._people import Person, Question
 from hmz.plugins._requirements import agent_shortfall, env_shortfall
 from hmz.plugins._services import Folders, Level, PluginSettings, Services
@@ -107,6 +107,7 @@ __all__ = [
     "implementation_of",
     "inert",
     "limits",
+    "mark_process",
     "near_match",
     "one_line",
     "place_skills",

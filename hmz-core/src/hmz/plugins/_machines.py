@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,11 +17,16 @@ if TYPE_CHECKING:
     from anyio.abc import ByteReceiveStream, ByteSendStream
 
 RUN_MARK = "HMZ_RUN_MARK"
-"""A variable that a process which exists only to do runs sets to `PID-RANDOM`, with its own id.
+"""A variable that `mark_process` sets to `PID-RANDOM`, with this process's id.
 
 Whatever inherits that value is ended with the run, or the process. A plugin sets it to "" for a
 helper that ends by itself, or that may start a daemon of the user's.
 """
+
+
+def mark_process() -> None:
+    """Say that this process exists only to do runs, so that what a flow starts is ended too."""
+    os.environ[RUN_MARK] = f"{os.getpid()}-{os.urandom(8).hex()}"
 
 
 @frozen()

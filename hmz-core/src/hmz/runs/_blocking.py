@@ -34,7 +34,7 @@ def run_to_end(main: Coroutine[Any, Any, None], on_signal: Callable[[int], None]
 
 
 def _see_through(task: asyncio.Task[None]) -> None:
-    """These two leave the loop from any task, which also keeps them for whoever awaits it."""
+    """An exit or interrupt in any task leaves the loop. Its awaiter gets it too, so run on."""
     while not task.done():
         try:
             task.get_loop().run_until_complete(task)
