@@ -87,6 +87,15 @@ async def test_a_login_shell_gives_the_path_however_noisy(runs, ssh):
     assert await runs(work, box=ssh.env) == (0, f"{ssh.home}/bin/own-python\na=b\nc", "")
 
 
+async def test_folders_that_a_profile_drops_from_the_path_keep_their_rank(runs, ssh):
+    ssh.profile.write_text("PATH=/first:/usr/bin:/later\n")
+
+    async def work(box):
+        return (await box.exec(["printenv", "PATH"]))[1].strip()
+
+    assert await runs(work, box=ssh.env) == "/first:/usr/sbin:/usr/bin:/later:/sbin:/bin"
+
+
 async def test_a_profile_that_runs_no_command_is_warned_of(runs, ssh):
     ssh.profile.write_text("exec sh\n")
     assert await runs(where, box=ssh.env) == [str(ssh.workdir)]

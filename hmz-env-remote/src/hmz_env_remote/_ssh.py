@@ -91,9 +91,8 @@ class SshMachine(RemoteMachine):
             if self._has_logged_in:
                 return
             if login := await self._login_variables():
-                # Debian's /etc/profile drops the PATH that sshd was set to give.
-                path = ":".join(one.get("PATH", "") for one in (login, self.variables)).split(":")
-                self.variables = {**login, "PATH": ":".join(dict.fromkeys(filter(None, path)))}
+                path = _restored_path(login.get("PATH", ""), self.variables.get("PATH", ""))
+                self.variables = {**login, "PATH": path}
             else:
                 services.notify(
                     f"the login shell on {self.name} did not run a command, "
@@ -114,6 +113,21 @@ class SshMachine(RemoteMachine):
             return {}
         listing = done.stdout.decode(errors="surrogateescape").partition(f"{_VARIABLES_MARK}\n")[2]
         return dict(entry.split("=", 1) for entry in listing.split("\0")[:-1] if "=" in entry)
+
+
+def _restored_path(login: str, from_sshd: str) -> str:
+    """Debian's /etc/profile drops the PATH that sshd gave.
+
+    Each lost folder goes back ahead of the one that followed it, lest /usr/bin hide it.
+    """
+    folders = list(dict.fromkeys(filter(None, login.split(":"))))
+    place = len(folders)
+    for folder in reversed(dict.fromkeys(filter(None, from_sshd.split(":")))):
+        if folder in folders:
+            place = folders.index(folder)
+        else:
+            folders.insert(place, folder)
+    return ":".join(folders)
 
 
 class SshKind(EnvKind):
