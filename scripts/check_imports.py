@@ -10,7 +10,16 @@ from pathlib import Path
 
 from importlinter.cli import lint_imports
 
-LAYERS = ["cli", "sdk : (agents) : (runner)", "runs", "loading", "engine", "plugins", "flows"]
+LAYERS = [
+    "cli",
+    "sdk : (agents) : (runner)",
+    "runs",
+    "loading",
+    "engine",
+    "plugins",
+    "flows",
+    "(_utils)",
+]
 FOR_PLUGINS = ("hmz.flows.", "hmz.plugins.", "hmz.sdk.")
 
 Section = dict[str, str | list[str]]

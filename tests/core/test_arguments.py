@@ -17,7 +17,7 @@ from hmz.flows import (
     flow,
 )
 from hmz.loading import Ref, parse_ref
-from hmz.plugins import inert, without_credentials
+from hmz.plugins import strip_control_codes, without_credentials
 from hmz.runs import _arguments as arguments
 from hmz.sdk import read_budget
 
@@ -144,7 +144,7 @@ def test_a_budget_is_read_as_people_write_it():
 
 
 def test_text_loses_its_escapes_and_urls_their_secrets():
-    assert inert("\x1b[31ma\x1b]0;title\x07\x9b\r\u202e[bold]\tb\n") == "a[bold]\tb\n"
+    assert strip_control_codes("\x1b[31ma\x1b]0;title\x07\x9b\r\u202e[bold]\tb\n") == "a[bold]\tb\n"
     assert without_credentials("git+https://me:p@ss@h/a@v1 ssh://git@h/a https://token@h") == (
         "git+https://h/a@v1 ssh://git@h/a https://h"
     )

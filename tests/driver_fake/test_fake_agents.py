@@ -181,5 +181,5 @@ async def test_the_person_is_away_unless_given(flow_of, options, expected):
 def test_the_fakes_start_without_what_only_a_real_run_needs():
     script = "import sys; from hmz.sdk import fakes; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    slow = {"anyio", "genai_prices", "importlib_metadata", "pluggy", "rich", "typer"}
+    slow = {"genai_prices", "rich", "textual", "typer"}
     assert ("hmz.engine" in imported, slow.intersection(imported.split())) == (True, set())

@@ -32,7 +32,7 @@ BOASTS = """
         ),
         pytest.param({"=written": "=written + 1"}, ["final_answer"], id="miscounting"),
         pytest.param(
-            {"await finish(cli.aclose(grace=0))": "pass"}, ["never_exits"], id="abandoning"
+            {"await run_shielded(cli.aclose(grace=0))": "pass"}, ["never_exits"], id="abandoning"
         ),
     ],
 )

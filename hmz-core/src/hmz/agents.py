@@ -29,7 +29,7 @@ from hmz.flows import (
 )
 from hmz.flows._runtime import AgentHandle, current
 from hmz.flows._synchronous import BlockingAgent
-from hmz.plugins import finish
+from hmz.plugins import run_shielded
 
 __all__ = ["AgentBase", "SessionBase"]
 
@@ -137,7 +137,7 @@ class _FlowThread:
             await asyncio.wait([self._outcome])
         except asyncio.CancelledError:
             self._stop()
-            await finish(asyncio.wait([self._outcome], timeout=_GRACE_SECONDS))
+            await run_shielded(asyncio.wait([self._outcome], timeout=_GRACE_SECONDS))
             raise
         result, error = self._outcome.result()
         if error is not None:

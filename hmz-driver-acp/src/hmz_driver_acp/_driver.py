@@ -18,7 +18,7 @@ from hmz.plugins import (
     Services,
     SessionSetup,
     TurnListener,
-    finish,
+    run_shielded,
 )
 from hmz_driver_acp._bookmark import Bookmark
 from hmz_driver_acp._cli import Cli
@@ -80,7 +80,7 @@ class AcpDriver(Driver):
             if warning := await cli.open(setup, source, fork):
                 self._warn(warning)
         except BaseException:
-            await finish(cli.aclose())
+            await run_shielded(cli.aclose())
             raise
         return cli
 
@@ -137,7 +137,7 @@ class AcpConversation(Conversation):
                 raise turn.limit.result()
         except (asyncio.CancelledError, HarnessThrottled):
             turn.is_over = True
-            await finish(self._interrupt(prompting))
+            await run_shielded(self._interrupt(prompting))
             raise
         await self._cli.bill_remainder()
         return prompting.result()

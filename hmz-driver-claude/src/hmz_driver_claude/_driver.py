@@ -13,8 +13,8 @@ from hmz.plugins import (
     Services,
     SessionSetup,
     TurnListener,
-    finish,
     place_skills,
+    run_shielded,
 )
 from hmz_driver_claude._callbacks import HOOKS
 from hmz_driver_claude._cli import Cli
@@ -64,7 +64,7 @@ class ClaudeConversation(Conversation):
         finally:
             self._turn = None
             if looping:  # Nothing else ends its jobs.
-                await finish(self.aclose())
+                await run_shielded(self.aclose())
         if prompt.command == "goal":
             await self._report_goal(listener)
         return answer
@@ -94,7 +94,7 @@ class ClaudeConversation(Conversation):
     async def _process_for(self, schema: OutputSchema | None, looping: bool) -> Cli:
         """The running process, unless it is dead or what is fixed at its start must change."""
         if self._cli and (looping or schema != self._schema or self._cli.lines.failure):
-            await finish(self.aclose())
+            await run_shielded(self.aclose())
         if self._has_goal is None:
             self._has_goal = self.id is not None and (await self._transcripts.goal(self.id)).active
         if self._cli is None:

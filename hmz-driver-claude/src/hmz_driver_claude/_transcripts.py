@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass
 
 from hmz.flows.errors import SessionError
-from hmz.plugins import Completed, Json, Machine, inert
+from hmz.plugins import Completed, Json, Machine, strip_control_codes
 
 # The scripts take the state folder and a session's id. They run where the file is, as it is large.
 _FIND = """
@@ -34,7 +34,7 @@ class Transcripts:
         copy = str(uuid.uuid4())
         done = await self._run(_COPY, session, copy)
         if done.status:
-            reason = inert(done.stderr.decode(errors="replace")).strip()
+            reason = strip_control_codes(done.stderr.decode(errors="replace")).strip()
             raise SessionError(f"Claude Code's session {session} cannot be forked: {reason}")
         return copy
 

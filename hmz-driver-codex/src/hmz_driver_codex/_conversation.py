@@ -116,8 +116,8 @@ class CodexConversation(Conversation):
         if (await server.attempt("thread/goal/get", threadId=id)).get("goal"):
             # One that a killed process left would start turns unasked. But anyone can clear a goal,
             # so first hold the thread, which proves that nobody is pursuing it.
-            inert = settings | {"config": settings["config"] | {"features.goals": False}}
-            held = await self._take_up(server, inert, hooks)
+            without_goals = settings | {"config": settings["config"] | {"features.goals": False}}
+            held = await self._take_up(server, without_goals, hooks)
             await server.attempt("thread/goal/clear", threadId=id)
             await held.unload()
         return await self._take_up(server, settings, hooks)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from hmz.flows import Budget, Flow, InputError
 from hmz.plugins import AgentRole, EnvRole, Workspace
-from hmz.sdk import Hmz, Performer, Settings
+from hmz.sdk import AgentSpec, Hmz, Settings
 from hmz_driver_fake._agents import FakeAgentDriver
 from hmz_driver_fake._clis import CLI_MIXINS
 from hmz_driver_fake._envs import ENV_MIXINS, RESOURCES, FakeEnvDriver
@@ -39,7 +39,7 @@ async def run_fake(
     hmz = Hmz(settings=Settings.defaults())
     found = flow if isinstance(flow, Flow) else hmz.flows.load(os.fspath(flow))
 
-    performers: dict[str, Performer] = {}
+    performers: dict[str, AgentSpec] = {}
     for name, given in (agents or {}).items():
         role = found.agent_roles.get(name)
         if role and role.is_person:
@@ -78,8 +78,8 @@ async def run_fake(
     )
 
 
-def _performer(fake: FakeAgentDriver) -> Performer:
-    return Performer(fake._spec, model=fake.model, effort=fake.effort, account=fake.provider)
+def _performer(fake: FakeAgentDriver) -> AgentSpec:
+    return AgentSpec(fake._spec, model=fake.model, effort=fake.effort, account=fake.provider)
 
 
 def _workspace(name: str, env: object, resume: bool) -> Workspace:

@@ -12,7 +12,7 @@ from hmz.flows.errors import (
     EnvPermissionDenied,
     EnvUnavailable,
 )
-from hmz.plugins import RUN_MARK, inert
+from hmz.plugins import RUN_MARK, strip_control_codes
 from hmz_env_local._supervisor import wire
 
 _ERRORS: Mapping[str, type[EnvError]] = {
@@ -98,7 +98,9 @@ class Link(asyncio.SubprocessProtocol):
         return _outcome(*answer)
 
     def loss(self) -> EnvError:
-        return self._explain_loss(inert(self._complaint.decode(errors="replace")).strip())
+        return self._explain_loss(
+            strip_control_codes(self._complaint.decode(errors="replace")).strip()
+        )
 
     async def aclose(self) -> None:
         self._hang_up()

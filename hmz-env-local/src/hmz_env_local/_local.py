@@ -9,7 +9,7 @@ from typing import Self
 import anyio.to_thread
 
 from hmz.flows.errors import EnvUnavailable, InputError
-from hmz.plugins import RUN_MARK, EnvKind, EnvRequest, Services, Workspace, finish
+from hmz.plugins import RUN_MARK, EnvKind, EnvRequest, Services, Workspace, run_shielded
 from hmz_env_local._machine import SupervisedMachine
 from hmz_env_local._supervisor import folders
 from hmz_env_local._supervisor.host import describe
@@ -54,7 +54,7 @@ class LocalMachine(SupervisedMachine):
         finally:
             # A supervisor that was killed has left the folder for a successor.
             if self._root and os.path.exists(self._root):
-                await finish(anyio.to_thread.run_sync(folders.remove, self._root))
+                await run_shielded(anyio.to_thread.run_sync(folders.remove, self._root))
 
 
 class LocalKind(EnvKind):
@@ -91,4 +91,4 @@ class LocalKind(EnvKind):
         finally:
             if self._sweeper is not None:
                 # Not asyncio's few threads, which may all be waiting on what is to be swept.
-                await finish(anyio.to_thread.run_sync(self._sweeper.run_ended))
+                await run_shielded(anyio.to_thread.run_sync(self._sweeper.run_ended))

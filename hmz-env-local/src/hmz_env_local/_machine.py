@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from hmz.flows.errors import EnvConnectionError, EnvError, EnvUnavailable
-from hmz.plugins import Fence, Machine, Process, Resources, finish
+from hmz.plugins import Fence, Machine, Process, Resources, run_shielded
 from hmz_env_local._link import Link
 from hmz_env_local._process import SupervisedProcess
 from hmz_env_local._programs import program, python_arguments
@@ -70,7 +70,7 @@ class SupervisedMachine(Machine):
     async def aclose(self) -> None:
         """End every process and remove `run_folder`. It may be called twice."""
         self.available, self._is_released = False, True
-        await finish(self._hang_up())
+        await run_shielded(self._hang_up())
 
     async def start(
         self,
@@ -104,7 +104,7 @@ class SupervisedMachine(Machine):
 
     async def write(self, path: str, data: bytes, *, executable: bool = False) -> None:
         # A write that was abandoned could land after a later one.
-        await finish(self._errand("write", data, path=path, executable=executable))
+        await run_shielded(self._errand("write", data, path=path, executable=executable))
 
     async def make_folder(self, path: str) -> None:
         await self._errand("make_folder", path=path)
@@ -142,7 +142,7 @@ class SupervisedMachine(Machine):
             if self._link is None:
                 command, first_line = await self._plan_launch()
                 self._link = Link(self.explain_loss)
-                await finish(self._link.open(command, self._launch_variables, first_line))
+                await run_shielded(self._link.open(command, self._launch_variables, first_line))
             return self._link
 
     async def _plan_launch(self) -> tuple[Sequence[str], bytes]:

@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
 from hmz.flows.errors import EnvError
-from hmz.plugins import Process, finish
+from hmz.plugins import Process, run_shielded
 from hmz_env_local._link import Link
 from hmz_env_local._supervisor import wire
 
@@ -92,7 +92,7 @@ class SupervisedProcess(Process):
         try:
             await link.ask("start", process=process._number, launch=launch)
         except asyncio.CancelledError:
-            await finish(process.end(grace=0))
+            await run_shielded(process.end(grace=0))
             raise
         except Exception:
             link.listeners.pop(process._number, None)

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from hmz.flows.errors import EnvConnectionError, EnvUnavailable, ResourceUnmet
-from hmz.plugins import RUN_MARK, Machine, finish, inert
+from hmz.plugins import RUN_MARK, Machine, run_shielded, strip_control_codes
 from hmz_env_remote import _holder
 from hmz_env_remote._clients import ask, client_variables
 from hmz_env_remote._remote import last_words
@@ -69,7 +69,7 @@ class Allocation:
 
     async def acquire(self, options: Sequence[str]) -> None:
         """Return once the job is running."""
-        await finish(self._start_holder(options))
+        await run_shielded(self._start_holder(options))
         granted = asyncio.ensure_future(self._is_granted())
         watching = asyncio.ensure_future(self._watch_queue(options))
         try:
@@ -82,7 +82,7 @@ class Allocation:
         finally:
             granted.cancel()
             watching.cancel()
-            await finish(asyncio.gather(granted, watching, return_exceptions=True))
+            await run_shielded(asyncio.gather(granted, watching, return_exceptions=True))
 
     async def check(self) -> None:
         """Raise `EnvUnavailable` if the job has ended."""
@@ -99,7 +99,7 @@ class Allocation:
         if self._holder is not None:
             assert self._holder.stdin is not None
             # A byte, as a flow's own fork may hold the pipe open.
-            await finish(self._holder.communicate(b"\n"))
+            await run_shielded(self._holder.communicate(b"\n"))
             self._holder = None
 
     async def _start_holder(self, options: Sequence[str]) -> None:
@@ -117,7 +117,7 @@ class Allocation:
         assert self._holder is not None
         assert self._holder.stdout is not None
         async for raw in self._holder.stdout:
-            line = inert(raw.decode(errors="replace"))
+            line = strip_control_codes(raw.decode(errors="replace"))
             if job := _JOB.search(line):
                 self.job = job[1]
             if _holder.GRANTED in line:

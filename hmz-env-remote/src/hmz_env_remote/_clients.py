@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hmz.flows.errors import EnvCommandTimeout, EnvFileNotFound
-from hmz.plugins import Machine, inert
+from hmz.plugins import Machine, strip_control_codes
 
 # If hmz runs inside a job, that job's variables would shape ours. The rest filter listings.
 _FOREIGN = re.compile(r"SLURM_(?!CONF|JWT|CLUSTERS)|SRUN_|SQUEUE_|SINFO_")
@@ -30,7 +30,7 @@ async def ask(here: Machine, *command: str) -> Answer:
     with suppress(EnvCommandTimeout, EnvFileNotFound):
         done = await here.run(command, cwd="/", variables=unset, timeout=_QUERY_SECONDS)
         text, complaint = (
-            inert(one.decode(errors="replace")) for one in (done.stdout, done.stderr)
+            strip_control_codes(one.decode(errors="replace")) for one in (done.stdout, done.stderr)
         )
         return Answer(None if done.status else text, complaint)
     return Answer()

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
-from hmz.plugins import EnvExtension, EnvUse, Machine, Services, finish
+from hmz.plugins import EnvExtension, EnvUse, Machine, Services, run_shielded
 from hmz_env_worktree._places import absolute, digest
 from hmz_env_worktree._snapshots import Snapshots
 from hmz_env_worktree._temporary import Temporaries
@@ -42,7 +42,7 @@ class Folders(EnvExtension):
 
     async def rewind(self, use: EnvUse, ref: str) -> None:
         async with self._snapshots(use) as snapshots:
-            await finish(snapshots.rewind(ref))
+            await run_shielded(snapshots.rewind(ref))
 
     async def snapshots(self, use: EnvUse) -> list[str]:
         async with self._snapshots(use) as snapshots:

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Literal, TypeAlias
 
 from hmz.flows import ScratchError, TempCloneBusy
-from hmz.plugins import EnvUse, Machine, finish
+from hmz.plugins import EnvUse, Machine, run_shielded
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._places import digest, has_files, real_path, remove_if_empty, safe_name
 from hmz_env_worktree._worktrees import Worktrees
@@ -62,7 +62,7 @@ class Temporaries:
     async def destroy(self, use: EnvUse, kind: Kind, id: str) -> None:
         folder = self._folder(use, kind, id)
         async with self._changing[folder]:
-            await finish(self._remove(folder))
+            await run_shielded(self._remove(folder))
 
     async def aclose(self, *, finished: bool) -> None:
         if finished:
@@ -93,7 +93,7 @@ class Temporaries:
                 await self._give_own_repository(source, draft, posixpath.dirname(pointer))
             await self._shell('mv "$1" "$2"', draft, folder, doing=f"make {folder}")
         except BaseException:
-            await finish(self._remove(folder))
+            await run_shielded(self._remove(folder))
             raise
 
     async def _give_own_repository(self, source: str, copy: str, checkout: str) -> None:

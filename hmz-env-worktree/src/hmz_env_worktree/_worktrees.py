@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import PurePosixPath
 
 from hmz.flows import EnvError, WorktreeError
-from hmz.plugins import Services, Workspace, finish
+from hmz.plugins import Services, Workspace, run_shielded
 from hmz_env_worktree._git import Checkout, Git
 from hmz_env_worktree._nested import find_nested, save_nested
 from hmz_env_worktree._places import has_files, real_path, remove_if_empty, run_store
@@ -78,7 +78,9 @@ class Worktrees:
                 if known is None:
                     await self._warn_of_surprises(git, checkout, start)
                     await self._warn_if_empty(git, checkout, base)
-                await finish(self._add(known or Worktree(folder, checkout.repository, base, ref)))
+                await run_shielded(
+                    self._add(known or Worktree(folder, checkout.repository, base, ref))
+                )
             elif known is None or not await self._is_intact(known):
                 raise WorktreeError(f"{folder} is not empty: a worktree needs a folder of its own")
             self._given.add(folder)

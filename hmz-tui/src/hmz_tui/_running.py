@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from hmz.flows import RecordError, SessionError
 from hmz.plugins import Question, events
 from hmz.sdk import Run
-from hmz.sdk.display import complaint, flow_traceback
+from hmz.sdk.display import error_message, flow_traceback
 from hmz_tui._threads import on_a_thread
 from hmz_tui._view import CHAT, RunView
 
@@ -114,7 +114,7 @@ class Running:
 
     def _explain(self, error: BaseException) -> None:
         status = self.run.status
-        if status is None or (line := complaint(self.run)) is None:
+        if status is None or (line := error_message(self.run)) is None:
             self.view.scrollback.write(flow_traceback(error), "red")
         elif status != "stopped":
             self.view.scrollback.write(f"! {line}", "yellow" if status == "spent" else "red")

@@ -1,10 +1,10 @@
-"""The lines of a transcript: written from any thread, inert, and bounded."""
+"""The lines of a transcript: written from any thread, strip_control_codes, and bounded."""
 
 import threading
 from collections import deque
 from typing import NamedTuple
 
-from hmz.plugins import inert
+from hmz.plugins import strip_control_codes
 
 MOST_LINES = 10_000
 LONGEST_LINE = 2_000
@@ -27,7 +27,7 @@ class Scrollback:
     def write(self, text: str, style: str = "", source: object = None) -> None:
         pieces = [
             line[start : start + LONGEST_LINE]
-            for line in inert(text).expandtabs(4).split("\n")
+            for line in strip_control_codes(text).expandtabs(4).split("\n")
             for start in range(0, len(line) or 1, LONGEST_LINE)
         ]
         with self._lock:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from hmz.plugins import finish
+from hmz.plugins import run_shielded
 from hmz_fabric._messages import AgentId, DataPayload, Message
 from hmz_fabric._runtime import OpenRuntime, RunContext, log
 from hmz_fabric._steps import StepLike
@@ -104,7 +104,7 @@ class ParallelFlow(_Combinator):
         finally:
             for task in asking:
                 task.cancel()
-            await finish(asyncio.wait(asking))
+            await run_shielded(asyncio.wait(asking))
         merge = self.merge if callable(self.merge) else _MERGES[self.merge]
         return {"text": await _called(merge, [reply["text"] for reply in replies])}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from hmz.flows import Agent, BudgetExceeded, Flow, FlowCancelled, FlowNotFound, RequirementError
-from hmz.plugins import finish
+from hmz.plugins import run_shielded
 from hmz.sdk import current_context
 from hmz_fabric._messages import AgentId, DataPayload, Message, Outcome
 from hmz_fabric._steps import AgentStep, FlowStep, Step, StepLike
@@ -57,7 +57,7 @@ class Handle:
             del self._deliveries[message.id]
             cut_short = not reply.done() and task.cancel()
             if cut_short:
-                await finish(asyncio.wait([task]))
+                await run_shielded(asyncio.wait([task]))
         error = task.exception() if task.done() and not task.cancelled() else None
         if fatal := _passing_through(error):
             raise fatal
@@ -132,7 +132,7 @@ class Runtime:
             for task in self._tasks:
                 task.cancel()
             if self._tasks:
-                await finish(asyncio.wait(self._tasks))
+                await run_shielded(asyncio.wait(self._tasks))
 
     async def register(self, step: StepLike) -> AgentId:
         adapted = self._adapt(step)

@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from hmz.flows import FlowNotFound, FlowRefError
-from hmz.plugins import RUN_MARK, Folders, PluginSettings, inert, without_credentials
+from hmz.plugins import RUN_MARK, Folders, PluginSettings, strip_control_codes, without_credentials
 from hmz_flowverse_git._remotes import Remote
 
 COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"
@@ -101,7 +101,9 @@ class Cache:
         last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
         outcome, text = json.loads(line) if line else ("unreachable", last_words or "it was killed")
         if outcome in _ERRORS:
-            raise _ERRORS[outcome](inert(without_credentials(f"cannot fetch {remote}: {text}")))
+            raise _ERRORS[outcome](
+                strip_control_codes(without_credentials(f"cannot fetch {remote}: {text}"))
+            )
         return str(text)
 
     @staticmethod

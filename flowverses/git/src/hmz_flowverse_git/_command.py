@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from hmz.flows import FlowException, InputError
-from hmz.plugins import PluginSettings, inert, without_credentials
+from hmz.plugins import PluginSettings, strip_control_codes, without_credentials
 from hmz.sdk import Hmz
 from hmz_flowverse_git._cache import Cache
 from hmz_flowverse_git._remotes import Remote, parse_remote
@@ -140,4 +140,4 @@ def _flow_names(added: Verse, cache: Cache) -> list[str]:
 
 
 def _say(text: str) -> None:
-    typer.echo(inert(text))
+    typer.echo(strip_control_codes(text))

@@ -18,7 +18,7 @@ from hmz.flows import InputError
 from hmz.plugins import limits
 from hmz.runs import decode_saved
 from hmz.sdk import Hmz, Run
-from hmz.sdk.display import complaint, flow_traceback
+from hmz.sdk.display import error_message, flow_traceback
 
 _Params = Annotated[
     list[str] | None,
@@ -138,7 +138,7 @@ def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoRetur
     if output.is_closed and run.status == "stopped" and not was_signalled:
         raise typer.Exit(128 + signal.SIGPIPE)
     if run.error is not None and run.status != "stopped":
-        if (line := complaint(run)) is not None:
+        if (line := error_message(run)) is not None:
             complain(command, line)
         else:
             Output(sys.stderr).line(flow_traceback(run.error))

@@ -13,7 +13,7 @@ from typing import Annotated, TextIO
 
 import typer
 
-from hmz.plugins import inert
+from hmz.plugins import strip_control_codes
 from hmz.sdk.display import Style, brief
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Write JSON.")]
@@ -41,7 +41,7 @@ class Output:
             return 80
 
     def paint(self, text: str, style: Style) -> str:
-        text = inert(text)
+        text = strip_control_codes(text)
         return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and self._has_colour else text
 
     def line(self, text: str = "", style: Style = "") -> None:
@@ -50,7 +50,10 @@ class Output:
     def table(self, rows: Sequence[Sequence[str]]) -> None:
         """Columns under a heading. The last is cut to fit a terminal."""
         cells = [
-            [cell if cell.isprintable() else " ".join(inert(cell).split()) for cell in row]
+            [
+                cell if cell.isprintable() else " ".join(strip_control_codes(cell).split())
+                for cell in row
+            ]
             for row in rows
         ]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

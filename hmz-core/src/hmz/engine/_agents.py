@@ -28,7 +28,7 @@ from hmz.plugins import AgentRole, Fence, SessionSetup, Skill, Workspace
 
 if TYPE_CHECKING:
     from hmz.engine._calls import Call
-    from hmz.engine._engine import Performer
+    from hmz.engine._engine import AgentSpec
 
 
 class AgentGrant:
@@ -40,7 +40,7 @@ class AgentGrant:
         self,
         call: Call,
         declared: AgentRole,
-        performer: Performer,
+        performer: AgentSpec,
         permission: Permission,
         skills: Mapping[str, Skill],
         hooks: Hooks | None = None,
@@ -57,9 +57,9 @@ class AgentGrant:
         self.permission = permission
         self.skills = tuple(skills)
         self.skill_folders = tuple(skills.values())
-        self._last_setup: tuple[Performer, Workspace, SessionSetup] | None = None
+        self._last_setup: tuple[AgentSpec, Workspace, SessionSetup] | None = None
 
-    def setup(self, performer: Performer, workspace: Workspace) -> SessionSetup:
+    def setup(self, performer: AgentSpec, workspace: Workspace) -> SessionSetup:
         """For a new conversation there. The last is kept, since a loop asks every round."""
         last = self._last_setup
         if last and last[0] is performer and last[1] is workspace:

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hmz.engine._grants import Grants, grant
@@ -26,8 +27,7 @@ from hmz.flows import (
     Usage,
 )
 from hmz.flows._runtime import current
-from hmz.flows._values import frozen
-from hmz.plugins import events, finish, limits
+from hmz.plugins import events, limits, run_shielded
 
 if TYPE_CHECKING:
     from hmz.engine._engine import Engine
@@ -41,7 +41,7 @@ _REFUSAL_SECONDS = 0.01
 _DEAF_REFUSALS, _DEAF_SECONDS = 10, 0.25
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class RunningCall:
     """A flow call that is going now. The flow that a run started has depth 1."""
 
@@ -158,7 +158,7 @@ class Call:
             finally:
                 self._ending = True
                 if self._children or self.sessions or self.cleanups:
-                    await finish(self._close())
+                    await run_shielded(self._close())
             if self._late_error:
                 raise self._late_error
             return result

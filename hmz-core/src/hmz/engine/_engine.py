@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,7 +13,6 @@ from hmz.engine._ledger import Ledger
 from hmz.engine._outcomes import describe
 from hmz.engine._silence import SilenceWatch
 from hmz.flows import Flow, HarnessSandboxed, InputError, Permission, PermissionKind
-from hmz.flows._values import frozen
 from hmz.plugins import (
     MACHINE_MIXINS,
     Driver,
@@ -34,8 +33,8 @@ if TYPE_CHECKING:
     from hmz.engine._sessions import SessionState
 
 
-@frozen()
-class Performer:
+@dataclass(frozen=True)
+class AgentSpec:
     """What fills an agent role: a CLI, and how to run it."""
 
     driver: DriverSpec
@@ -43,7 +42,7 @@ class Performer:
     effort: str = ""
     account: str = ""
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
-    fallbacks: tuple[Performer, ...] = ()
+    fallbacks: tuple[AgentSpec, ...] = ()
 
     def __str__(self) -> str:
         """As `-a` takes it."""
@@ -59,7 +58,7 @@ class Performer:
         return "".join(mark + part for mark, part in parts if part)
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Policy:
     """The engine's settings. Times are in seconds."""
 
@@ -125,7 +124,7 @@ class Engine:
         self._drivers: dict[tuple[object, str, str], Driver] = {}
         self._warned: set[str] = set()
 
-    def driver(self, performer: Performer) -> Driver:
+    def driver(self, performer: AgentSpec) -> Driver:
         spec = performer.driver
         key = (spec.implementation, spec.name, performer.account)
         if key not in self._drivers:
@@ -179,7 +178,7 @@ class Engine:
             )
         self.warn_once("this machine has no fence: agents can write wherever you can")
 
-    def check_measurable(self, ledger: Ledger, performer: Performer, model: str) -> None:
+    def check_measurable(self, ledger: Ledger, performer: AgentSpec, model: str) -> None:
         """Refuse an agent that has no price, if no limit that is left would ever stop it."""
         if performer.driver.reports == "nothing":
             if not ledger.binds({"duration"}):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from hmz.engine._agents import AgentGrant
-from hmz.engine._engine import Performer
+from hmz.engine._engine import AgentSpec
 from hmz.engine._envs import EnvGrant
 from hmz.engine._outworlder import OutworlderGrant
 from hmz.flows import (
@@ -20,7 +20,13 @@ from hmz.flows import (
     MissingRole,
     RequirementError,
 )
-from hmz.plugins import AgentRole, EnvRole, Workspace, agent_shortfall, env_shortfall
+from hmz.plugins import (
+    AgentRole,
+    EnvRole,
+    Workspace,
+    unmet_agent_requirement,
+    unmet_env_requirement,
+)
 
 if TYPE_CHECKING:
     from hmz.engine._calls import Call
@@ -79,12 +85,14 @@ async def _grant_agent(call: Call, role: AgentRole, given: object) -> Agent:
         )
     if isinstance(held, AgentGrant):
         performer, mixins, granted = held.performer, held.declared.mixins, held.permission
-    elif isinstance(held, Performer):
+    elif isinstance(held, AgentSpec):
         performer, mixins, granted = held, frozenset(held.driver.mixins), None
     else:
         raise HarnessMismatch(f"{call.label}: {role.name!r} needs an agent, not {given!r}")
     harness = performer.driver.name
-    if error := agent_shortfall(call.label, role, harness=harness, mixins=mixins, granted=granted):
+    if error := unmet_agent_requirement(
+        call.label, role, harness=harness, mixins=mixins, granted=granted
+    ):
         raise error
     if welcome := role.cls._welcomes & mixins:
         role = replace(role, mixins=role.mixins | welcome)
@@ -102,7 +110,7 @@ async def _grant_env(call: Call, role: EnvRole, given: object) -> Env:
     else:
         raise RequirementError(f"{call.label}: {role.name!r} needs an environment, not {given!r}")
     needs_resources = any(vars(role.needs).values())
-    error = env_shortfall(
+    error = unmet_env_requirement(
         call.label,
         role,
         backend=workspace.backend,

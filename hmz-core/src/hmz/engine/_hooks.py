@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from hmz.flows import FlowCancelled, HookKind, Session
+from hmz.flows._hooks import HOOK_TYPES
 from hmz.flows._runtime import current
 
 if TYPE_CHECKING:
@@ -41,9 +42,7 @@ class Hooks:
 
         Raises what the hook raised. If this is cancelled, so is the hook.
         """
-        from hmz.flows._hooks import MOMENTS
-
-        params_type, result_type = MOMENTS[kind]
+        params_type, result_type = HOOK_TYPES[kind]
         hook = self._hung.get(kind)
         if hook is None:
             return result_type()

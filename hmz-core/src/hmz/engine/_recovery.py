@@ -19,10 +19,10 @@ from hmz.flows import (
     HarnessThrottled,
     ModelUnavailable,
 )
-from hmz.plugins import agent_shortfall, events, one_line
+from hmz.plugins import events, one_line, unmet_agent_requirement
 
 if TYPE_CHECKING:
-    from hmz.engine._engine import Performer
+    from hmz.engine._engine import AgentSpec
     from hmz.engine._turns import Turn
 
 _MAY_PASS = (HarnessThrottled, HarnessDropped, HarnessKilled, HarnessContended, EnvConnectionError)
@@ -92,14 +92,14 @@ class Recovery:
             wait += max(error.resets_at - time.time(), 0)
         return wait if wait < self._turn.ledger.seconds_left else None
 
-    def _fallback_after(self, error: Exception) -> Performer | None:
+    def _fallback_after(self, error: Exception) -> AgentSpec | None:
         if not isinstance(error, _ANOTHER_MAY_WORK):
             return None
         grant, session = self._turn.grant, self._session
         chain = [grant.performer, *grant.performer.fallbacks]
         for candidate in chain[chain.index(session.performer) + 1 :]:
             driver = candidate.driver
-            unfit = agent_shortfall(
+            unfit = unmet_agent_requirement(
                 grant.call.label, grant.declared, harness=driver.name, mixins=driver.mixins
             )
             if unfit:
@@ -109,7 +109,7 @@ class Recovery:
         return None
 
 
-def _with_mend(error: Exception, performer: Performer, role: str, seconds_left: float) -> Exception:
+def _with_mend(error: Exception, performer: AgentSpec, role: str, seconds_left: float) -> Exception:
     """`error`, on one line that ends with what the user can do about it."""
     driver = performer.driver
     mend = ""

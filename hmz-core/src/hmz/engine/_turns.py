@@ -25,7 +25,7 @@ from hmz.flows import (
     OutputSchemaError,
     SessionError,
 )
-from hmz.plugins import Answer, Conversation, Prompt, Workspace, finish
+from hmz.plugins import Answer, Conversation, Prompt, Workspace, run_shielded
 
 if TYPE_CHECKING:
     from hmz.engine._agents import AgentGrant
@@ -119,7 +119,7 @@ class Turn:
             await self._worked
         except asyncio.CancelledError:
             self.cut(FlowCancelled("the turn was cancelled"))
-            await finish(asyncio.wait([task]))
+            await run_shielded(asyncio.wait([task]))
             raise
         finally:
             if task.done() and not task.cancelled():

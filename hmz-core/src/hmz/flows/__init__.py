@@ -1,7 +1,5 @@
 """What a flow's author imports: roles, mixins, hooks, budgets and errors."""
 
-from typing import TYPE_CHECKING
-
 from hmz.flows._agent_mixins import (
     AskUserHookAgentMixin,
     ClaudeCodeAgent,
@@ -34,8 +32,34 @@ from hmz.flows._envs import (
     TemporaryClonedDirEnvMixin,
 )
 from hmz.flows._flow import Flow, FlowParams, load
-from hmz.flows._moments import HookKind
-from hmz.flows._on_demand import on_demand
+from hmz.flows._hooks import (
+    AskUserHookParams,
+    AskUserHookResult,
+    HookFn,
+    HookKind,
+    HookParams,
+    HookResult,
+    NotificationHookParams,
+    NotificationHookResult,
+    OutworlderRunHookParams,
+    OutworlderRunHookResult,
+    PermissionRequestHookParams,
+    PermissionRequestHookResult,
+    PreToolUseHookParams,
+    PreToolUseHookResult,
+    SessionEndHookParams,
+    SessionEndHookResult,
+    SessionStartHookParams,
+    SessionStartHookResult,
+    StopHookParams,
+    StopHookResult,
+    SubagentStartHookParams,
+    SubagentStartHookResult,
+    SubagentStopHookParams,
+    SubagentStopHookResult,
+    UserPromptSubmitHookParams,
+    UserPromptSubmitHookResult,
+)
 from hmz.flows._permissions import Permission, PermissionKind
 from hmz.flows._roles import AgentCollection, EnvCollection
 from hmz.flows.errors import (
@@ -88,35 +112,6 @@ from hmz.flows.errors import (
     UnsupportedOperation,
     WorktreeError,
 )
-
-if TYPE_CHECKING:
-    from hmz.flows._hooks import (
-        AskUserHookParams,
-        AskUserHookResult,
-        HookFn,
-        HookParams,
-        HookResult,
-        NotificationHookParams,
-        NotificationHookResult,
-        OutworlderRunHookParams,
-        OutworlderRunHookResult,
-        PermissionRequestHookParams,
-        PermissionRequestHookResult,
-        PreToolUseHookParams,
-        PreToolUseHookResult,
-        SessionEndHookParams,
-        SessionEndHookResult,
-        SessionStartHookParams,
-        SessionStartHookResult,
-        StopHookParams,
-        StopHookResult,
-        SubagentStartHookParams,
-        SubagentStartHookResult,
-        SubagentStopHookParams,
-        SubagentStopHookResult,
-        UserPromptSubmitHookParams,
-        UserPromptSubmitHookResult,
-    )
 
 __all__ = [
     "Agent",
@@ -234,6 +229,3 @@ __all__ = [
     "flow",
     "load",
 ]
-
-if not TYPE_CHECKING:
-    __getattr__ = on_demand(__name__, __all__, "_hooks")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from hmz.flows._agents import Agent, AgentMixin, Session
-from hmz.flows._moments import HookKind
+from hmz.flows._hooks import HookKind
 
 if TYPE_CHECKING:
     from hmz.flows import _hooks as hooks

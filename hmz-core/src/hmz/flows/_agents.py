@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
+from hmz.flows._hooks import HookKind
 from hmz.flows._mixins import refuse_attribute
-from hmz.flows._moments import HookKind
 from hmz.flows._permissions import Permission
 from hmz.flows._runtime import AgentHandle, SessionHandle, runtime_for
 

@@ -1,14 +1,13 @@
 """Limits on what a run, a call or a turn may spend, and what it did spend."""
 
 import math
+from dataclasses import dataclass
 from datetime import timedelta
-
-from hmz.flows._values import frozen
 
 LIMITS = ("duration", "cost", "output_tokens")
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Graceful:
     """For each limit, whether a turn under way may finish once that limit is spent."""
 
@@ -17,7 +16,7 @@ class Graceful:
     output_tokens: bool = True
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Usage:
     """Time taken, US dollars, and output tokens."""
 
@@ -26,7 +25,7 @@ class Usage:
     output_tokens: int = 0
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Budget:
     """At least one limit. A limit is spent when usage reaches it; `math.inf` never is.
 

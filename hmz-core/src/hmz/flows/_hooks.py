@@ -1,12 +1,11 @@
-"""What each hook is told and answers. Imported on first use, as dataclasses are slow to make."""
+"""The kinds of hook, with the params that each one receives and the result that it returns."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
-
-from hmz.flows._moments import HookKind
-from hmz.flows._values import frozen
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -15,7 +14,23 @@ if TYPE_CHECKING:
     from hmz.flows._context import FlowContext
 
 
-@frozen(kw_only=True)
+class HookKind(StrEnum):
+    """A point in a session where a hook runs. An agent registers one with `on_<value>`."""
+
+    SESSION_START = "session_start"
+    USER_PROMPT_SUBMIT = "user_prompt_submit"
+    PRE_TOOL_USE = "pre_tool_use"
+    NOTIFICATION = "notification"
+    STOP = "stop"
+    SESSION_END = "session_end"
+    PERMISSION_REQUEST = "permission_request"
+    SUBAGENT_START = "subagent_start"
+    SUBAGENT_STOP = "subagent_stop"
+    ASK_USER = "ask_user"
+    OUTWORLDER_RUN = "outworlder_run"
+
+
+@dataclass(frozen=True, kw_only=True)
 class HookParams:
     """Every hook is told the context of the agent's flow, and the session of the moment."""
 
@@ -23,7 +38,7 @@ class HookParams:
     session: Session
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class HookResult:
     """A hook's answer. One made with no arguments changes nothing."""
 
@@ -33,26 +48,26 @@ _Result = TypeVar("_Result", bound=HookResult)
 HookFn: TypeAlias = Callable[[_Params], Awaitable[_Result]]
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SessionStartHookParams(HookParams):
     """A session is about to take its first turn."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SessionStartHookResult(HookResult):
     """`context` goes in front of the first prompt."""
 
     context: str = ""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class UserPromptSubmitHookParams(HookParams):
     """A prompt is about to go to the agent."""
 
     prompt: str
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class UserPromptSubmitHookResult(HookResult):
     """`context` is added to the prompt. `block` refuses it: `SessionError` says `reason`."""
 
@@ -61,7 +76,7 @@ class UserPromptSubmitHookResult(HookResult):
     reason: str = ""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class PreToolUseHookParams(HookParams):
     """A tool is about to run. A shell call is `"Bash"`, with its line in `input["command"]`."""
 
@@ -69,7 +84,7 @@ class PreToolUseHookParams(HookParams):
     input: Mapping[str, Any]
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class PreToolUseHookResult(HookResult):
     """`block` refuses the tool and tells the agent `reason`."""
 
@@ -77,19 +92,19 @@ class PreToolUseHookResult(HookResult):
     reason: str = ""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class NotificationHookParams(HookParams):
     """The agent has something to tell its user."""
 
     message: str
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class NotificationHookResult(HookResult):
     """A notification is heard, not answered."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class StopHookParams(HookParams):
     """A turn is about to end. `again` counts the times this hook has kept it going."""
 
@@ -97,7 +112,7 @@ class StopHookParams(HookParams):
     again: int = 0
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class StopHookResult(HookResult):
     """`block` keeps the agent going with `reason` as its next prompt, unless that is empty."""
 
@@ -105,17 +120,17 @@ class StopHookResult(HookResult):
     reason: str = ""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SessionEndHookParams(HookParams):
     """A session that took a turn is being closed."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SessionEndHookResult(HookResult):
     """The session closes regardless."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class PermissionRequestHookParams(HookParams):
     """The CLI asks whether a tool may run."""
 
@@ -123,7 +138,7 @@ class PermissionRequestHookParams(HookParams):
     input: Mapping[str, Any]
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class PermissionRequestHookResult(HookResult):
     """`allow=False` refuses the tool and tells the agent `reason`."""
 
@@ -131,7 +146,7 @@ class PermissionRequestHookResult(HookResult):
     reason: str = ""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SubagentStartHookParams(HookParams):
     """The agent has started a subagent."""
 
@@ -139,12 +154,12 @@ class SubagentStartHookParams(HookParams):
     task: str = ""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SubagentStartHookResult(HookResult):
     """The subagent starts regardless."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SubagentStopHookParams(HookParams):
     """A subagent is about to finish."""
 
@@ -152,12 +167,12 @@ class SubagentStopHookParams(HookParams):
     said: str = ""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SubagentStopHookResult(HookResult):
     """The subagent finishes regardless."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class AskUserHookParams(HookParams):
     """The agent has stopped mid-turn to ask its user a question."""
 
@@ -165,14 +180,14 @@ class AskUserHookParams(HookParams):
     options: tuple[str, ...] = ()
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class AskUserHookResult(HookResult):
     """`answer` is what the agent is told. `None` lets it carry on without one."""
 
     answer: str | None = None
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class OutworlderRunHookParams(HookParams):
     """A flow asks an outworlder made with `Outworlder.new()`."""
 
@@ -180,14 +195,14 @@ class OutworlderRunHookParams(HookParams):
     output_schema: type[BaseModel] | None = None
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class OutworlderRunHookResult(HookResult):
     """`output` is the answer: text, or what `output_schema` asks for."""
 
     output: str | BaseModel | Mapping[str, Any] = ""
 
 
-MOMENTS: dict[HookKind, tuple[type[HookParams], type[HookResult]]] = {
+HOOK_TYPES: dict[HookKind, tuple[type[HookParams], type[HookResult]]] = {
     HookKind.SESSION_START: (SessionStartHookParams, SessionStartHookResult),
     HookKind.USER_PROMPT_SUBMIT: (UserPromptSubmitHookParams, UserPromptSubmitHookResult),
     HookKind.PRE_TOOL_USE: (PreToolUseHookParams, PreToolUseHookResult),

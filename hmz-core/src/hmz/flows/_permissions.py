@@ -1,8 +1,7 @@
 """What an agent may touch."""
 
+from dataclasses import dataclass
 from enum import IntEnum
-
-from hmz.flows._values import frozen
 
 
 class PermissionKind(IntEnum):
@@ -13,7 +12,7 @@ class PermissionKind(IntEnum):
     ALL = 2
 
 
-@frozen()
+@dataclass(frozen=True)
 class Permission:
     """Access to the workdir, the rest of the home folder, the rest of the machine, and the web."""
 

@@ -2,13 +2,13 @@
 
 import typing
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NotRequired, Required, TypedDict
 
 from hmz.flows._agents import Agent, AgentMixin, Outworlder
 from hmz.flows._envs import Env, EnvMixin, LocalEnv
 from hmz.flows._mixins import mixins_of
 from hmz.flows._permissions import Permission
-from hmz.flows._values import frozen
 from hmz.flows.errors import FlowDefinitionError
 
 
@@ -20,7 +20,7 @@ class EnvCollection(TypedDict):
     """Subclass this to name a flow's environment roles."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Resources:
     """What a machine has, or a role needs. Memory is in bytes; `gpu_memory` is for each GPU."""
 
@@ -30,7 +30,7 @@ class Resources:
     gpu_memory: int = 0
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class AgentRole:
     """What one agent role asks for."""
 
@@ -44,7 +44,7 @@ class AgentRole:
     is_person: bool
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class EnvRole:
     """What one environment role asks for."""
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hmz.flows._agents import Agent, Session
     from hmz.flows._budgets import Budget, Usage
     from hmz.flows._flow import Flow
-    from hmz.flows._moments import HookKind
+    from hmz.flows._hooks import HookKind
     from hmz.flows._permissions import Permission
 
 

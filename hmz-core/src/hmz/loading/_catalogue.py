@@ -1,14 +1,14 @@
 """Listing flows. One that is broken is listed with its problem."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from hmz.flows import FlowException
-from hmz.flows._values import frozen
 from hmz.loading._loader import Loader, default_flow
 from hmz.loading._sources import entries_in
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class FlowEntry:
     """A visible flow in a place."""
 

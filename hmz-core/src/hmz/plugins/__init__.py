@@ -1,10 +1,16 @@
 """What a plugin's author imports: the hooks, the contracts behind them, and shared helpers."""
 
-from typing import TYPE_CHECKING
+import sys
 
-from hmz.flows._on_demand import on_demand
+from hmz._utils.tasks import run_shielded
+from hmz._utils.text import near_match, strip_control_codes, suggest, without_credentials
 from hmz.flows._roles import AgentRole, EnvRole, Resources
-from hmz.plugins import events, hints, limits
+from hmz.plugins import events, limits
+from hmz.plugins._driver_kit.failures import failure_to_start, one_line
+from hmz.plugins._driver_kit.json_lines import JsonLines
+from hmz.plugins._driver_kit.json_rpc import JsonRpc, RpcError
+from hmz.plugins._driver_kit.marked_processes import end_marked
+from hmz.plugins._driver_kit.server_pool import ServerPool, SharedServer
 from hmz.plugins._drivers import (
     Answer,
     Conversation,
@@ -24,10 +30,12 @@ from hmz.plugins._environments import (
     EnvUse,
     Workspace,
 )
-from hmz.plugins._failures import failure_to_start, one_line
+from hmz.plugins._hookspecs import hookimpl
+from hmz.plugins._host import hints
+from hmz.plugins._host.discovery import Plugin, Plugins
+from hmz.plugins._host.requirements import unmet_agent_requirement, unmet_env_requirement
 from hmz.plugins._machines import RUN_MARK, Completed, Fence, Machine, Process, mark_process
 from hmz.plugins._people import Person, Question
-from hmz.plugins._requirements import agent_shortfall, env_shortfall
 from hmz.plugins._services import Folders, Level, PluginSettings, Services
 from hmz.plugins._skills import Skill, SkillFile, place_skills
 from hmz.plugins._sources import FlowSource, Place
@@ -39,16 +47,14 @@ from hmz.plugins._specs import (
     FlowSourceSpec,
     implementation_of,
 )
-from hmz.plugins._tasks import finish
-from hmz.plugins._text import inert, near_match, suggest, without_credentials
 
-if TYPE_CHECKING:
-    from hmz.plugins._discovery import Plugin, Plugins
-    from hmz.plugins._hookspecs import hookimpl
-    from hmz.plugins._json_lines import JsonLines
-    from hmz.plugins._json_rpc import JsonRpc, RpcError
-    from hmz.plugins._marks import end_marked
-    from hmz.plugins._servers import ServerPool, SharedServer
+# Earlier names, which released plugins use.
+agent_shortfall = unmet_agent_requirement
+env_shortfall = unmet_env_requirement
+finish = run_shielded
+inert = strip_control_codes
+# `import hmz.plugins.hints` was released too.
+sys.modules[f"{__name__}.hints"] = hints
 
 __all__ = [
     "MACHINE_MIXINS",
@@ -111,18 +117,10 @@ __all__ = [
     "near_match",
     "one_line",
     "place_skills",
+    "run_shielded",
+    "strip_control_codes",
     "suggest",
+    "unmet_agent_requirement",
+    "unmet_env_requirement",
     "without_credentials",
 ]
-
-if not TYPE_CHECKING:
-    __getattr__ = on_demand(
-        __name__,
-        __all__,
-        "_hookspecs",
-        "_discovery",
-        "_json_lines",
-        "_json_rpc",
-        "_marks",
-        "_servers",
-    )

@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
 from pydantic import BaseModel
 
 from hmz.flows import HookKind
-from hmz.flows._values import frozen
 from hmz.flows.errors import (
     EnvFileNotFound,
     EnvPermissionDenied,
@@ -44,7 +43,7 @@ def failure_for_status(status: int | None, message: str) -> HarnessError:
     return _HTTP_FAILURES.get(status, otherwise)(message)
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SessionSetup:
     """All that is fixed for one `Conversation`. To change any of it, the engine opens another."""
 
@@ -86,7 +85,7 @@ class SessionSetup:
             raise HarnessMissing(f"{argv[0]} will not start: {error}") from error
 
 
-@frozen()
+@dataclass(frozen=True)
 class Prompt:
     """What to send, whole."""
 
@@ -102,7 +101,7 @@ class Prompt:
         return self.text.removeprefix(f"/{self.command}").strip() if self.command else self.text
 
 
-@frozen()
+@dataclass(frozen=True)
 class Answer:
     """The agent's last message, and the value for `output_schema` if it came apart from that."""
 
@@ -110,7 +109,7 @@ class Answer:
     structured: object = None
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Spend:
     """What was used since the last report: never a running total.
 

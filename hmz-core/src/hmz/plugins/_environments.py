@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 from hmz.flows import (
@@ -14,7 +14,6 @@ from hmz.flows import (
     ShellEnvMixin,
 )
 from hmz.flows._roles import Resources
-from hmz.flows._values import frozen
 from hmz.plugins._machines import Machine
 from hmz.plugins._services import Services
 
@@ -24,7 +23,7 @@ MACHINE_MIXINS: frozenset[type] = frozenset(
 """What every machine serves with no extension."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Workspace:
     """A folder on a machine: what fills an environment role."""
 
@@ -40,7 +39,7 @@ class Workspace:
     """Extensions of its own, by mixin, used in place of the installed ones."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class EnvRequest:
     """`-e ROLE=KIND[@WHERE][/WORKDIR]`, with what the role needs."""
 
@@ -74,7 +73,7 @@ class EnvKind(ABC):
         """End every process and release every machine. Unless `finished`, the run may resume."""
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class EnvUse:
     """Where an extension's method was called, and by whom."""
 

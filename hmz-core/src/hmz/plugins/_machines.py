@@ -6,12 +6,11 @@ import os
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from hmz.flows import Permission
 from hmz.flows._roles import Resources
-from hmz.flows._values import frozen
 
 if TYPE_CHECKING:
     from anyio.abc import ByteReceiveStream, ByteSendStream
@@ -29,7 +28,7 @@ def mark_process() -> None:
     os.environ[RUN_MARK] = f"{os.getpid()}-{os.urandom(8).hex()}"
 
 
-@frozen()
+@dataclass(frozen=True)
 class Fence:
     """What a process and its descendants may touch. Processes are shared only if it is equal.
 
@@ -142,9 +141,9 @@ class Machine(ABC):
         cancellation, all that it started is ended. What a command that finished left in the
         background lives until the run ends.
         """
-        from hmz.plugins._pipes import see_through
+        from hmz.plugins._pipes import communicate
 
         argv = ["bash", "-c", command] if isinstance(command, str) else command
         shown = (command if isinstance(command, str) else shlex.join(command))[:200]
         process = await self.start(argv, cwd=cwd, variables=variables)
-        return await see_through(process, input, timeout, shown)
+        return await communicate(process, input, timeout, shown)

@@ -1,14 +1,13 @@
 """The person behind a run's `Outworlder`."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from hmz.flows._values import frozen
 
-
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Question:
     """An `Outworlder` turn, or an agent's question to its user."""
 

@@ -7,10 +7,10 @@ from typing import Any
 import anyio
 from anyio.abc import ByteReceiveStream
 
+from hmz._utils.tasks import run_shielded
 from hmz.flows.errors import EnvCommandTimeout, EnvError
 from hmz.plugins import limits
 from hmz.plugins._machines import Completed, Process
-from hmz.plugins._tasks import finish
 
 STREAM_GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
@@ -18,13 +18,13 @@ STREAM_GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 _DRAIN_SECONDS = 2.0
 
 
-async def see_through(process: Process, input: bytes, timeout: float, shown: str) -> Completed:
+async def communicate(process: Process, input: bytes, timeout: float, shown: str) -> Completed:
     try:
         with anyio.move_on_after(timeout or None):
             return await _collect(process, input, shown)
         raise EnvCommandTimeout(f"`{shown}` was ended after its timeout of {timeout:g}s")
     except BaseException:
-        await finish(process.end(grace=0.5))
+        await run_shielded(process.end(grace=0.5))
         raise
 
 

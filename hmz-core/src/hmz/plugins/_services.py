@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Coroutine, Mapping, MutableMapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from hmz.flows._values import frozen
 from hmz.flows.errors import InputError
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -18,7 +17,7 @@ Level: TypeAlias = Literal["info", "warning", "summary"]
 """A notice's weight. One for the `summary` is shown when the run ends."""
 
 
-@frozen()
+@dataclass(frozen=True)
 class Folders:
     """Where hmz keeps things on this machine. They may not exist yet."""
 
@@ -27,7 +26,7 @@ class Folders:
     cache: Path
 
 
-@frozen()
+@dataclass(frozen=True)
 class PluginSettings:
     """The `[plugins.NAME]` tables of the user's settings."""
 

@@ -2,10 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hmz.flows._values import frozen
 from hmz.plugins._machines import Machine
 
 
@@ -15,7 +14,7 @@ class SkillFile(NamedTuple):
     executable: bool = False
 
 
-@frozen()
+@dataclass(frozen=True)
 class Skill:
     """A folder with a `SKILL.md`."""
 

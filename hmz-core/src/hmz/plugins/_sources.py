@@ -1,13 +1,13 @@
 """Where flows come from. A source only finds folders: the core imports what is in them."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from hmz.flows._values import frozen
 from hmz.flows.errors import FlowNotFound
 from hmz.plugins._services import Services
 
 
-@frozen()
+@dataclass(frozen=True)
 class Place:
     """A folder of flows, called `@name`. Several folders may share a name."""
 

@@ -2,9 +2,9 @@
 
 import pkgutil
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from hmz.flows._values import frozen
 from hmz.flows.errors import InputError
 from hmz.plugins._drivers import Driver
 from hmz.plugins._environments import EnvExtension, EnvKind
@@ -14,7 +14,7 @@ from hmz.plugins._sources import FlowSource
 _T = TypeVar("_T")
 
 
-@frozen(kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class DriverSpec:
     """An agent CLI: the `CLI` of `-a ROLE=CLI`. Declare only what the driver can keep."""
 
@@ -40,7 +40,7 @@ class DriverSpec:
     oldest_tested: str = ""
 
 
-@frozen(kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class EnvKindSpec:
     """A kind of environment: the `KIND` of `-e ROLE=KIND`."""
 
@@ -52,7 +52,7 @@ class EnvKindSpec:
     """Whether it opens the folder that a run is started in."""
 
 
-@frozen(kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class EnvExtensionSpec:
     """Environment mixins, served on every kind of environment."""
 
@@ -61,7 +61,7 @@ class EnvExtensionSpec:
     mixins: Collection[type]
 
 
-@frozen(kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class FlowSourceSpec:
     """A source of flows."""
 
@@ -71,7 +71,7 @@ class FlowSourceSpec:
     """How the locations that it fetches start."""
 
 
-@frozen(kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class CommandSpec:
     """A subcommand of `hmz`: a `typer.Typer`, or a function that typer can make one of."""
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from hmz.engine import Engine, Performer
+from hmz.engine import AgentSpec, Engine
 from hmz.flows import Flow, HarnessNotInstalled, InputError, MissingRole
 from hmz.plugins import (
     AgentRole,
@@ -14,10 +14,10 @@ from hmz.plugins import (
     Machine,
     SessionSetup,
     Spend,
-    agent_shortfall,
     hints,
     near_match,
     suggest,
+    unmet_agent_requirement,
 )
 from hmz.runs._arguments import model_and_effort, parse_agent
 from hmz.runs._services import Installation
@@ -48,7 +48,7 @@ def check_roles(flow: Flow[Any], what: str, given: Collection[str], roles: Colle
             raise InputError(f"{flow.title} has no {what} role {name!r}: {suggest(name, roles)}")
 
 
-def performer_for(text: str, installation: Installation) -> Performer:
+def performer_for(text: str, installation: Installation) -> AgentSpec:
     """An agent as `-a` takes it, with its account's variables and its fallbacks."""
     performer = _alone(text, installation)
     chains = installation.settings.fallbacks
@@ -68,7 +68,7 @@ def performer_for(text: str, installation: Installation) -> Performer:
 
 def cast(
     flow: Flow[Any], given: Mapping[str, str], installation: Installation
-) -> dict[str, Performer]:
+) -> dict[str, AgentSpec]:
     roles = {name: role for name, role in flow.agent_roles.items() if not role.is_person}
     check_roles(flow, "agent", given, roles)
     performers = {}
@@ -85,7 +85,9 @@ def cast(
             raise InputError(fault)
         performers[name] = performer_for(text, installation)
         driver = performers[name].driver
-        if error := agent_shortfall(flow.title, role, harness=driver.name, mixins=driver.mixins):
+        if error := unmet_agent_requirement(
+            flow.title, role, harness=driver.name, mixins=driver.mixins
+        ):
             raise error
     return performers
 
@@ -103,7 +105,7 @@ def unusable_settings(installation: Installation) -> Iterator[str]:
 
 
 async def check_ready(
-    engine: Engine, role: AgentRole, performer: Performer, machines: Collection[Machine]
+    engine: Engine, role: AgentRole, performer: AgentSpec, machines: Collection[Machine]
 ) -> None:
     """Refuse an agent that can work on none of these machines, or that no limit would stop."""
     driver = performer.driver
@@ -138,7 +140,7 @@ def _fault_in(key: str, agent: str, installation: Installation) -> str | None:
     return None
 
 
-def _alone(text: str, installation: Installation) -> Performer:
+def _alone(text: str, installation: Installation) -> AgentSpec:
     agent, plugins, accounts = (
         parse_agent(text),
         installation.plugins,
@@ -156,14 +158,14 @@ def _alone(text: str, installation: Installation) -> Performer:
         )
     others = {word for one in plugins.drivers.values() for word in one.efforts}
     model, effort = model_and_effort(agent, driver.efforts, others)
-    return Performer(driver, model, effort, agent.account, accounts.get(agent.account, {}))
+    return AgentSpec(driver, model, effort, agent.account, accounts.get(agent.account, {}))
 
 
 def _how_to_fill(flow: Flow[Any], role: AgentRole, installation: Installation) -> str:
     able = [
         name
         for name, driver in installation.plugins.drivers.items()
-        if not agent_shortfall(flow.title, role, harness=name, mixins=driver.mixins)
+        if not unmet_agent_requirement(flow.title, role, harness=name, mixins=driver.mixins)
     ]
     if not able:
         return "no installed driver can fill it; see `hmz doctor`"

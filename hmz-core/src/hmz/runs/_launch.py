@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from hmz.engine import Ledger, Performer
+from hmz.engine import AgentSpec, Ledger
 from hmz.flows import Budget, Flow, FlowParams
 from hmz.flows._flow import PendingFlow
 from hmz.loading import Loader
@@ -23,10 +23,10 @@ from hmz.runs._stream import Observer
 class Rehearsal(NamedTuple):
     """Ready-made agents and folders, in place of the installed ones."""
 
-    agents: Mapping[str, Performer]
+    agents: Mapping[str, AgentSpec]
     envs: Mapping[str, Workspace]
     local: Workspace
-    default_agent: Callable[[AgentRole], Performer]
+    default_agent: Callable[[AgentRole], AgentSpec]
     default_env: Callable[[EnvRole], Workspace]
     journal: Path | None
 
@@ -77,7 +77,7 @@ class Plan:
     task: str
     params: FlowParams
     budget: Budget
-    performers: dict[str, Performer]
+    performers: dict[str, AgentSpec]
     envs: dict[str, str] = field(default_factory=dict)
     given_params: Any = field(default_factory=dict)
     spent_before: dict[str, Any] | None = None

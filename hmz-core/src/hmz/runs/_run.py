@@ -19,7 +19,7 @@ from hmz.flows import (
     Usage,
 )
 from hmz.flows._runtime import current
-from hmz.plugins import events, finish
+from hmz.plugins import events, run_shielded
 from hmz.runs._blocking import can_handle_signals, run_to_end
 from hmz.runs._history import new_run_id
 from hmz.runs._launch import Launch, as_json
@@ -135,7 +135,7 @@ class Run:
             self.stop()
             raise
         finally:
-            await finish(self._wind_up(performance, self._task))
+            await run_shielded(self._wind_up(performance, self._task))
 
     def _make_performance(self, stream: Stream, owns_signals: bool) -> Performance:
         parts = self._launch, self._installation, stream

@@ -15,10 +15,10 @@ from hmz.plugins import (
     Resources,
     Services,
     Workspace,
-    env_shortfall,
-    finish,
     hints,
     implementation_of,
+    run_shielded,
+    unmet_env_requirement,
 )
 from hmz.runs._arguments import EnvArgument, parse_env
 from hmz.runs._casting import check_roles, not_installed
@@ -52,7 +52,7 @@ class Stage:
                 )
             # Its mixins wait until it is open: a workspace may bring extensions of its own.
             if spec and (
-                error := env_shortfall(
+                error := unmet_env_requirement(
                     flow.title, role, backend=spec.name, is_local=spec.is_local, mixins=role.mixins
                 )
             ):
@@ -85,7 +85,7 @@ class Stage:
             for opening in openings:
                 if not opening.cancelling():
                     opening.cancel()
-            await finish(asyncio.gather(*openings, return_exceptions=True))
+            await run_shielded(asyncio.gather(*openings, return_exceptions=True))
             raise
         moved = [
             one

@@ -1,12 +1,16 @@
 """Running flows from Python. `fakes`, for testing them, comes from a distribution of its own."""
 
-from hmz.engine import Performer, RunningCall
+from hmz.engine import AgentSpec, RunningCall
 from hmz.loading import FlowEntry
 from hmz.runs import History, Run, RunSummary, Settings, read_budget
 from hmz.sdk._flows import Flows, current_context
 from hmz.sdk._hmz import Hmz
 
+# An earlier name, which released programs use.
+Performer = AgentSpec
+
 __all__ = [
+    "AgentSpec",
     "FlowEntry",
     "Flows",
     "History",

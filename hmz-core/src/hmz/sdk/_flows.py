@@ -15,7 +15,7 @@ from hmz.engine import Call, RunningCall, running_calls
 from hmz.flows import Flow, FlowContext, InputError
 from hmz.flows._runtime import current
 from hmz.loading import FlowEntry, Loader, catalogue, parse_ref
-from hmz.plugins import AgentRole, Place, agent_shortfall, events
+from hmz.plugins import AgentRole, Place, events, unmet_agent_requirement
 from hmz.runs import Installation, RunServices
 
 
@@ -78,7 +78,7 @@ class Flows:
     def candidates(self, flow: Flow[Any], role: AgentRole) -> dict[str, str | None]:
         """For each installed driver, why it cannot fill `role`, or None if it can."""
         shortfalls = {
-            name: agent_shortfall(flow.title, role, harness=name, mixins=driver.mixins)
+            name: unmet_agent_requirement(flow.title, role, harness=name, mixins=driver.mixins)
             for name, driver in self._installation.plugins.drivers.items()
         }
         return {name: str(error) if error else None for name, error in shortfalls.items()}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from hmz.engine import Performer
+from hmz.engine import AgentSpec
 from hmz.flows import Budget, Flow
 from hmz.plugins import AgentRole, EnvRole, Folders, Person, Workspace
 from hmz.runs import (
@@ -62,7 +62,7 @@ class Hmz:
     def plugins(self) -> Plugins:
         return self._installation.plugins
 
-    def agent(self, spec: str) -> Performer:
+    def agent(self, spec: str) -> AgentSpec:
         """What `CLI[@ACCOUNT][/MODEL[:EFFORT]]` comes to, or the error that a run would raise."""
         return performer_for(spec, self._installation)
 
@@ -134,10 +134,10 @@ class Hmz:
         flow: str | os.PathLike[str] | Flow[Any],
         task: str,
         *,
-        agents: Mapping[str, Performer],
+        agents: Mapping[str, AgentSpec],
         envs: Mapping[str, Workspace],
         local: Workspace,
-        default_agent: Callable[[AgentRole], Performer],
+        default_agent: Callable[[AgentRole], AgentSpec],
         default_env: Callable[[EnvRole], Workspace],
         params: BaseModel | Mapping[str, object] | None = None,
         budget: Budget | None = None,

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import anyio
 
-from hmz.plugins import Json, Machine, Process, SessionSetup, finish, limits
+from hmz.plugins import Json, Machine, Process, SessionSetup, limits, run_shielded
 
 # A command's background child may hold its pipe open for ever.
 _DRAIN_SECONDS = 1.0
@@ -58,7 +58,7 @@ class Toolbox:
             await asyncio.wait([pump], timeout=_DRAIN_SECONDS)
         finally:
             pump.cancel()
-            await finish(process.end(grace=0.5))
+            await run_shielded(process.end(grace=0.5))
         if len(output) > limits.COMMAND_OUTPUT_BYTES:
             raise ToolFailed(
                 f"it printed more than {limits.COMMAND_OUTPUT_BYTES // limits.MIB} MiB"

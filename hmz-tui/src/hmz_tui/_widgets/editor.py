@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.message import Message
 from textual.widgets import TextArea
 
-from hmz.plugins import inert
+from hmz.plugins import strip_control_codes
 from hmz_tui._widgets.text import styled
 
 
@@ -29,7 +29,7 @@ class Editor(TextArea):
         direction: int
 
     def __init__(self, text: str = "", placeholder: str = "") -> None:
-        super().__init__(inert(text), compact=True, highlight_cursor_line=False)
+        super().__init__(strip_control_codes(text), compact=True, highlight_cursor_line=False)
         self.placeholder = styled(placeholder)
         self.cursor_blink = False
         self.match_cursor_bracket = False
@@ -42,7 +42,7 @@ class Editor(TextArea):
         self.move_cursor(self.document.end)
 
     def shown_as(self, text: str) -> str:
-        return inert(text)
+        return strip_control_codes(text)
 
     def enter(self) -> None:
         self.post_message(self.Entered())

@@ -2,7 +2,7 @@
 
 from textual.content import Content
 
-from hmz.plugins import inert
+from hmz.plugins import strip_control_codes
 
 ACCENT = "ansi_cyan"
 
@@ -20,7 +20,7 @@ _STATUS_STYLES = {
 
 
 def styled(text: str, style: str = "") -> Content:
-    text = inert(text)
+    text = strip_control_codes(text)
     return Content.styled(text, _COLOURS.get(style, style)) if style else Content(text)
 
 

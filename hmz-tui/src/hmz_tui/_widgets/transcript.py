@@ -9,7 +9,7 @@ from rich.text import Text
 from textual.content import Content
 from textual.widget import Widget
 
-from hmz.plugins import inert
+from hmz.plugins import strip_control_codes
 from hmz_tui._scrollback import MOST_LINES, Line
 from hmz_tui._view import RunView
 from hmz_tui._widgets.text import cell, sentence, styled
@@ -106,7 +106,9 @@ class TranscriptView(Widget):
             lines = [
                 line
                 for text in drafts.values()
-                for line in inert(f"● {text.strip()}").replace("\n", "\n  ").split("\n")
+                for line in strip_control_codes(f"● {text.strip()}")
+                .replace("\n", "\n  ")
+                .split("\n")
             ]
             rows = [row for line in lines[-height:] for row in _wrapped(line.expandtabs(4), width)]
             return [styled(row) for row in rows[-height:]]

@@ -1,9 +1,12 @@
-"""A run's events put into words, for whatever shows them. Pass the text through `inert` first."""
+"""Formatting of run events for display. Apply `strip_control_codes` before printing."""
 
 from hmz.sdk.display._amounts import count, dollars, span, spent_of
-from hmz.sdk.display._tracebacks import complaint, flow_traceback
+from hmz.sdk.display._tracebacks import error_message, flow_traceback
 from hmz.sdk.display._transcript import Line, Style, Transcript, brief
 from hmz.sdk.display._tree import CallTree, Node
+
+# An earlier name, which released programs use.
+complaint = error_message
 
 __all__ = [
     "CallTree",
@@ -15,6 +18,7 @@ __all__ = [
     "complaint",
     "count",
     "dollars",
+    "error_message",
     "flow_traceback",
     "span",
     "spent_of",

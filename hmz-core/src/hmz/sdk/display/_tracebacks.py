@@ -18,7 +18,7 @@ _MACHINERY = (
 )
 
 
-def complaint(run: Run) -> str | None:
+def error_message(run: Run) -> str | None:
     """Why a run ended badly, if a line says enough. Else its error needs `flow_traceback`."""
     error = run.error
     while isinstance(error, BaseExceptionGroup) and run.status == "spent":

@@ -11,10 +11,10 @@ from hmz.flows.errors import (
     RequirementError,
     ResourceUnmet,
 )
-from hmz.plugins.hints import MIXIN_DISTRIBUTIONS
+from hmz.plugins._host.hints import MIXIN_DISTRIBUTIONS
 
 
-def agent_shortfall(
+def unmet_agent_requirement(
     flow: str,
     role: AgentRole,
     *,
@@ -37,7 +37,7 @@ def agent_shortfall(
     return None
 
 
-def env_shortfall(
+def unmet_env_requirement(
     flow: str,
     role: EnvRole,
     *,

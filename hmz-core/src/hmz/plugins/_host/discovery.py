@@ -9,7 +9,8 @@ import importlib_metadata
 import pluggy
 
 from hmz.flows import AgentMixin, EnvMixin
-from hmz.plugins import _hookspecs, hints
+from hmz.plugins import _hookspecs
+from hmz.plugins._host import hints
 from hmz.plugins._services import PluginSettings
 from hmz.plugins._sources import Place
 from hmz.plugins._specs import (

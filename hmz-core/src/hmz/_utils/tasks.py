@@ -7,7 +7,7 @@ from typing import TypeVar
 _T = TypeVar("_T")
 
 
-async def finish(work: Awaitable[_T]) -> _T:
+async def run_shielded(work: Awaitable[_T]) -> _T:
     """Await `work` to its end. A cancellation that arrives meanwhile is raised afterwards."""
     task = asyncio.ensure_future(work)
     cancelled: asyncio.CancelledError | None = None

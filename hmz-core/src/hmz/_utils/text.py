@@ -11,7 +11,7 @@ _CREDENTIALS = re.compile(
 )
 
 
-def inert(text: str) -> str:
+def strip_control_codes(text: str) -> str:
     """`text` with nothing left in it that a terminal would act on, but newlines and tabs."""
     return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
 

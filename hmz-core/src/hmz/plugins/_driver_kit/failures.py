@@ -3,9 +3,9 @@
 import asyncio
 from contextlib import suppress
 
+from hmz._utils.text import strip_control_codes, without_credentials
 from hmz.flows.errors import HarnessError, HarnessKilled, HarnessMissing
 from hmz.plugins._machines import Process
-from hmz.plugins._text import inert, without_credentials
 
 _EXIT_SECONDS = 1.0
 # From here up, a status is a launcher's report of the signal that ended its child.
@@ -14,7 +14,7 @@ _SIGNALLED = 128
 
 def one_line(words: object) -> str:
     """What a CLI said of a failure, fit to show and to store. It may quote a provider's URL."""
-    return " ".join(without_credentials(inert(str(words))).split())
+    return " ".join(without_credentials(strip_control_codes(str(words))).split())
 
 
 async def failure_to_start(process: Process, ending: HarnessKilled) -> HarnessError:

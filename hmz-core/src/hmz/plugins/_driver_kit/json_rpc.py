@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from hmz.flows.errors import HarnessUnrecoverable
+from hmz.plugins._driver_kit.json_lines import JsonLines
 from hmz.plugins._drivers import Json
-from hmz.plugins._json_lines import JsonLines
 from hmz.plugins._machines import Process
 from hmz.plugins._services import Services
 

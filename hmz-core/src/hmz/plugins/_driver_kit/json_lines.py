@@ -8,13 +8,13 @@ from contextlib import suppress
 import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from hmz._utils.text import strip_control_codes
 from hmz.flows.errors import EnvError, HarnessKilled, HarnessUnrecoverable
 from hmz.plugins import limits
 from hmz.plugins._drivers import Json
 from hmz.plugins._machines import Process
 from hmz.plugins._pipes import STREAM_GONE
 from hmz.plugins._services import Services
-from hmz.plugins._text import inert
 
 _STDERR_KEPT = 2000
 # After an exit, how long to go on reading pipes that a descendant may be holding open.
@@ -51,7 +51,7 @@ class JsonLines:
     @property
     def stderr(self) -> str:
         """The end of what the process wrote to stderr."""
-        return inert(self._stderr.decode(errors="replace")).strip()
+        return strip_control_codes(self._stderr.decode(errors="replace")).strip()
 
     def send(self, message: Json) -> None:
         """Queue a line. It never waits, so a cancellation cannot tear one."""

@@ -1,0 +1,1 @@
+"""Text and task helpers that know nothing about hmz."""

@@ -1,0 +1,1 @@
+"""Building blocks for drivers. `hmz.plugins` exports them."""

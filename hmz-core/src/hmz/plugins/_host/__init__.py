@@ -1,0 +1,1 @@
+"""How hmz hosts plugins: discovery, the capability check and install hints."""
