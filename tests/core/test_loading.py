@@ -1,8 +1,10 @@
+import logging
 import sys
 
 import pytest
 
 from hmz.flows import CapabilityNotGranted, FlowDefinitionError, FlowLoadConflict, FlowNotFound
+from hmz.plugins import FlowSourceSpec
 from hmz.sdk import Hmz, fakes
 
 CALL = "return await load({!r})(task, agents=agents, envs={{}}, params={{}})"
@@ -41,11 +43,11 @@ async def test_a_bare_name_is_the_only_visible_flow_or_an_error_that_lists_them(
         await fakes.run_fake("two")
 
 
-async def test_a_name_is_looked_for_beside_the_flow_asking_first(write_flow):
+async def test_a_name_is_looked_for_next_to_the_caller_first(write_flow):
     write_flow("goal", "return 'the project'")
     write_flow("goal", "return 'beside'", under="elsewhere")
-    write_flow("asker", CALL.format("goal"), under="elsewhere")
-    assert await fakes.run_fake("./elsewhere/asker") == "beside"
+    write_flow("caller", CALL.format("goal"), under="elsewhere")
+    assert await fakes.run_fake("./elsewhere/caller") == "beside"
     assert await fakes.run_fake("goal") == "the project"
 
 
@@ -57,7 +59,7 @@ async def test_a_flow_loaded_at_import_time_is_found_when_called(write_flow):
 
 @pytest.mark.parametrize("name", ["queue", "queue.py"])
 @pytest.mark.parametrize("line", ["import helper", "from . import helper"])
-async def test_a_flow_imports_its_neighbours_and_hides_no_library(write_flow, project, name, line):
+async def test_a_flow_imports_its_siblings_and_hides_no_library(write_flow, project, name, line):
     file = write_flow(name, f"{line}\nimport queue\nreturn helper.WORD, queue.Queue.__name__")
     (file.parent / "helper.py").write_text("from deeper import WORD\n")
     for word in ("first", "edited"):
@@ -95,6 +97,49 @@ async def test_a_broken_flow_is_explained_and_stops_no_other(write_flow, top, me
         await fakes.run_fake("broken")
     listed = {entry.name: bool(entry.problem) for entry in Hmz().flows if entry.place == "local"}
     assert listed == {"broken": True, "sound": False}
+
+
+def logged_tracebacks(caplog):
+    return [
+        logging.Formatter().formatException(record.exc_info)
+        for record in caplog.records
+        if record.name == "hmz.loading"
+    ]
+
+
+def test_a_failed_import_is_logged_with_its_whole_traceback(write_flow, caplog):
+    caplog.set_level(logging.DEBUG, "hmz.loading")
+    write_flow("broken", top="def explode():\n    raise KeyError('oops')\nexplode()")
+    with pytest.raises(FlowDefinitionError):
+        Hmz().flows.load("broken")
+    (traceback,) = logged_tracebacks(caplog)
+    assert "in <module>" in traceback
+    assert "in explode" in traceback
+
+
+class BrokenSource:
+    def __init__(self, services):
+        pass
+
+    def places(self):
+        raise OSError("no places")
+
+    def fetch(self, location):
+        raise OSError("no network")
+
+
+def test_a_failed_flow_source_is_logged_with_its_traceback(project, caplog, monkeypatch):
+    caplog.set_level(logging.DEBUG, "hmz.loading")
+    spec = FlowSourceSpec(name="broken", implementation=BrokenSource, prefixes=("broken+",))
+    hmz = Hmz()
+    monkeypatch.setitem(hmz.plugins.flow_sources, "broken", spec)
+    with pytest.warns(UserWarning, match="the flow source 'broken' failed: no places"):
+        hmz.flows.places()
+    with pytest.raises(OSError, match="no network"):
+        hmz.flows.load("broken+somewhere#flow")
+    listing, fetching = logged_tracebacks(caplog)
+    assert "in places" in listing
+    assert "in fetch" in fetching
 
 
 async def test_a_flow_saved_on_windows_loads_and_leaves_no_bytecode(write_flow, project):

@@ -1,7 +1,7 @@
-"""From a ref to a folder, from the folder to a module, and from the module to a flow."""
+"""Loading flows: resolve a ref to a file or folder, import it, and pick the flow from it."""
 
-from hmz.loading._catalogue import FlowEntry, catalogue
+from hmz.loading._listing import FlowEntry, list_flows
 from hmz.loading._loader import Loader
 from hmz.loading._refs import Ref, parse_ref
 
-__all__ = ["FlowEntry", "Loader", "Ref", "catalogue", "parse_ref"]
+__all__ = ["FlowEntry", "Loader", "Ref", "list_flows", "parse_ref"]

@@ -12,7 +12,15 @@ _NAME = re.compile(r"[^\s:/#@]+")
 
 
 class Ref(NamedTuple):
-    """`target` is a name, a path, or the folder inside a remote location."""
+    """A parsed ref.
+
+    Attributes:
+        kind: Which form it has. A `sibling` ref is `:flow`, in the calling flow's own module.
+        target: The name, the path, or the folder inside the remote location.
+        flow: The part after the colon, which picks one flow of several.
+        place: The `@place` of a name, without the `@`.
+        location: The part of a remote ref before `#`.
+    """
 
     kind: Literal["sibling", "name", "path", "remote"]
     target: str = ""
@@ -22,31 +30,37 @@ class Ref(NamedTuple):
 
 
 def parse_ref(text: str) -> Ref:
-    def refuse(why: str) -> NoReturn:
-        raise FlowRefError(f"{without_credentials(str(text))!r} is not a ref: {why}")
+    """Parse a ref, without touching the disk or the network.
 
-    def split(rest: str) -> tuple[str, str]:
+    Raises:
+        FlowRefError: `text` is not a valid ref.
+    """
+
+    def reject(reason: str) -> NoReturn:
+        raise FlowRefError(f"{without_credentials(str(text))!r} is not a ref: {reason}")
+
+    def split_flow_name(rest: str) -> tuple[str, str]:
         target, colon, flow = rest.rpartition(":")
         if not colon or "/" in flow or flow.endswith(".py"):
             return rest, ""
         if not _NAME.fullmatch(flow):
-            refuse("a flow's name must follow its colon")
+            reject("a flow's name must follow its colon")
         return target, flow
 
     if not isinstance(text, str) or not text.strip() or not text.isprintable():
-        refuse("give a flow's name, a path or a URL")
+        reject("give a flow's name, a path or a URL")
     if text[0] not in "./~" and _REMOTE.match(text):
         location, _, inside = text.partition("#")
-        folder, flow = split(inside)
+        folder, flow = split_flow_name(inside)
         if folder.startswith("/") or ".." in PurePosixPath(folder).parts:
-            refuse("the folder after # must lie inside the repository")
+            reject("the folder after # must lie inside the repository")
         return Ref("remote", folder.rstrip("/"), flow, location=location)
-    target, flow = split(text)
+    target, flow = split_flow_name(text)
     if not target:
         return Ref("sibling", flow=flow)
     if target[0] in "./~" or target.endswith(".py"):
         return Ref("path", target, flow)
     place, slash, name = target.removeprefix("@").rpartition("/")
     if not _NAME.fullmatch(name) or ((slash or target[0] == "@") and not _NAME.fullmatch(place)):
-        refuse("write NAME, @PLACE/NAME, or a path that starts with ./")
+        reject("write NAME, @PLACE/NAME, or a path that starts with ./")
     return Ref("name", name, flow, place)

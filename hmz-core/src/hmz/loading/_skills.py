@@ -8,7 +8,13 @@ from hmz.plugins import Skill, SkillFile, limits
 
 
 def read_skill(name: str, folder: Path, within: Path) -> Skill:
-    """A link may not lead out of `within`: a skill's files are sent to the model."""
+    """Read every file of the skill in `folder`.
+
+    Symlinks must stay inside `within`, because a skill's files are sent to the model.
+
+    Raises:
+        FlowDefinitionError: A symlink points outside `within`, or the skill is too large.
+    """
     files, size = [], 0
     for path in sorted(folder.rglob("*")):
         relative = path.relative_to(folder)

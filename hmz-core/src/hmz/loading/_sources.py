@@ -1,7 +1,8 @@
-"""The installed flow sources, as one run uses them."""
+"""The installed flow sources: where they keep flows, and what they have fetched for one run."""
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -24,9 +25,11 @@ from hmz.plugins import (
 if TYPE_CHECKING:
     from hmz.plugins import Plugins
 
+_log = logging.getLogger("hmz.loading")
 
-def entry_at(path: Path) -> Path | None:
-    """The flow's folder or file that `path` means, with or without its `.py`."""
+
+def flow_path_at(path: Path) -> Path | None:
+    """Return the flow file or folder at `path`, whose `.py` is optional, or None."""
     if path.name == "__init__.py":
         path = path.parent
     try:
@@ -38,67 +41,79 @@ def entry_at(path: Path) -> Path | None:
         return None
 
 
-def entries_in(folder: Path) -> Iterator[Path]:
+def flow_paths_in(folder: Path) -> Iterator[Path]:
+    """Yield the flow files and folders in `folder`, except those that start with `_` or `.`."""
     paths = (path for path in sorted(folder.glob("*")) if path.name[0] not in "_.")
-    return (path for path in paths if entry_at(path) == path)
+    return (path for path in paths if flow_path_at(path) == path)
 
 
 class Sources:
+    """Creates each flow source on first use, and fetches each remote location once."""
+
     def __init__(self, plugins: Callable[[], Plugins], services: Services) -> None:
         self._plugins = plugins
         self._services = services
         self._sources: dict[str, FlowSource] = {}
         self._fetched: dict[str, Path] = {}
-        self._fetching: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._fetch_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @cached_property
     def _specs(self) -> list[FlowSourceSpec | Place]:
-        """A flow that is given by its path never needs the plugins to be found."""
+        # Lazy, so that loading a flow by its path skips plugin discovery.
         return list(self._plugins().flow_sources.values())
 
     @cached_property
     def places(self) -> list[Place]:
-        """Nearest first. A source that fails is reported, and the others still count."""
+        """The places in search order. A source that fails is skipped with a warning."""
         places: list[Place] = []
         for spec in self._specs:
             try:
                 places += [spec] if isinstance(spec, Place) else self._source(spec).places()
             except Exception as error:
+                _log.debug("flow source %r failed to list its places", spec.name, exc_info=True)
                 self._services.notify(f"the flow source {spec.name!r} failed: {error}", "warning")
         return sorted(places, key=lambda place: place.rank)
 
-    def has(self, ref: Ref) -> bool:
+    def is_fetched(self, ref: Ref) -> bool:
         return ref.location in self._fetched
 
     async def fetch(self, ref: Ref) -> Path:
-        if not self.has(ref):
+        """Do what `folder` does, but fetch on a thread so that the event loop keeps running."""
+        if not self.is_fetched(ref):
             import anyio.to_thread
 
             await anyio.to_thread.run_sync(self.folder, ref, abandon_on_cancel=True)
         return self.folder(ref)
 
     def folder(self, ref: Ref) -> Path:
-        """What a remote ref's `#` names, fetched on the spot if need be."""
-        with self._fetching[ref.location]:
-            if not self.has(ref):
-                self._fetched[ref.location] = self._fetcher(ref).fetch(ref.location).resolve()
+        """Return the local path of a remote ref. Blocks while fetching it, the first time."""
+        with self._fetch_locks[ref.location]:
+            if not self.is_fetched(ref):
+                self._fetched[ref.location] = self._download(ref)
         root = self._fetched[ref.location]
         if not (root / ref.target).resolve().is_relative_to(root):
-            raise FlowRefError(f"#{ref.target} leads out of its repository")
+            raise FlowRefError(f"#{ref.target} leads out of its repository: name a folder in it")
         return root / ref.target
 
-    def _fetcher(self, ref: Ref) -> FlowSource:
+    def _download(self, ref: Ref) -> Path:
+        try:
+            return self._source_for(ref).fetch(ref.location).resolve()
+        except Exception:
+            _log.debug("fetching %s failed", without_credentials(ref.location), exc_info=True)
+            raise
+
+    def _source_for(self, ref: Ref) -> FlowSource:
         for spec in self._specs:
             if isinstance(spec, FlowSourceSpec) and ref.location.startswith(spec.prefixes):
                 return self._source(spec)
-        known = hints.SOURCE_DISTRIBUTIONS.get(ref.location.partition("+")[0])
+        distribution = hints.SOURCE_DISTRIBUTIONS.get(ref.location.partition("+")[0])
         raise FlowNotFound(
             f"no installed flow source fetches {without_credentials(ref.location)}"
-            + (f": install {known}" if known else "; see `hmz plugins`")
+            + (f": install {distribution}" if distribution else "; see `hmz plugins`")
         )
 
     def _source(self, spec: FlowSourceSpec) -> FlowSource:
         if spec.name not in self._sources:
-            make = implementation_of(spec.name, spec.implementation)
-            self._sources[spec.name] = make(self._services)
+            factory = implementation_of(spec.name, spec.implementation)
+            self._sources[spec.name] = factory(self._services)
         return self._sources[spec.name]

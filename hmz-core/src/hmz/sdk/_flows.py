@@ -14,7 +14,7 @@ from typing import Any
 from hmz.engine import Call, RunningCall, running_calls
 from hmz.flows import Flow, FlowContext, InputError
 from hmz.flows._runtime import current
-from hmz.loading import FlowEntry, Loader, catalogue, parse_ref
+from hmz.loading import FlowEntry, Loader, list_flows, parse_ref
 from hmz.plugins import AgentRole, Place, events, unmet_agent_requirement
 from hmz.runs import Installation, RunServices
 
@@ -28,7 +28,7 @@ class Flows:
     def __iter__(self) -> Iterator[FlowEntry]:
         """Every visible flow, nearest first."""
         with self._loader() as loader:
-            return iter(catalogue(loader))
+            return iter(list_flows(loader))
 
     def places(self) -> list[Place]:
         with self._loader() as loader:
