@@ -1,7 +1,7 @@
 """hmz-all requires each distribution that [tool.uv.sources] lists.
 
 In a checkout that means its folder, so that no index is asked for it. An sdist has no such
-folders, and requires the same version by name.
+folders, and requires a compatible version by name.
 """
 
 import tomllib
@@ -25,7 +25,7 @@ def requirements() -> list[str]:
         for file in ROOT.glob(f"{pattern}/pyproject.toml")
     }
     return [
-        f"{name} @ {folders[name].as_uri()}" if name in folders else f"{name}=={version}"
+        f"{name} @ {folders[name].as_uri()}" if name in folders else f"{name}~={version}"
         for name in uv["sources"]
     ]
 

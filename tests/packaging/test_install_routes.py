@@ -8,7 +8,11 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("packaging")]
+pytestmark = [
+    pytest.mark.real("install"),
+    pytest.mark.timeout(900),
+    pytest.mark.xdist_group("packaging"),
+]
 
 ROOT = Path(__file__).parents[2]
 UV = Path(sysconfig.get_path("scripts"), "uv")
@@ -117,7 +121,7 @@ def test_pip_installs_wheels_built_from_the_sdists(installer, tmp_path, venv, us
     installer.run(UV, "build", "--all-packages", "--out-dir", tmp_path)
     installer.pip_install(venv, *tmp_path.glob("*.whl"))
     [metadata] = venv.glob("lib/*/site-packages/hmz_all-*.dist-info/METADATA")
-    assert "Requires-Dist: hmz-core==" in metadata.read_text()
+    assert "Requires-Dist: hmz-core~=" in metadata.read_text()
     assert_the_demo_runs(user, venv, venv / "bin/hmz")
 
 
