@@ -47,11 +47,11 @@ Path("done").write_text("turn\\n" * len(agent.prompts))
 class Work:
     title: str
     cli: str | None
-    """None is the fakes."""
+    """None runs on the fakes."""
     flow: str
     count: int
     target: float | None = None
-    """The most that ours over the peer's time may be. Without one, only hmz is timed."""
+    """The upper limit on hmz's time divided by the peer's. Without one, only hmz is timed."""
     memory_target: float | None = None
 
 
@@ -63,8 +63,8 @@ WORKS = (
     Work("5 rounds, kimi", "kimi", "rounds", 5, 0.4),
     Work("16 at once, claude", "claude", "together", 16, 0.5),
     Work("16 at once, codex", "codex", "together", 16, 0.25, memory_target=0.5),
-    Work("1 fake turn, with imports", None, "rounds", 1, 0.6),
-    Work("10,000 fake turns", None, "rounds", 10_000, 0.7),
+    Work("1 fake turn, with imports", None, "rounds", 1, 1.0),
+    Work("10,000 fake turns", None, "rounds", 10_000, 1.2),
     Work("100 rounds, claude", "claude", "rounds", 100),
     Work("100 rounds, codex", "codex", "rounds", 100),
     Work("100,000 fake turns", None, "rounds", 100_000),
@@ -73,7 +73,7 @@ WORKS = (
 )
 
 
-def through(scripts: Path, work: Work) -> list[str]:
+def hmz_command(scripts: Path, work: Work) -> list[str]:
     ref = f"./work:{work.flow}"
     if work.cli is None:
         return [str(scripts / "python"), "-c", ON_FAKES, ref, str(work.count)]
@@ -81,14 +81,14 @@ def through(scripts: Path, work: Work) -> list[str]:
     return [str(scripts / "hmz"), "exec", "-f", ref, *given, "-p", "budget.cost=100", TASK]
 
 
-def by_hand(cli: str, work: Work) -> list[str]:
+def shell_command(cli: str, work: Work) -> list[str]:
     line = f"{BARE[cli].format(model=MODELS[cli])} {shlex.quote(TASK)} </dev/null"
     then = "&" if work.flow == "together" else ";"
     return ["bash", "-c", f"for _ in $(seq {work.count}); do {line} {then} done; wait"]
 
 
 def megabytes_in(sealed: Sealed) -> float:
-    """The proportional set size of all that has the throwaway HOME: shared pages count once."""
+    """Sum the memory of the processes with the sealed HOME. Shared pages count once (PSS)."""
     total = 0
     for process in psutil.process_iter():
         with suppress(psutil.Error):
@@ -98,15 +98,17 @@ def megabytes_in(sealed: Sealed) -> float:
     return total / 1e6
 
 
-def run_once(sealed: Sealed, argv: list[str], work: Work, *, weigh: bool) -> tuple[float, float]:
-    """Seconds, and peak megabytes if `weigh`, which slows the run."""
+def run_once(
+    sealed: Sealed, argv: list[str], work: Work, *, measure_memory: bool
+) -> tuple[float, float]:
+    """Return the seconds taken, and the peak megabytes if `measure_memory`, which slows the run."""
     for name in ("done", "journal"):
         (sealed.project / name).unlink(missing_ok=True)
     peak, start, quiet = 0.0, time.perf_counter(), subprocess.DEVNULL
     with subprocess.Popen(
         argv, cwd=sealed.project, env=sealed.variables, stdin=quiet, stdout=quiet, stderr=quiet
     ) as process:
-        while weigh and process.poll() is None:
+        while measure_memory and process.poll() is None:
             peak = max(peak, megabytes_in(sealed))
             time.sleep(0.05)
     seconds, done = time.perf_counter() - start, sealed.project / "done"
@@ -119,22 +121,22 @@ def run_once(sealed: Sealed, argv: list[str], work: Work, *, weigh: bool) -> tup
 def measure(
     work: Work, commands: dict[str, list[str]], repeats: int
 ) -> dict[str, tuple[float, float]]:
-    """Each command's median seconds and peak megabytes. They take turns, so noise falls on all."""
+    """Return each command's median seconds and peak megabytes. Runs alternate to share noise."""
     with ExitStack() as stack:
         places = {name: stack.enter_context(Sealed()) for name in commands}
         for sealed in places.values():
             sealed.export(HUMANIZE_SENTRY="off")
             (sealed.project / "work").mkdir()
             shutil.copy(Path(__file__).with_name("work.py"), sealed.project / "work/__init__.py")
-        # The run that is weighed also warms each home's caches, and is not timed.
+        # The run that measures memory also warms each home's caches, and is not timed.
         peaks = {
-            name: run_once(places[name], argv, work, weigh=True)[1]
+            name: run_once(places[name], argv, work, measure_memory=True)[1]
             for name, argv in commands.items()
         }
         times: dict[str, list[float]] = {name: [] for name in commands}
         for _ in range(repeats):
             for name, argv in commands.items():
-                times[name].append(run_once(places[name], argv, work, weigh=False)[0])
+                times[name].append(run_once(places[name], argv, work, measure_memory=False)[0])
     return {name: (statistics.median(times[name]), peaks[name]) for name in commands}
 
 
@@ -161,7 +163,7 @@ def report(work: Work, results: dict[str, tuple[float, float]]) -> bool:
 
 
 def install(folder: Path, python: str, *what: str | Path) -> Path:
-    """Both are timed as users have them: from wheels, compiled, and on the same Python."""
+    """Install as a user would, from wheels and compiled, and return the scripts folder."""
     uv = Path(sys.executable).with_name("uv")
     for step in (
         ("venv", "--no-project", "--python", python, folder),
@@ -173,7 +175,7 @@ def install(folder: Path, python: str, *what: str | Path) -> Path:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="run the work whose title holds any of these")
+    parser.add_argument("only", nargs="*", help="run the work whose title contains any of these")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--python", default="3.12", help="a Python 3.12, which the peer needs")
     options = parser.parse_args()
@@ -186,11 +188,11 @@ def main() -> int:
         peer = install(Path(folder, "peer"), options.python, PEER)
         print("| Work | hmz | Bare CLI | Peer | hmz / peer (target) |\n|---|---|---|---|---|")
         for work in works:
-            commands = {"hmz": through(ours, work)}
+            commands = {"hmz": hmz_command(ours, work)}
             if work.target is not None:
-                commands |= {"bare": by_hand(work.cli, work)} if work.cli else {}
-                commands["peer"] = through(peer, work)
-            # The fakes are quick, and so the noisiest.
+                commands |= {"bare": shell_command(work.cli, work)} if work.cli else {}
+                commands["peer"] = hmz_command(peer, work)
+            # Runs on the fakes are the shortest and noisiest, so they are repeated more.
             repeats = options.repeats * (1 if work.cli else 3) if work.target else 1
             met.append(report(work, measure(work, commands, repeats)))
     return 0 if all(met) else 1

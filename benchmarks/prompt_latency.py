@@ -1,4 +1,4 @@
-"""How long the prompt takes to echo a key, and its memory, under 16 sessions that never rest.
+"""How long the prompt takes to echo a key, and its memory, while 16 sessions run turns nonstop.
 
 The real `hmz` runs in an 80x24 pseudo-terminal on the `fake` CLI. A key's time runs from writing
 it to reading it back from the screen.
@@ -21,7 +21,7 @@ import psutil
 from hmz_testkit.sealed import Sealed
 
 SESSIONS = 16
-EVENTS_BEHIND = (100_000, 200_000)
+EVENT_COUNTS = (100_000, 200_000)
 KEYS = "абвгдежзиклмнопрстуф" * 10
 FLOW = f"""
 import asyncio
@@ -88,21 +88,21 @@ def main() -> None:
     with Sealed() as sealed:
         (sealed.project / "flood.py").write_text(FLOW)
         (sealed.hmz_home / "config.toml").write_text("[budget]\ncost = 1e6\n")
-        terminal, its_end = pty.openpty()
-        fcntl.ioctl(its_end, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+        terminal, child_end = pty.openpty()
+        fcntl.ioctl(child_end, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
         with subprocess.Popen(
             ["hmz", "-a", "fake"],
             cwd=sealed.project,
             env=sealed.variables | {"TERM": "xterm-256color"},
-            stdin=its_end,
-            stdout=its_end,
-            stderr=its_end,
+            stdin=child_end,
+            stdout=child_end,
+            stderr=child_end,
         ) as hmz:
             try:
                 read_until(terminal, "chat with fake")
                 report(terminal, psutil.Process(hmz.pid), sealed.hmz_home)
                 os.write(terminal, b"$./flood.py go\r")
-                for wanted in EVENTS_BEHIND:
+                for wanted in EVENT_COUNTS:
                     while recorded_events(sealed.hmz_home) < wanted:
                         idle(terminal, 2)
                     report(terminal, psutil.Process(hmz.pid), sealed.hmz_home)
