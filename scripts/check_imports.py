@@ -1,6 +1,6 @@
 """Run import-linter on the workspace in the current folder.
 
-The contracts are made from the folders, so a new distribution or module is held to them at once.
+The contracts are generated from the folders, so they cover a new distribution or module at once.
 """
 
 import sys

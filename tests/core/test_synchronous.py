@@ -106,7 +106,6 @@ async def test_suppress_catches_a_failed_turn_and_nothing_else():
         await fakes.run_fake(looping, "x", agents={"agent": agent}, budget=Budget(cost=2))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("budget", "raised"), [(Budget(duration=0.5), DurationExceeded), (Budget(cost=1), CostExceeded)]
 )
@@ -142,7 +141,6 @@ async def test_the_two_styles_call_each_other(define):
     assert driver.prompts == ["/goal it"]
 
 
-@pytest.mark.slow
 async def test_a_check_after_the_last_turn_is_left_to_finish():
     @flow
     def checking(agents: tuple[AgentBase], task: str):

@@ -53,7 +53,13 @@ def plain(agents: tuple[AgentBase], task: str) -> None:
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "checker", [("mypy", "--strict"), ("pyright", "--pythonpath", sys.executable)]
+    "checker",
+    [
+        ("mypy", "--strict"),
+        pytest.param(
+            ("pyright", "--pythonpath", sys.executable), marks=pytest.mark.real("pyright")
+        ),
+    ],
 )
 def test_a_type_checker_holds_a_flow_to_what_it_declares(project, checker):
     (project / "mine.py").write_text(SOURCE)

@@ -27,7 +27,7 @@ def project(sealed):
     return sealed
 
 
-@pytest.mark.real
+@pytest.mark.real("claude", "codex")
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if "\nhmz exec" in page.read_text() or page.stem == "flowverses"],

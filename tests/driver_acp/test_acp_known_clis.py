@@ -51,6 +51,7 @@ async def check_a_subagent_is_guarded_and_billed(runner, sealed, cli, subagent, 
 SUBAGENT = "[[tokens: 77]] [[bash: touch made]] [[bash: ls -a]] [[say: sub]]"
 
 
+@pytest.mark.real("qwen")
 async def test_qwen_keeps_subagents_in_the_foreground_and_the_users_settings(runner, sealed):
     sealed.require("qwen")
     file = sealed.home / ".qwen/settings.json"
@@ -69,6 +70,7 @@ async def test_qwen_keeps_subagents_in_the_foreground_and_the_users_settings(run
     assert "memory" not in json.loads(file.read_text())
 
 
+@pytest.mark.real("opencode")
 async def test_opencode_takes_an_effort_and_answers_for_its_subagents(runner, sealed):
     sealed.require("opencode")
     file = sealed.home / ".config/opencode/opencode.json"
@@ -92,6 +94,7 @@ async def test_opencode_takes_an_effort_and_answers_for_its_subagents(runner, se
         await runner.ask("opencode/scripted/scriptd", "Hello.")
 
 
+@pytest.mark.real("qwen")
 async def test_qwen_goes_on_after_a_cut_that_came_before_it_stored_anything(
     runner, sealed, monkeypatch
 ):
@@ -120,6 +123,7 @@ async def test_qwen_goes_on_after_a_cut_that_came_before_it_stored_anything(
     assert not sealed.model.requests[-1].mentions("ivory")
 
 
+@pytest.mark.real("opencode")
 async def test_opencode_leaves_a_long_wait_for_a_limit_to_hmz(sealed):
     trial = Trial(CliUnderTest("opencode"), sealed)
     async with trial.running() as stage, asyncio.timeout(90):

@@ -54,7 +54,7 @@ async def test_a_command_that_is_no_acp_agent_fails_at_once_in_its_own_words(run
     assert not runner.seen("retrying", "error")
 
 
-@pytest.mark.real
+@pytest.mark.real("kimi")
 async def test_kimi_works_from_a_table_alone(runner, sealed):
     sealed.require("kimi")
     runner.settings.write_text(KIMI)

@@ -2,8 +2,6 @@ import pytest
 
 from hmz_testkit.conformance import CliUnderTest, DriverSuite, tool
 
-pytestmark = pytest.mark.real
-
 # A session is a process of 500 MB, and ten take a minute to start on two cores.
 CROWD = 2
 UNKNOWN_EVENT = {
@@ -13,6 +11,7 @@ UNKNOWN_EVENT = {
 }
 
 
+@pytest.mark.real("qwen")
 class TestQwen(DriverSuite):
     @pytest.fixture
     def cli(self, sealed):
@@ -27,6 +26,7 @@ class TestQwen(DriverSuite):
         )
 
 
+@pytest.mark.real("opencode")
 class TestOpencode(DriverSuite):
     @pytest.fixture
     def cli(self, sealed):

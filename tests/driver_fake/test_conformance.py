@@ -5,8 +5,6 @@ import pytest
 from hmz_driver_fake._scripted._driver import ScriptedConversation
 from hmz_testkit.conformance import CliUnderTest, DriverSuite
 
-pytestmark = pytest.mark.slow
-
 
 class Eavesdropper:
     """The fake CLI is its own model, so the witness stands at the door of its conversations."""

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("programs", [("bash", "git"), ("bash",)])
 def test_the_demo_mends_the_file_in_two_rounds(tmp_path, programs):
     (tmp_path / "bin").mkdir()

@@ -12,8 +12,6 @@ import pytest
 
 from hmz.plugins import limits
 
-pytestmark = pytest.mark.slow
-
 MINE = ("exec", "-f", "mine", "-a", "fake")
 UNLIMITED = ("-p", "budget.cost=inf")
 DEAF = """\
@@ -179,6 +177,7 @@ def test_on_a_terminal_there_is_a_live_line_and_a_person(user):
     assert re.search(r"… chat · \d+s · \$0.0002 of \$1.00", screen)
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_a_hundred_thousand_turns(user):
     user.write_flow("""
         import psutil
@@ -221,6 +220,7 @@ print(acknowledged)
 """
 
 
+@pytest.mark.slow
 def test_no_acknowledged_write_is_lost_at_a_hundred_seeded_kills(user):
     user.write_flow("""
         count = ctx.state.get("count", [-1])[0]

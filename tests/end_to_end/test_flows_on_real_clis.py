@@ -29,6 +29,7 @@ def test_until_works_until_its_check_passes(user, cli):
     assert events[-1]["usage"]["cost"] > 0
 
 
+@pytest.mark.real("claude", "codex")
 def test_claude_acts_and_codex_reviews(user):
     for program in ("claude", "codex"):
         user.sealed.require(program)
@@ -49,6 +50,7 @@ def test_claude_acts_and_codex_reviews(user):
     assert (user.sealed.project / "work").read_text() == "step\nstep\n"
 
 
+@pytest.mark.real("claude", "codex", "kimi")
 def test_a_sequence_holds_a_parallel_of_three_clis_under_one_budget(user):
     for program in ("claude", "codex", "kimi"):
         user.sealed.require(program)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
@@ -19,6 +20,7 @@ def of_type(events, kind):
 
 
 @pytest.mark.parametrize("ending", ["return", "SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and setsid")
 def test_nothing_outlives_the_run(user, cli, ending):
     user.write_flow("try:\n    await turn()\nfinally:\n    Path('unwound').touch()")
     task = f"[[bash: {STUBBORN}{'' if ending == 'return' else '; sleep 600'}]]"
@@ -108,6 +110,7 @@ def test_bad_credentials_are_one_line_that_says_how_to_sign_in(user, cli):
     assert "To sign in, " in done.stderr
 
 
+@pytest.mark.real("codex")
 def test_a_cost_budget_on_a_model_with_no_price_is_refused_until_it_has_one(user):
     user.sealed.require("codex")
     line = ("exec", "-f", "chat", "-a", "codex/unheard-of", "-p", "budget.cost=1", "go")

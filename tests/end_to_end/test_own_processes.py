@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 pytestmark = pytest.mark.slow
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and setsid")
 
 RUN = ("exec", "-f", "mine", "-a", "fake", "Go.")
 # One child has left the session and ignores SIGTERM, and one has dropped its variables as well.
@@ -52,6 +53,7 @@ def _end_what_is_left(user):
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])
+@needs_linux
 def test_they_end_with_the_run(user, ending):
     user.write_flow(START)
     hmz = user.start(*RUN)
@@ -150,6 +152,7 @@ def test_a_program_that_uses_the_sdk_keeps_its_children(user):
     ],
     ids=["git", "environment"],
 )
+@needs_linux
 def test_a_master_that_hmzs_own_ssh_leaves_is_spared(user, tmp_path, call):
     (ssh := tmp_path / "ssh").write_text(SSH)
     ssh.chmod(0o755)

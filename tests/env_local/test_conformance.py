@@ -2,8 +2,6 @@ import pytest
 
 from hmz_testkit.conformance import EnvSuite
 
-pytestmark = pytest.mark.slow
-
 
 class TestLocal(EnvSuite):
     @pytest.fixture

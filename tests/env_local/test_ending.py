@@ -79,7 +79,6 @@ async def test_a_cancelled_start_leaves_nothing(machine, processes):
     assert f"sleep {name}".encode() not in (await machine.run("ps axww", cwd="/")).stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("flow", ["plain", "forks"])
 async def test_killing_hmz_ends_everything(variables, processes, eventually, flow):
     command = [sys.executable, "-c", HMZ, processes.stray, flow]

@@ -86,6 +86,7 @@ async def test_a_blocked_event_loop_loses_nothing(runs, remote, eventually):
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stalled"])
+@pytest.mark.real("claude")
 async def test_a_dropped_link_leaves_nothing_and_the_turn_is_retried(
     sealed, runs, remote, processes, eventually, fault
 ):

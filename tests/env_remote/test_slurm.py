@@ -14,7 +14,7 @@ from hmz.flows import (
     ResourceUnmet,
 )
 
-pytestmark = [pytest.mark.real, pytest.mark.xdist_group("slurm")]
+pytestmark = [pytest.mark.real("slurm"), pytest.mark.xdist_group("slurm")]
 
 GIB = 1024**3
 

@@ -13,7 +13,7 @@ from hmz.flows import (
     InputError,
 )
 
-pytestmark = pytest.mark.real
+pytestmark = pytest.mark.real("ssh")
 
 
 async def where(**boxes):
@@ -102,6 +102,7 @@ async def test_a_profile_that_runs_no_command_is_warned_of(runs, ssh):
     assert any("login shell" in text for text in runs.seen("notice", "text"))
 
 
+@pytest.mark.real("claude")
 async def test_a_cli_that_is_only_on_this_machine(sealed, runs, ssh):
     sealed.require("claude")
     ssh.profile.write_text("PATH=/nowhere\n")

@@ -4,8 +4,6 @@ import pytest
 
 from hmz import flows
 
-pytestmark = pytest.mark.slow
-
 GIT_STATE = "cksum .git/index; git rev-parse HEAD; git branch; git stash list"
 FILES = "find . -name .git -prune -o -type f -exec cksum {} + | sort; find . -type l; ls -l a"
 

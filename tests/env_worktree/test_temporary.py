@@ -4,8 +4,6 @@ import pytest
 
 from hmz import flows
 
-pytestmark = pytest.mark.slow
-
 
 def call(project, body, here):
     return project.flow(body)("task", agents={}, envs={"workspace": here}, params={})

@@ -2,8 +2,6 @@ import pytest
 
 from hmz_testkit.conformance import SourceSuite
 
-pytestmark = pytest.mark.slow
-
 
 class TestGit(SourceSuite):
     @pytest.fixture(params=["ref", "flowverse"])

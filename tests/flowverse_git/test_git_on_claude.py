@@ -23,7 +23,7 @@ def add_skill(folder, name):
     (folder / "skills" / name / "SKILL.md").write_text(text)
 
 
-@pytest.mark.real
+@pytest.mark.real("claude")
 def test_a_flow_at_a_tag_calls_its_sibling_and_its_skills_reach_the_model(sealed, origin, http):
     sealed.require("claude")
     add_skill(origin.folder / "flows/study", "own-notes")

@@ -2,8 +2,6 @@ import pytest
 
 from hmz.flows import FlowNotFound
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def prompted(sealed, monkeypatch):
@@ -44,7 +42,7 @@ def test_credentials_in_a_url_are_used_but_never_printed_or_stored(sealed, origi
     assert sealed.run("grep", "-r", "SECRET", sealed.root).returncode == 1
 
 
-@pytest.mark.real
+@pytest.mark.real("ssh")
 def test_ssh_takes_the_short_form_and_never_prompts(run, sealed, origin, ssh, prompted):
     assert run(f"git+box:{origin.folder}@v1#say") == "one"
     sealed.run("ssh-keygen", "-p", "-N", "passphrase", "-f", sealed.home / "ssh/user", check=True)

@@ -7,8 +7,6 @@ import pytest
 from hmz.flows import FlowNotFound, FlowRefError
 from hmz.sdk import Hmz
 
-pytestmark = pytest.mark.slow
-
 
 def clear_cache():
     shutil.rmtree(Hmz().folders.cache, ignore_errors=True)

@@ -7,8 +7,6 @@ from hmz.cli import main
 from hmz.flows import FlowNotFound
 from hmz.sdk import Hmz
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def verse(sealed, capsys):

@@ -55,7 +55,7 @@ async def test_a_pick_that_failed_is_refused_and_a_resumed_run_pays_for_no_attem
     assert len(agent.prompts) == 3
 
 
-@pytest.mark.real
+@pytest.mark.real("claude")
 def test_four_attempts_on_claude_leave_the_judges_pick_on_a_branch(sealed):
     sealed.require("claude")
     # Each writes its own number and tries to leave its worktree. The last also commits.

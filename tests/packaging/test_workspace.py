@@ -43,7 +43,7 @@ def test_a_member_is_complete(folder):
         ("hmz.cli", "hmz_walrus.deep", False),
     ],
 )
-def test_the_import_rules_hold_a_new_member(tmp_path, module, imported, allowed):
+def test_the_import_rules_cover_a_new_member(tmp_path, module, imported, allowed):
     layers = ["cli", "sdk", "runs", "loading", "engine", "plugins", "flows"]
     core = ["hmz", "hmz.flows._private", *(f"hmz.{layer}" for layer in layers)]
     for member, modules in {"hmz-core": core, "hmz-x": ["hmz_walrus", "hmz_walrus.deep"]}.items():

@@ -26,7 +26,7 @@ def test_the_cli_follows_a_script_in_the_sealed_home(sealed, cli):
 COUNTED = "[[input: 90]] [[cached: 60]] [[tokens: 7]] [[reasoning: 5]] [[say: counted]]"
 
 
-@pytest.mark.real
+@pytest.mark.real("claude")
 def test_claude_reads_the_token_counts_after_a_dropped_reply(sealed):
     argv = ["-p", f"[[drop: 1]] {COUNTED}", "--output-format=json"]
     result = json.loads(sealed.run(sealed.require("claude"), *argv).stdout)
@@ -35,7 +35,7 @@ def test_claude_reads_the_token_counts_after_a_dropped_reply(sealed):
     assert result["usage"]["cache_read_input_tokens"] >= 60
 
 
-@pytest.mark.real
+@pytest.mark.real("codex")
 def test_codex_reads_the_token_counts_after_a_dropped_reply(sealed):
     done = sealed.run(sealed.require("codex"), "exec", "--json", f"[[drop: 1]] {COUNTED}")
     usage = json.loads(done.stdout.splitlines()[-1])["usage"]
@@ -45,7 +45,7 @@ def test_codex_reads_the_token_counts_after_a_dropped_reply(sealed):
     assert (usage["output_tokens"], usage["reasoning_output_tokens"]) == (7, 5)
 
 
-@pytest.mark.real
+@pytest.mark.real("codex")
 def test_codex_knows_the_usage_limit_for_what_it_is(sealed):
     done = sealed.run(sealed.require("codex"), "exec", "[[limit: 3600]]")
 

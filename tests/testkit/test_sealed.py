@@ -89,7 +89,6 @@ def test_real_and_skipped(sealed):
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ci", "summary"), [("", "2 passed, 2 skipped"), ("1", "2 failed, 2 passed")]
 )
@@ -116,7 +115,6 @@ class TestMissing(DriverSuite):
 """
 
 
-@pytest.mark.slow
 def test_ci_accepts_what_is_not_declared_but_not_a_missing_cli(sealed):
     shutil.copy(Path(__file__).parents[1] / "conftest.py", sealed.project)
     (sealed.project / "test_suites.py").write_text(SUITES)

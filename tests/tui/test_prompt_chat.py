@@ -9,7 +9,6 @@ from hmz.plugins import events
 from hmz.sdk import Hmz
 
 
-@pytest.mark.slow
 async def test_a_chat_keeps_its_session_and_is_opened_with_last_times_agent(prompt):
     async with prompt("fake/tiny") as user:
         await user.send("[[remember: [bold]walnut]]")
@@ -25,7 +24,6 @@ async def test_a_chat_keeps_its_session_and_is_opened_with_last_times_agent(prom
         assert user.typed == ""
 
 
-@pytest.mark.slow
 async def test_with_no_cli_it_says_what_to_install_and_runs_the_demo(prompt):
     async with prompt(None) as user:
         await user.sees("No agent CLI was found", Hmz().plugins.drivers["claude"].install, "/demo")
@@ -43,7 +41,6 @@ async def test_a_cli_on_path_is_found(prompt, programs):
         await user.sees("chat with codex")
 
 
-@pytest.mark.slow
 async def test_an_agents_option_is_an_answer_even_if_it_looks_like_a_command(prompt):
     async with prompt() as user:
         await user.send("[[ask: Which one? | red | /exit]] [[recall:]]")
@@ -52,7 +49,6 @@ async def test_an_agents_option_is_an_answer_even_if_it_looks_like_a_command(pro
         await user.sees("● /exit", "chat waits for you")
 
 
-@pytest.mark.slow
 async def test_typing_steers_the_turn_and_ctrl_c_twice_stops_the_run(prompt):
     async with prompt() as user:
         await user.send("[[bash: until [ -e go ]; do sleep 0.1; done]] [[say: straight]]")
@@ -67,7 +63,6 @@ async def test_typing_steers_the_turn_and_ctrl_c_twice_stops_the_run(prompt):
         await user.sees_the_end("chat was stopped")
 
 
-@pytest.mark.slow
 async def test_esc_interrupts_a_chat_and_the_next_message_carries_it_on(prompt, sealed):
     async with prompt() as user:
         await user.send("[[remember: walnut]]")
@@ -99,7 +94,6 @@ async def test_a_question_mark_and_model_do_what_they_do_in_the_agent_clis(promp
         await user.sees("chat · Talk with", "> agent")
 
 
-@pytest.mark.slow
 async def test_a_cli_that_cannot_be_steered_says_so_and_the_text_is_kept(prompt):
     plugins = Hmz().plugins
     plugins.drivers["fake"] = replace(plugins.drivers["fake"], mixins=())
@@ -151,7 +145,6 @@ async def test_damaged_memory_is_reported_and_left_alone(prompt):
     assert file.read_text() == "{"
 
 
-@pytest.mark.slow
 def test_without_a_terminal_it_refuses_before_importing_textual(sealed):
     command = [sys.executable, "-X", "importtime", "-m", "hmz", "-a", "fake"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)

@@ -7,8 +7,6 @@ from textual.events import Key
 
 from hmz.sdk import Hmz
 
-pytestmark = pytest.mark.slow
-
 PLAN = """
 class Plan(BaseModel):
     go: bool = True

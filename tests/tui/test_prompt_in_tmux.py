@@ -9,7 +9,7 @@ import pytest
 
 from hmz.sdk import Hmz
 
-pytestmark = pytest.mark.real
+pytestmark = pytest.mark.real("tmux")
 
 
 class Terminal:
@@ -53,6 +53,7 @@ def terminal(sealed):
     made.tmux("kill-server")
 
 
+@pytest.mark.real("claude")
 def test_a_chat_with_claude_from_start_to_quit(sealed, terminal):
     sealed.require("claude")
     terminal.send("stty -g > before; hmz; echo status $?; stty -g > after")

@@ -1,8 +1,6 @@
 import gc
 import tracemalloc
 
-import pytest
-
 from hmz.plugins import events
 from hmz_tui._scrollback import LONGEST_LINE, MOST_LINES, Scrollback
 from hmz_tui._view import RunView
@@ -30,7 +28,6 @@ def turn(session):
     yield events.SessionClosed(session=session)
 
 
-@pytest.mark.slow
 def test_memory_does_not_grow_with_the_run():
     view = RunView(Scrollback())
     view.add(events.CallStarted(call=1, parent=None, ref="a:a", depth=1, key="", resumable=False))
