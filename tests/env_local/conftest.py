@@ -1,9 +1,9 @@
 import asyncio
 import os
 import shlex
-import subprocess
 import sys
 
+import psutil
 import pytest
 
 from hmz_env_local import LocalMachine
@@ -27,15 +27,14 @@ class Processes:
 
     stray = shlex.join([sys.executable, "-ISc", _STRAY])
 
-    def field(self, pid, name):
-        command = ["ps", "-ww", "-o", f"{name}=", "-p", str(pid)]
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
-
     def is_alive(self, pid):
-        return self.field(pid, "stat")[:1] not in ("", "Z")
+        try:
+            return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
 
     def parent(self, pid):
-        return int(self.field(pid, "ppid"))
+        return psutil.Process(int(pid)).ppid()
 
     async def start_with_stray(self, machine, **options):
         """A program that ignores SIGTERM, its pid, and the pid of the stray that it left."""
@@ -45,8 +44,8 @@ class Processes:
         return process, program, stray
 
     async def supervisor(self, machine):
-        found = await machine.run("ps -o ppid= -p $PPID", cwd="/")
-        return int(found.stdout)
+        script = "import os, psutil; print(psutil.Process(os.getppid()).ppid())"
+        return int((await machine.run([sys.executable, "-c", script], cwd="/")).stdout)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from hmz.flows import Permission
@@ -76,7 +77,9 @@ async def test_a_cancelled_start_leaves_nothing(machine, processes):
     starting.cancel()
     with pytest.raises(asyncio.CancelledError):
         await starting
-    assert f"sleep {name}".encode() not in (await machine.run("ps axww", cwd="/")).stdout
+    # One round trip, so that the supervisor has handled the start.
+    await machine.run(["true"], cwd="/")
+    assert ["sleep", name] not in [one.info["cmdline"] for one in psutil.process_iter(["cmdline"])]
 
 
 @pytest.mark.parametrize("flow", ["plain", "forks"])
@@ -155,7 +158,7 @@ async def test_hundreds_of_processes_leak_no_file_and_no_zombie(machine, process
     supervisor = machine._link._transport.get_pid()
 
     def held():
-        children = subprocess.run(["pgrep", "-P", str(supervisor)], capture_output=True).stdout
+        children = {child.pid for child in psutil.Process(supervisor).children()}
         files = [len(os.listdir(f"/proc/{pid}/fd")) for pid in (supervisor, "self")]
         return files, children, len(machine._link.listeners)
 
