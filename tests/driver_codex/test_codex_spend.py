@@ -104,6 +104,7 @@ async def test_a_forks_response_is_billed_before_its_command_ends(codex):
         fork = await stage.agent.fork(stage.session)
         prompt = f"[[tokens: 50]] [[input: 90]] [[cached: 60]] [[bash: {sleeper.command}]]"
         turn = asyncio.create_task(stage.turn(prompt, fork))
+        await sleeper.started()
         await eventually(lambda: fork.usage.output_tokens == 50, "the bill", seconds=8)
         assert not codex.seen(events.ToolFinished)
         spent = codex.seen(events.Spent)[-1]

@@ -21,7 +21,7 @@ async def mine(task, *, agents, envs, params, ctx):
 
 
 class User:
-    """Someone at a shell in a sealed project, with one flow of their own, called `mine`."""
+    """Runs `hmz` in a sealed project that has one flow, called `mine`."""
 
     def __init__(self, sealed):
         self.sealed = sealed
@@ -36,7 +36,7 @@ class User:
         (self.sealed.hmz_home / "config.toml").write_text(textwrap.dedent(text))
 
     def events(self, *arguments, **options):
-        """The status and events of a command that is run with --json."""
+        """Run a command with --json, and return its status and events."""
         done = self.sealed.hmz(*arguments, "--json", **options)
         return done.returncode, [json.loads(line) for line in done.stdout.splitlines()]
 
@@ -56,14 +56,14 @@ class User:
     def wait_until(self, condition, seconds=90):
         deadline = time.monotonic() + seconds
         while not condition():
-            assert time.monotonic() < deadline, "it never happened"
+            assert time.monotonic() < deadline, f"the condition was still false after {seconds}s"
             time.sleep(0.02)
 
     def wait_for_file(self, name):
         self.wait_until((self.sealed.project / name).exists)
 
     def processes(self):
-        """What is alive with the throwaway HOME, or at work in the project."""
+        """Return the live processes whose HOME or working directory is the sealed one."""
         home = str(self.sealed.home)
         return [
             process

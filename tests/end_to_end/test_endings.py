@@ -1,4 +1,4 @@
-"""How the command meets signals, pipes, terminals and a full disk. The CLI plays no part."""
+"""How hmz handles signals, pipes, terminals and a full disk, on the fake agent."""
 
 import os
 import pty

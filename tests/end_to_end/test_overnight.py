@@ -1,4 +1,4 @@
-"""The promises about money, processes and faults, kept on each real CLI."""
+"""Budgets, process cleanup and recovery from faults, on each real CLI."""
 
 import os
 import signal
@@ -51,7 +51,7 @@ def test_a_killed_run_keeps_its_spend_and_its_conversation_and_a_swallowed_budge
         if not ctx.resumed:
             ctx.state["session"] = session = await agent.spawn()
             await agent.run("The word is walrus.", session=session)
-            await agent.run("[[bash: sleep 1; touch working; sleep 600]]", session=session)
+            await agent.run("[[bash: touch working; sleep 600]]", session=session)
         while True:
             try:
                 await agent.run("Go on. [[say: on]]", session=ctx.state["session"])
@@ -61,6 +61,8 @@ def test_a_killed_run_keeps_its_spend_and_its_conversation_and_a_swallowed_budge
     process = user.start("exec", "-f", "mine", "-a", cli, "-p", "budget.output_tokens=40", "go")
     user.wait_for_file("working")
     assert user.sealed.hmz("resume").returncode == 2
+    # A CLI may start the command before it reports the reply's tokens.
+    user.wait_until(lambda: user.events("runs", "list")[1][0][0]["usage"]["output_tokens"] == 20)
     process.kill()
     user.wait_until(lambda: not user.processes())
     ((crashed,),) = user.events("runs", "list")[1]

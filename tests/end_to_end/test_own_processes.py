@@ -1,4 +1,4 @@
-"""What a flow starts without asking an environment."""
+"""Processes that a flow starts itself, not through an environment."""
 
 import signal
 import sys
@@ -28,7 +28,7 @@ from hmz.agents import AgentBase
 from hmz.flows import flow
 @flow
 def run(agents: tuple[AgentBase], task):
-    subprocess.run(["sleep", "601"])
+    subprocess.run(["sh", "-c", ": > started; exec sleep 601"])
 """
 FAR = """
 from hmz.flows import *
@@ -37,7 +37,12 @@ class Envs(EnvCollection):
 @flow(agents=AgentCollection, envs=Envs, params=FlowParams)
 async def far(task, *, agents, envs, params, ctx): ...
 """
-SSH = "#!/bin/sh\nsetsid sleep 601 </dev/null >/dev/null 2>&1 &\nsleep 1\nexit 255\n"
+# Like an ssh that leaves a control master, it exits only once that is in a session of its own.
+SSH = """#!/bin/sh
+setsid sleep 601 </dev/null >/dev/null 2>&1 &
+until [ "$(cat /proc/$!/comm)" = sleep ]; do sleep 0.05; done
+exit 255
+"""
 
 
 def sleeps(user):
@@ -46,7 +51,7 @@ def sleeps(user):
 
 
 @pytest.fixture(autouse=True)
-def _end_what_is_left(user):
+def _kill_leftovers(user):
     yield
     for process in user.processes():
         process.kill()
@@ -54,7 +59,7 @@ def _end_what_is_left(user):
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])
 @needs_linux
-def test_they_end_with_the_run(user, ending):
+def test_children_end_with_the_run(user, ending):
     user.write_flow(START)
     hmz = user.start(*RUN)
     user.wait_until(lambda: sleeps(user) == {"601", "602", "603"})
@@ -67,21 +72,27 @@ def test_they_end_with_the_run(user, ending):
 
 
 @pytest.mark.parametrize("style", ["synchronous", "thread"])
-def test_one_that_is_waited_for_ends_at_the_deadline(user, style):
+def test_a_child_that_is_waited_for_ends_at_the_deadline(user, style):
     user.write_flow("""
         import subprocess
-        waits = [asyncio.to_thread(subprocess.run, ["sleep", "601"]) for _ in range(40)]
+        command = ["sh", "-c", ": > started; exec sleep 601"]
+        waits = [asyncio.to_thread(subprocess.run, command) for _ in range(40)]
         await asyncio.gather(*waits)
     """)
     if style == "synchronous":
         (user.sealed.project / ".hmz/flows/mine.py").write_text(SYNCHRONOUS)
-    hmz = user.start(*RUN, "-p", "budget.duration=3s", "-p", "budget.graceful=false")
-    user.wait_until(lambda: sleeps(user) == {"601"})
-    assert hmz.wait(30) == 3
-    user.wait_until(lambda: not user.processes(), 20)
+    started = user.sealed.project / "started"
+    # On a busy machine the deadline can come before the child has started.
+    for seconds in (3, 12, 48):
+        hmz = user.start(*RUN, "-p", f"budget.duration={seconds}s", "-p", "budget.graceful=false")
+        assert hmz.wait(seconds + 30) == 3
+        user.wait_until(lambda: not user.processes(), 20)
+        if started.exists():
+            break
+    assert started.exists()
 
 
-def test_one_gets_to_tidy_up_and_one_that_opts_out_is_spared(user):
+def test_a_child_gets_to_clean_up_and_one_that_opts_out_is_left_running(user):
     user.write_flow("""
         import subprocess
         subprocess.Popen(["sleep", "601"], env={**os.environ, "HMZ_RUN_MARK": ""})
@@ -115,7 +126,7 @@ def test_a_run_inside_a_run_ends_only_its_own(user):
     assert sleeps(user) == {"601"}
 
 
-def test_a_process_that_does_run_after_run_is_swept_after_each(user):
+def test_a_process_that_does_run_after_run_is_cleaned_up_after_each(user):
     user.write_flow("import subprocess; subprocess.Popen(['sleep', task])")
     program = """
         import psutil

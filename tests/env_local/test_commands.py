@@ -1,6 +1,8 @@
 import asyncio
 import os
+import shlex
 import signal
+import sys
 
 import anyio
 import pytest
@@ -47,7 +49,8 @@ async def test_variables_are_the_machines_with_the_callers_laid_over(machine, va
 
 async def test_variables_are_on_no_command_line(machine):
     secret = os.urandom(8).hex()
-    script = 'echo "$TOKEN" >&2; ps axww -o command='
+    listing = "import psutil; print([one.info for one in psutil.process_iter(['cmdline'])])"
+    script = f'echo "$TOKEN" >&2; {shlex.join([sys.executable, "-c", listing])}; exit'
     done = await machine.run(script, cwd="/", variables={"TOKEN": secret})
     assert done.stderr.decode().strip() == secret
     assert b"hmz-supervisor" in done.stdout

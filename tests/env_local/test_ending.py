@@ -64,9 +64,14 @@ async def test_what_a_command_left_lives_until_the_machine_closes(machine, proce
 
 async def test_a_timeout_kills_the_whole_tree(machine, processes, tmp_path):
     script = "set -m; trap '' TERM; (sleep 300 & echo $! >pid); sleep 300"
-    with pytest.raises(EnvCommandTimeout):
-        await machine.run(script, cwd=str(tmp_path), timeout=1)
-    assert not processes.is_alive(int((tmp_path / "pid").read_text()))
+    (pid := tmp_path / "pid").touch()
+    # On a busy machine the timeout can come before there is a tree to kill.
+    for timeout in (1, 4, 16):
+        with pytest.raises(EnvCommandTimeout):
+            await machine.run(script, cwd=str(tmp_path), timeout=timeout)
+        if pid.read_text():
+            break
+    assert not processes.is_alive(int(pid.read_text()))
 
 
 async def test_a_cancelled_start_leaves_nothing(machine, processes):

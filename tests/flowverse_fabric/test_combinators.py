@@ -26,6 +26,13 @@ from hmz_fabric import (
 )
 
 
+def skip_ahead(seconds):
+    """Move this test's event loop clock forward, so that no timeout races the machine's load."""
+    loop = asyncio.get_running_loop()
+    now = loop.time
+    loop.time = lambda: now() + seconds
+
+
 class Says:
     def __init__(self, key, answer):
         self.id = AgentId(type="agent", key=key)
@@ -39,6 +46,7 @@ class Says:
             if isinstance(self.answer, BaseException):
                 raise self.answer
             if self.answer is ...:
+                skip_ahead(61)
                 try:
                     await asyncio.Event().wait()
                 finally:
@@ -69,7 +77,7 @@ async def test_a_sequence_accumulates():
 )
 async def test_a_sequence_stops_at_a_failed_step_however_deep(answer, kind):
     failing, later = Says("failing", answer), Says("later", "x")
-    inner = SequentialFlow([failing], step_timeout=0.05)
+    inner = SequentialFlow([failing], step_timeout=60)
     assert await SequentialFlow([Says("a", "a"), inner, later])("in") == {"text": "", "error": kind}
     assert later.heard == []
     assert failing.was_cancelled == (kind == "timeout")
@@ -100,7 +108,7 @@ async def test_a_predicate_routes_and_one_that_raises_is_false(caplog):
 
 async def test_an_outer_timeout_cancels_the_innermost_step():
     stuck = Says("stuck", ...)
-    outer = SequentialFlow([ParallelFlow([stuck])], step_timeout=0.05)
+    outer = SequentialFlow([ParallelFlow([stuck])], step_timeout=60)
     assert await outer("in") == {"text": "", "error": "timeout"}
     assert stuck.was_cancelled
 
@@ -123,7 +131,7 @@ async def test_a_booted_step_hears_its_message_once_and_a_submitted_run_is_finis
 
         async def run(self, ctx, inbox):
             order = Message(DataPayload({"text": "go"}))
-            outcome = await ctx.ask(await ctx.spawn(leaf.id, boot=order), order, timeout=5)
+            outcome = await ctx.ask(await ctx.spawn(leaf.id, boot=order), order, timeout=60)
             await ctx.reply(inbox[0], {"text": outcome.kind})
 
     async with Runtime() as runtime:

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 UV = Path(sysconfig.get_path("scripts"), "uv")
 USUAL_SET = set(tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["uv"]["sources"])
 
-# Taken before any test is sealed: installers need this machine's way to its package index.
+# Taken before any test is sealed: installers need this machine's package index settings.
 INDEX_SETTINGS = {
     "XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME") or str(Path.home() / ".config"),
     **{
@@ -75,7 +75,7 @@ def venv(tmp_path):
 
 @pytest.fixture
 def user(sealed):
-    """A sealed place from whose PATH the development install is gone."""
+    """A sealed environment without the development install on its PATH."""
     sealed.export(PATH=os.defpath)
     return sealed
 
