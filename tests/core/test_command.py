@@ -47,7 +47,7 @@ TURN = "await agent.run(task, session=await agent.spawn())"
         ("-f ~no-such-user/x -a fake go", "no flow at"),
     ],
 )
-def test_bad_input_is_one_line_that_names_the_mend(hmz, monkeypatch, line, said):
+def test_bad_input_is_one_line_that_names_the_fix(hmz, monkeypatch, line, said):
     monkeypatch.setenv("PATH", "/nonexistent")
     status, _, stderr = hmz("exec", *line.split(" "))
     assert (status, stderr.count("\n"), list(Hmz().runs)) == (2, 1, [])
@@ -178,7 +178,7 @@ def test_flows_are_listed_shown_checked_and_copied(hmz, project):
         ("official", True),
     ]
     assert "hmz exec -f until -a agent=CLI -p check=VALUE" in hmz("flows", "show", "until")[1]
-    assert hmz("flows", "check", "until")[:2] == (0, "until:until is sound\n")
+    assert hmz("flows", "check", "until")[:2] == (0, "until:until is valid\n")
     copied.write_text("def (")
     status, _, stderr = hmz("flows", "check", "until")
     assert (status, f"{copied}:1: SyntaxError" in stderr) == (2, True)

@@ -62,7 +62,7 @@ def test_a_torn_last_line_is_a_crash_and_time_stopped_is_not_counted(hmz, record
     record.write_text("\n".join(long_ago) + '\n{"type":"run_en')
     crashed = Hmz().runs.get("last")
     assert (crashed.status, crashed.usage["output_tokens"]) == ("crashed", 20)
-    assert f"To go on: hmz resume {crashed.id}" in hmz("runs", "show")[1]
+    assert f"To resume: hmz resume {crashed.id}" in hmz("runs", "show")[1]
     assert hmz("resume", *MORE, "-p", "budget.duration=1h")[0] == 0
     assert [
         event.resumed for event in Hmz().runs.events("last") if event.type == "run_started"
@@ -107,7 +107,7 @@ def test_an_older_run_is_not_resumed_in_place_of_one_that_cannot_be_read(hmz, re
 def test_the_way_on_from_a_budget_of_nothing_is_a_larger_one(hmz, write_flow):
     write_flow("counting", COUNTING, options="resumable=True")
     stdout = hmz(*START[:5], "-p", "budget.cost=0", "go")[1]
-    assert hmz(*stdout.rpartition("To go on: hmz ")[2].split())[0] == 0
+    assert hmz(*stdout.rpartition("To resume: hmz ")[2].split())[0] == 0
 
 
 async def test_a_live_run_is_held_and_can_be_followed(write_flow):

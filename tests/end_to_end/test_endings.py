@@ -113,7 +113,7 @@ def test_runs_stop_ends_a_run_in_another_process(user):
     assert " stopped " in user.sealed.hmz("runs", "stop").stdout
     assert process.wait(30) == 143
     assert "mine was stopped" in follower.communicate(timeout=30)[0]
-    assert "no run is going" in user.sealed.hmz("runs", "stop").stderr
+    assert "no run is running" in user.sealed.hmz("runs", "stop").stderr
 
 
 def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(user):

@@ -171,7 +171,7 @@ async def test_a_stopped_run_is_resumed_and_a_spent_one_asks_for_more(prompt, wr
         await user.send("$long go")
         await user.sees("time 1")
         await user.send("/stop")
-        await user.sees_the_end("long was stopped", "To go on: /resume 2")
+        await user.sees_the_end("long was stopped", "To resume: /resume 2")
         assert user.app.desk.farewell().endswith(f"hmz resume {Hmz().runs.get('last').id}")
     async with prompt() as user:
         await user.send("/resume")

@@ -202,7 +202,9 @@ class Desk:
         ending = f"{self.view.started.name} {run.status or 'cut off'}"
         can_go_on = self.view.is_resumable and run.status not in ("done", "spent")
         onward = (
-            f"To go on: hmz resume {run.id}" if can_go_on else f"To read it: hmz runs show {run.id}"
+            f"To resume: hmz resume {run.id}"
+            if can_go_on
+            else f"To read it: hmz runs show {run.id}"
         )
         return f"{ending} · {self.view.spend()}\n{onward}"
 

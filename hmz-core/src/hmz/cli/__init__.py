@@ -1,4 +1,4 @@
-"""The `hmz` command, and the two ways it shows a run: as a transcript and as JSON lines."""
+"""The `hmz` command."""
 
 import gc
 import os
@@ -7,11 +7,19 @@ from collections.abc import Sequence
 
 __all__ = ["main"]
 
-_EXIT_SECONDS = 2
+_EXIT_TIMEOUT_SECONDS = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    # What is imported lives until the exit, so the collector would only walk it again and again.
+    """Run the `hmz` command.
+
+    Args:
+        arguments: The command line, without the program's name. Defaults to `sys.argv[1:]`.
+
+    Raises:
+        SystemExit: With the command's exit status.
+    """
+    # Imported objects live until exit, so collecting garbage while importing only wastes time.
     gc.disable()
     try:
         from hmz.cli._main import dispatch
@@ -22,8 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         dispatch(arguments)
     except SystemExit as exit:
         if arguments is None and isinstance(exit.code, int) and exit.code:
-            # Python would wait for any thread that a stopped flow left at work.
-            deadline = threading.Timer(_EXIT_SECONDS, os._exit, [exit.code])
+            # Without a deadline, Python would wait for any thread that a stopped flow left running.
+            deadline = threading.Timer(_EXIT_TIMEOUT_SECONDS, os._exit, [exit.code])
             deadline.daemon = True
             deadline.start()
         raise

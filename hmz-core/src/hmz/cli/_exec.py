@@ -11,9 +11,10 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand
 
-from hmz.cli._output import Output, UnhurriedOutput, complain
+from hmz.cli._completers import agent_clis, flow_names, run_ids
+from hmz.cli._output import NonBlockingOutput, Output, print_error
 from hmz.cli._person import TerminalPerson
-from hmz.cli._renderers import JsonRenderer, TerminalRenderer
+from hmz.cli._renderers import JsonRenderer, TranscriptRenderer
 from hmz.flows import InputError
 from hmz.plugins import limits
 from hmz.runs import decode_saved
@@ -26,21 +27,23 @@ _Params = Annotated[
         "-p",
         "--param",
         metavar="KEY=VALUE",
-        help="A param of the flow, or budget.cost, budget.duration, budget.output_tokens, "
-        "budget.graceful.",
+        help="Set a param of the flow, or a limit: budget.cost, budget.duration, "
+        "budget.output_tokens or budget.graceful.",
     ),
 ]
-_Json = Annotated[bool, typer.Option("--json", help="Write one event a line.")]
+_Json = Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")]
 
 
-class _TakesATask(TyperCommand):
+class _TaskCommand(TyperCommand):
+    """Accepts a task that starts with dashes, and explains a task that was not quoted."""
+
     allow_extra_args = True
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        # A pasted list or front matter starts as an option does.
+        # A pasted Markdown list or front matter starts with dashes, but is not an option.
         if "--" not in args and (tasks := [one for one in args if re.match(r"-+\s", one)]):
             args = [*(one for one in args if one not in tasks), "--", *tasks]
-        if extra := super().parse_args(ctx, args):
+        if (extra := super().parse_args(ctx, args)) and not ctx.resilient_parsing:
             raise InputError(f"the task is one argument, but {extra[0]!r} follows it: quote it all")
         return extra
 
@@ -48,35 +51,56 @@ class _TakesATask(TyperCommand):
 exec_command = typer.Typer()
 
 
-@exec_command.command(cls=_TakesATask)
+@exec_command.command(cls=_TaskCommand)
 def exec_flow(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="What to do; - reads it from stdin.")],
+    task: Annotated[
+        str, typer.Argument(metavar="TASK", help="What to do, or - to read it from stdin.")
+    ],
     flow: Annotated[
-        str, typer.Option("-f", "--flow", metavar="FLOW", help="A name, a path or a git ref.")
+        str,
+        typer.Option(
+            "-f",
+            "--flow",
+            metavar="FLOW",
+            help="The flow's name, path or git ref.",
+            autocompletion=flow_names,
+        ),
     ],
     agents: Annotated[
         list[str] | None,
-        typer.Option("-a", "--agent", metavar="AGENT", help="ROLE=CLI[@ACCOUNT][/MODEL[:EFFORT]]"),
+        typer.Option(
+            "-a",
+            "--agent",
+            metavar="AGENT",
+            help="The agent for a role: ROLE=CLI[@ACCOUNT][/MODEL[:EFFORT]]",
+            autocompletion=agent_clis,
+        ),
     ] = None,
     envs: Annotated[
         list[str] | None,
-        typer.Option("-e", "--env", metavar="ENV", help="ROLE=KIND[@WHERE][/WORKDIR]"),
+        typer.Option(
+            "-e",
+            "--env",
+            metavar="ENV",
+            help="The environment for a role: ROLE=KIND[@WHERE][/WORKDIR]",
+        ),
     ] = None,
     params: _Params = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Pick up this flow's newest unfinished run here.")
+        bool,
+        typer.Option("--resume", help="Resume this flow's newest unfinished run in this folder."),
     ] = False,
     as_json: _Json = False,
 ) -> None:
     """Run a flow on a task.
 
-    Exits 0 if it returned, 1 if it failed, 2 if it was refused before anything ran, 3 if its
-    budget was spent, 4 if it returned False, and 128 plus the signal that stopped it.
+    Exits 0 if the flow returned, 1 if it failed, 2 if it was refused before anything ran, 3 if
+    its budget was spent, 4 if it returned False, and 128 + N if signal N stopped it.
     """
     text = _read_task() if task == "-" else task
-    _watch(
+    _run_and_exit(
         "hmz exec",
-        lambda **shown: Hmz().run(flow, text, agents, envs, params, resume=resume, **shown),
+        lambda **options: Hmz().run(flow, text, agents, envs, params, resume=resume, **options),
         as_json,
     )
 
@@ -86,22 +110,26 @@ def resume_run(
         str | None,
         typer.Argument(
             metavar="[RUN]",
-            help="An id, a prefix of one, or last. Else the newest unfinished here.",
+            help="A run id, a prefix of one, or 'last'. "
+            "Defaults to the newest unfinished run in this folder.",
+            autocompletion=run_ids,
         ),
     ] = None,
     params: _Params = None,
     as_json: _Json = False,
 ) -> None:
-    """Carry a run on as it was started. Its budget covers all its resumptions."""
+    """Resume a run with its original arguments. What it already spent counts against its budget."""
     if run is not None:
-        # A flow's own relative paths must mean what they did. The run reports a missing folder.
+        # Keep the flow's relative paths valid. If the folder is gone, the run reports that.
         with suppress(OSError):
             os.chdir(Hmz().runs.get(run).folder)
-    _watch("hmz resume", lambda **shown: Hmz().resume(run, params=params, **shown), as_json)
+    _run_and_exit(
+        "hmz resume", lambda **options: Hmz().resume(run, params=params, **options), as_json
+    )
 
 
 def _read_task() -> str:
-    # One byte too many is enough for the run to refuse it.
+    # Read one byte past the limit, so that the run rejects a task that is too long.
     data = sys.stdin.buffer.read(limits.TASK_BYTES + 1)
     if len(data) > limits.TASK_BYTES:
         return data.decode("latin-1")
@@ -112,20 +140,20 @@ def _read_task() -> str:
     return text.replace("\r\n", "\n")
 
 
-def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoReturn:
-    shown: dict[str, Any] = {"echo_prints": False, "chdir": True}
+def _run_and_exit(command: str, make_run: Callable[..., Run], as_json: bool) -> NoReturn:
+    options: dict[str, Any] = {"echo_prints": False, "chdir": True}
     if as_json:
-        # What a flow's threads and child processes print must not land among the events.
-        output = UnhurriedOutput(os.fdopen(os.dup(1), "w"))
+        # Point stdout at stderr, so that a flow's threads and children cannot corrupt the JSON.
+        output = NonBlockingOutput(os.fdopen(os.dup(1), "w"))
         os.dup2(2, 1)
-        shown["observers"] = [JsonRenderer(output)]
+        options["observers"] = [JsonRenderer(output)]
     else:
-        output = UnhurriedOutput(sys.stdout)
-        renderer = TerminalRenderer(output)
-        shown["observers"] = [renderer]
+        output = NonBlockingOutput(sys.stdout)
+        renderer = TranscriptRenderer(output)
+        options["observers"] = [renderer]
         if output.is_terminal and sys.stdin.isatty():
-            shown["person"] = TerminalPerson(output, renderer.pause)
-    run = make_run(**shown)
+            options["person"] = TerminalPerson(output, renderer.pause)
+    run = make_run(**options)
     output.on_closed = run.stop
     was_signalled = False
     try:
@@ -134,12 +162,12 @@ def _watch(command: str, make_run: Callable[..., Run], as_json: bool) -> NoRetur
         if run.status is None:
             raise
         was_signalled = isinstance(raised, KeyboardInterrupt | SystemExit)
-    output.finish()
+    output.drain()
     if output.is_closed and run.status == "stopped" and not was_signalled:
         raise typer.Exit(128 + signal.SIGPIPE)
     if run.error is not None and run.status != "stopped":
         if (line := error_message(run)) is not None:
-            complain(command, line)
+            print_error(command, line)
         else:
             Output(sys.stderr).line(flow_traceback(run.error))
     raise typer.Exit(run.exit_status or 0)

@@ -5,26 +5,32 @@ from typing import Annotated, Any
 
 import typer
 
-from hmz.cli._output import JsonFlag, Output, prints_aside
+from hmz.cli._completers import flow_names
+from hmz.cli._output import JsonFlag, Output, prints_to_stderr
 from hmz.flows import Flow, Permission
 from hmz.sdk import Hmz
 
-application = typer.Typer()
+app = typer.Typer()
 
-_Name = Annotated[str, typer.Argument(metavar="NAME", help="A flow, as -f takes it.")]
+_Name = Annotated[
+    str,
+    typer.Argument(
+        metavar="NAME", help="The flow's name, path or git ref.", autocompletion=flow_names
+    ),
+]
 
 
-@application.callback(invoke_without_command=True)
+@app.callback(invoke_without_command=True)
 def default(context: typer.Context, as_json: JsonFlag = False) -> None:
     if context.invoked_subcommand is None:
         list_flows(as_json)
 
 
-@application.command("list")
+@app.command("list")
 def list_flows(as_json: JsonFlag = False) -> None:
-    """The flows that can be run here, nearest first."""
+    """List the flows that can be run from this folder, in search order."""
     hmz, output = Hmz(), Output(sys.stdout)
-    with prints_aside():
+    with prints_to_stderr():
         entries = list(hmz.flows)
     if as_json:
         output.json([{**vars(entry), "ref": entry.ref} for entry in entries])
@@ -39,31 +45,31 @@ def list_flows(as_json: JsonFlag = False) -> None:
             )
             for entry in entries
         ]
-        output.table([("FLOW", "PLACE", "WHAT IT DOES"), *rows])
+        output.table(("FLOW", "PLACE", "WHAT IT DOES"), rows)
     else:
-        output.line("There are no flows here. `hmz doctor` says what to install.")
+        output.line("No flows were found. Run `hmz doctor` to see what to install.")
 
 
-@application.command()
+@app.command()
 def show(name: _Name, as_json: JsonFlag = False) -> None:
-    """A flow's roles and params, and a line that runs it."""
+    """Show a flow's roles and params, and a command that runs it."""
     hmz, output = Hmz(), Output(sys.stdout)
-    with prints_aside():
-        told = _declaration(hmz, hmz.flows.load(name))
-    told["path"] = str(hmz.flows.path(name))
+    with prints_to_stderr():
+        info = _describe(hmz, hmz.flows.load(name))
+    info["path"] = str(hmz.flows.path(name))
     if as_json:
-        output.json(told)
+        output.json(info)
         return
-    output.line(told["ref"] + (" (resumable)" if told["resumable"] else ""), "bold")
-    output.line("\n".join(filter(None, (told["description"], told["path"]))))
+    output.line(info["ref"] + (" (resumable)" if info["resumable"] else ""), "bold")
+    output.line("\n".join(filter(None, (info["description"], info["path"]))))
     roles = [
-        (role, kind, ", ".join(_asks(one)) or "-")
-        for kind, table in (("agent", told["agents"]), ("environment", told["envs"]))
+        (role, kind, ", ".join(_requirements(one)) or "-")
+        for kind, table in (("agent", info["agents"]), ("environment", info["envs"]))
         for role, one in table.items()
     ]
     params = [
         (key, "required" if one["required"] else repr(one["default"]), one["description"])
-        for key, one in told["params"].items()
+        for key, one in info["params"].items()
     ]
     for heading, rows in (
         (("ROLE", "KIND", "ASKS FOR"), roles),
@@ -71,7 +77,7 @@ def show(name: _Name, as_json: JsonFlag = False) -> None:
     ):
         if rows:
             output.line()
-            output.table([heading, *rows])
+            output.table(heading, rows)
     flags = [
         f"{flag} {key}={value}"
         for flag, value, table in (
@@ -79,38 +85,38 @@ def show(name: _Name, as_json: JsonFlag = False) -> None:
             ("-e", "KIND", "envs"),
             ("-p", "VALUE", "params"),
         )
-        for key, one in told[table].items()
+        for key, one in info[table].items()
         if one["required"]
     ]
     output.line(f"\n{' '.join(['hmz exec -f', name, *flags, '-p budget.cost=1 TASK'])}")
 
 
-@application.command()
+@app.command()
 def check(name: _Name, as_json: JsonFlag = False) -> None:
-    """Load a flow with its skills, and see that installed CLIs can fill its roles."""
+    """Check that a flow and its skills load, and that installed CLIs can fill its roles."""
     hmz, output = Hmz(), Output(sys.stdout)
-    with prints_aside():
+    with prints_to_stderr():
         flow = hmz.flows.load(name)
         hmz.flows.check_skills(flow)
-    agents = _declaration(hmz, flow)["agents"]
+    agents = _describe(hmz, flow)["agents"]
     unfilled = [role for role, one in agents.items() if one["required"] and not one["clis"]]
     if as_json:
         output.json({"ref": flow.ref, "ok": not unfilled, "unfilled": unfilled})
     elif unfilled:
         output.line(f"{flow.ref} loads, but no installed CLI can fill {', '.join(unfilled)}", "red")
-        output.line(f"`hmz drivers -f {name}` says why.")
+        output.line(f"Run `hmz drivers -f {name}` to see why.")
     else:
-        output.line(f"{flow.ref} is sound", "green")
+        output.line(f"{flow.ref} is valid", "green")
     raise typer.Exit(1 if unfilled else 0)
 
 
-@application.command()
+@app.command()
 def copy(name: _Name) -> None:
-    """Copy a flow into .hmz/flows, where its bare name then means your copy."""
+    """Copy a flow into .hmz/flows to edit it. Its name then refers to your copy."""
     Output(sys.stdout).line(f"Copied to {Hmz().flows.copy(name)}")
 
 
-def _declaration(hmz: Hmz, flow: Flow[Any]) -> dict[str, Any]:
+def _describe(hmz: Hmz, flow: Flow[Any]) -> dict[str, Any]:
     agents = {
         name: {
             "required": role.required and not role.is_person,
@@ -119,7 +125,9 @@ def _declaration(hmz: Hmz, flow: Flow[Any]) -> dict[str, Any]:
             "mixins": sorted(mixin.__name__ for mixin in role.mixins),
             "permission": str(role.permission),
             "skills": role.skills,
-            "clis": [cli for cli, why in hmz.flows.candidates(flow, role).items() if why is None],
+            "clis": [
+                cli for cli, reason in hmz.flows.candidates(flow, role).items() if reason is None
+            ],
         }
         for name, role in flow.agent_roles.items()
     }
@@ -142,16 +150,16 @@ def _declaration(hmz: Hmz, flow: Flow[Any]) -> dict[str, Any]:
         }
         for name, field in flow.expected_params.model_fields.items()
     }
-    told = {name: getattr(flow, name) for name in ("ref", "name", "description", "resumable")}
-    return told | {"agents": agents, "envs": envs, "params": params}
+    info = {name: getattr(flow, name) for name in ("ref", "name", "description", "resumable")}
+    return info | {"agents": agents, "envs": envs, "params": params}
 
 
-def _asks(role: dict[str, Any]) -> list[str]:
+def _requirements(role: dict[str, Any]) -> list[str]:
     if role.get("person"):
         return ["the person"]
-    asks = ["this machine"] if role.get("local") else [] if role["required"] else ["optional"]
-    asks += [role["harness"]] if role.get("harness") else role["mixins"]
+    needs = ["this machine"] if role.get("local") else [] if role["required"] else ["optional"]
+    needs += [role["harness"]] if role.get("harness") else role["mixins"]
     if role.get("permission", str(Permission())) != str(Permission()):
-        asks.append(role["permission"])
-    asks += [f"skill {skill}" for skill in role.get("skills", ())]
-    return asks + [f"{need}={amount}" for need, amount in role.get("needs", {}).items()]
+        needs.append(role["permission"])
+    needs += [f"skill {skill}" for skill in role.get("skills", ())]
+    return needs + [f"{need}={amount}" for need, amount in role.get("needs", {}).items()]

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from hmz.cli._output import JsonFlag, Output, prints_aside
+from hmz.cli._completers import flow_names
+from hmz.cli._output import JsonFlag, Output, prints_to_stderr
 from hmz.flows import AgentMixin
 from hmz.plugins import DriverSpec, hints
 from hmz.sdk import Hmz
 
-_FLAGS = {
+_CAPABILITY_LABELS = {
     "blocks_tools": "blocks tools",
     "resumes": "resume",
     "forks": "fork",
@@ -21,7 +22,7 @@ _FLAGS = {
 
 
 def plugins(as_json: JsonFlag = False) -> None:
-    """Each installed distribution, and what it provides or why it is broken."""
+    """List the installed plugins, with what each provides or why it is broken."""
     output = Output(sys.stdout)
     listed: list[dict[str, Any]] = [
         {
@@ -40,7 +41,7 @@ def plugins(as_json: JsonFlag = False) -> None:
             (one["distribution"], one["version"], ", ".join(one["provides"]) or "nothing")
             for one in listed
         ]
-        output.table([("DISTRIBUTION", "VERSION", "PROVIDES"), *rows])
+        output.table(("DISTRIBUTION", "VERSION", "PROVIDES"), rows)
         for one in listed:
             for problem in one["problems"]:
                 output.line(f"! {one['distribution']} is broken: {problem}", "yellow")
@@ -51,56 +52,65 @@ def plugins(as_json: JsonFlag = False) -> None:
 def drivers(
     flow: Annotated[
         str | None,
-        typer.Option("-f", "--flow", metavar="FLOW", help="Say which CLIs can fill its roles."),
+        typer.Option(
+            "-f",
+            "--flow",
+            metavar="FLOW",
+            help="Show which CLIs can fill this flow's roles.",
+            autocompletion=flow_names,
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """What each installed driver can do."""
+    """Show what each installed agent CLI supports."""
     hmz, output = Hmz(), Output(sys.stdout)
     installed = sorted(hmz.plugins.drivers.values(), key=lambda driver: driver.name)
     if flow is not None:
-        _candidates(hmz, flow, output, as_json)
+        _print_candidates(hmz, flow, output, as_json)
     elif as_json:
-        output.json([_told(driver) for driver in installed])
+        output.json([_driver_json(driver) for driver in installed])
     elif installed:
-        output.table(_capabilities(installed))
+        output.table(["", *(driver.name for driver in installed)], _capability_rows(installed))
     else:
         known = dict.fromkeys(hints.DRIVER_DISTRIBUTIONS.values())
         output.line(f"No driver is installed. Install one of {', '.join(known)}.")
 
 
-def _told(driver: DriverSpec) -> dict[str, Any]:
-    told = {name: value for name, value in vars(driver).items() if name != "implementation"}
-    return told | {"mixins": sorted(mixin.__name__ for mixin in driver.mixins)}
+def _driver_json(driver: DriverSpec) -> dict[str, Any]:
+    fields = {name: value for name, value in vars(driver).items() if name != "implementation"}
+    return fields | {"mixins": sorted(mixin.__name__ for mixin in driver.mixins)}
 
 
-def _capabilities(installed: list[DriverSpec]) -> list[list[str]]:
-    rows = [["", *(driver.name for driver in installed)]]
+def _capability_rows(installed: list[DriverSpec]) -> list[list[str]]:
+    rows = []
     for mixin in AgentMixin.__subclasses__():
-        if any(served := [mixin in driver.mixins for driver in installed]):
+        if any(supported := [mixin in driver.mixins for driver in installed]):
             words = re.sub(r"(?<!^)(?=[A-Z])", " ", mixin.__name__.removesuffix("AgentMixin"))
-            rows.append([words.lower(), *map(_tick, served)])
+            rows.append([words.lower(), *map(_yes_or_dash, supported)])
     rows += [
-        [label, *(_tick(getattr(one, flag)) for one in installed)] for flag, label in _FLAGS.items()
+        [label, *(_yes_or_dash(getattr(one, flag)) for one in installed)]
+        for flag, label in _CAPABILITY_LABELS.items()
     ]
     return [*rows, ["reports", *(driver.reports for driver in installed)]]
 
 
-def _tick(is_so: bool) -> str:
-    return "yes" if is_so else "-"
+def _yes_or_dash(is_supported: bool) -> str:
+    return "yes" if is_supported else "-"
 
 
-def _candidates(hmz: Hmz, ref: str, output: Output, as_json: bool) -> None:
-    with prints_aside():
+def _print_candidates(hmz: Hmz, ref: str, output: Output, as_json: bool) -> None:
+    with prints_to_stderr():
         flow = hmz.flows.load(ref)
     roles = [role for role in flow.agent_roles.values() if not role.is_person]
     reasons = {role.name: hmz.flows.candidates(flow, role) for role in roles}
     if as_json:
         output.json(reasons)
         return
-    for role, why_not in reasons.items():
-        able = [cli for cli, why in why_not.items() if why is None]
-        output.line(f"{role}: {', '.join(able) or 'no installed CLI can fill this role'}", "bold")
-        for cli, why in why_not.items():
+    for role, reason_by_cli in reasons.items():
+        suitable = [cli for cli, why in reason_by_cli.items() if why is None]
+        output.line(
+            f"{role}: {', '.join(suitable) or 'no installed CLI can fill this role'}", "bold"
+        )
+        for cli, why in reason_by_cli.items():
             if why is not None:
                 output.line(f"  not {cli}: {why.partition(': ')[2]}", "dim")

@@ -1,4 +1,4 @@
-"""The person at the terminal of `hmz exec`."""
+"""Asking a flow's questions on the terminal of `hmz exec`."""
 
 import asyncio
 import json
@@ -15,29 +15,29 @@ from hmz.plugins import Question
 
 
 class TerminalPerson:
-    """Asked one question at a time. End of input, or a run in the background, is being away."""
+    """Asks one question at a time. Counts as away after end of input, or in a background job."""
 
     def __init__(self, output: Output, pause: Callable[[bool], None]) -> None:
         self._output = output
         self._pause = pause
-        self._has_left = False
-        self._asking = asyncio.Lock()
+        self._is_at_eof = False
+        self._lock = asyncio.Lock()
 
     @property
     def away(self) -> bool:
         try:
-            # Reading from the background would suspend hmz, and leave its agents unwatched.
-            return self._has_left or os.tcgetpgrp(sys.stdin.fileno()) != os.getpgrp()
+            # A background job that reads the terminal is suspended, while its agents keep running.
+            return self._is_at_eof or os.tcgetpgrp(sys.stdin.fileno()) != os.getpgrp()
         except OSError:
             return True
 
     async def ask(self, question: Question) -> str | BaseModel | None:
-        async with self._asking:
+        async with self._lock:
             self._pause(True)
             try:
                 return await self._ask(question)
             except EOFError:
-                self._has_left = True
+                self._is_at_eof = True
                 return None
             finally:
                 self._pause(False)
@@ -46,14 +46,14 @@ class TerminalPerson:
         if question.prompt:
             self._output.line(f"? {question.prompt}", "bold")
         if question.output_schema is not None:
-            return await self._fill(question.output_schema)
+            return await self._ask_fields(question.output_schema)
         choices = {str(number): option for number, option in enumerate(question.options, 1)}
         for number, option in choices.items():
             self._output.line(f"  {number}. {option}")
-        answer = await self._read("")
+        answer = await self._read_line("")
         return choices.get(answer, answer)
 
-    async def _fill(self, schema: type[BaseModel]) -> BaseModel:
+    async def _ask_fields(self, schema: type[BaseModel]) -> BaseModel:
         while True:
             values: dict[str, object] = {}
             for name, field in schema.model_fields.items():
@@ -62,7 +62,7 @@ class TerminalPerson:
                     if field.is_required()
                     else f" [{field.get_default(call_default_factory=True)}]"
                 )
-                if text := await self._read(f"{name}{default} "):
+                if text := await self._read_line(f"{name}{default} "):
                     values[field.alias or name] = text
                     if text[0] in "[{" and field.annotation is not str:
                         with suppress(ValueError):
@@ -70,15 +70,15 @@ class TerminalPerson:
             try:
                 return schema.model_validate(values)
             except ValidationError as error:
-                for fault in error.errors():
+                for problem in error.errors():
                     self._output.line(
-                        f"! {'.'.join(map(str, fault['loc']))}: {fault['msg']}", "yellow"
+                        f"! {'.'.join(map(str, problem['loc']))}: {problem['msg']}", "yellow"
                     )
 
-    async def _read(self, label: str) -> str:
+    async def _read_line(self, label: str) -> str:
         if self.away:
             raise EOFError
-        self._output.write(self._output.paint(f"{label}> ", "bold"))
+        self._output.print((f"{label}> ", "bold"), end="")
         await anyio.wait_readable(sys.stdin.fileno())
         line = os.read(sys.stdin.fileno(), 64 * 1024)
         if not line:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hmz.cli._completers import run_ids
 from hmz.cli._output import JsonFlag, Output
 from hmz.cli._trace import write_trace
 from hmz.flows import InputError
@@ -19,47 +20,54 @@ from hmz.runs import read_seconds
 from hmz.sdk import History, Hmz, RunSummary
 from hmz.sdk.display import CallTree, Node, Transcript, brief, dollars, span, spent_of
 
-application = typer.Typer()
+app = typer.Typer()
 
-_Run = Annotated[str, typer.Argument(metavar="[RUN]", help="An id, a prefix of one, or last.")]
+_Run = Annotated[
+    str,
+    typer.Argument(
+        metavar="[RUN]", help="A run id, a prefix of one, or 'last'.", autocompletion=run_ids
+    ),
+]
 
-_STOP_SECONDS = 30
+_STOP_TIMEOUT_SECONDS = 30
 
 
-@application.callback(invoke_without_command=True)
+@app.callback(invoke_without_command=True)
 def default(context: typer.Context, as_json: JsonFlag = False) -> None:
     if context.invoked_subcommand is None:
         list_runs(as_json=as_json)
 
 
-@application.command("list")
+@app.command("list")
 def list_runs(
-    limit: Annotated[int | None, typer.Option("-n", min=1, help="Only the newest N.")] = None,
+    limit: Annotated[int | None, typer.Option("-n", min=1, help="List only the newest N.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Every recorded run, newest first."""
+    """List the recorded runs, newest first."""
     output, runs = Output(sys.stdout), list(itertools.islice(Hmz().runs, limit))
     if as_json:
         output.json([vars(run) for run in runs])
     elif runs:
         heading = ("RUN", "STATUS", "FLOW", "STARTED", "TIME", "COST", "TASK")
-        output.table([heading, *map(_row, runs)])
+        output.table(heading, [_row(run) for run in runs])
     else:
         output.line("No run has been recorded yet.")
 
 
-@application.command()
+@app.command()
 def show(
     run: _Run = "last",
-    follow: Annotated[bool, typer.Option("--follow", help="Keep up with a live run.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Keep printing until the run ends.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """A run's transcript, then its calls with what each cost."""
+    """Show a run's transcript, then its calls and what each cost."""
     runs, tree, transcript = Hmz().runs, CallTree(), Transcript()
     output = Output(sys.stdout, on_closed=sys.exit)
     summary = runs.get(run)
 
-    def tell(event: events.Event) -> None:
+    def print_event(event: events.Event) -> None:
         tree.add(event)
         if not as_json:
             for line in transcript.lines(event):
@@ -67,43 +75,44 @@ def show(
         elif follow:
             output.json(event.to_json())
 
-    async def keep_up() -> None:
+    async def follow_events() -> None:
         async for event in runs.follow(summary.id):
-            tell(event)
+            print_event(event)
 
     if not as_json and summary.status != "unreadable":
         output.line(f"{summary.name} in {summary.folder}: {brief(summary.task)}\n", "bold")
     if follow:
-        asyncio.run(keep_up())
+        asyncio.run(follow_events())
     else:
         for event in runs.events(summary.id):
-            tell(event)
+            print_event(event)
     summary = runs.get(summary.id)
     if summary.status == "crashed":
         tree.interrupt("crashed")
     if not as_json:
-        _show_tree(output, summary, tree)
+        _print_calls(output, summary, tree)
         if summary.status == "crashed" and transcript.is_resumable:
-            output.line(f"To go on: hmz resume {summary.id}", "dim")
+            output.line(f"To resume: hmz resume {summary.id}", "dim")
     elif not follow:
         output.json({**vars(summary), "calls": [_node_json(root) for root in tree.roots]})
 
 
-@application.command()
+@app.command()
 def trace(
     run: _Run = "last",
     file: Annotated[
-        Path | None, typer.Option("-o", "--output", help="Else RUN.trace.json.")
+        Path | None,
+        typer.Option("-o", "--output", help="The file to write. Defaults to RUN.trace.json."),
     ] = None,
 ) -> None:
-    """Write a run's timeline, for Perfetto to open."""
+    """Write a run's timeline as a trace file that Perfetto can open."""
     runs = Hmz().runs
     run_id = runs.get(run).id
     file = file or Path(f"{run_id}.trace.json")
-    # Damage is met before an earlier trace is overwritten.
+    # Read the whole record first, so that a damaged one fails before an old trace is overwritten.
     deque(runs.events(run_id), maxlen=0)
     try:
-        # It holds prompts and commands, as the record does.
+        # Only the owner may read it: like the record, it holds prompts and commands.
         with open(file, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as opened:
             write_trace(runs.events(run_id), opened)
     except OSError as error:
@@ -111,34 +120,42 @@ def trace(
     Output(sys.stdout).line(str(file))
 
 
-@application.command()
+@app.command()
 def stop(
     run: Annotated[
         str | None,
-        typer.Argument(metavar="[RUN]", help="An id, a prefix of one, or last. Else the live one."),
+        typer.Argument(
+            metavar="[RUN]",
+            help="A run id, a prefix of one, or 'last'. Defaults to the only running one.",
+            autocompletion=run_ids,
+        ),
     ] = None,
 ) -> None:
-    """Stop a live run, as Ctrl-C would, and wait for it to unwind."""
+    """Stop a run, as Ctrl-C would, and wait for it to clean up."""
     runs, output = Hmz().runs, Output(sys.stdout)
-    run_id = runs.stop(_only_live(runs) if run is None else run).id
-    deadline = time.monotonic() + _STOP_SECONDS
+    run_id = runs.stop(_only_running(runs) if run is None else run).id
+    deadline = time.monotonic() + _STOP_TIMEOUT_SECONDS
     while (summary := runs.get(run_id)).status == "running":
         if time.monotonic() > deadline:
-            output.line(f"{run_id} is still unwinding: stop it again to end it at once", "yellow")
+            output.line(f"{run_id} is still cleaning up: stop it again to kill it", "yellow")
             raise typer.Exit(1)
         time.sleep(0.1)
     output.line(f"{run_id} {summary.status} · {spent_of(summary.usage, {})}")
 
 
-@application.command()
+@app.command()
 def prune(
-    older_than: Annotated[str, typer.Option(help="Since its last event: 0, 12h, 30d.")] = "30d",
+    older_than: Annotated[
+        str, typer.Option(help="Time since the run's last event, such as 0, 12h or 30d.")
+    ] = "30d",
     unfinished: Annotated[
-        bool, typer.Option("--unfinished", help="Those that could resume too.")
+        bool, typer.Option("--unfinished", help="Also remove runs that could be resumed.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Count the runs, but remove nothing.")
+    ] = False,
 ) -> None:
-    """Remove the records of old runs that finished. A live run is never removed."""
+    """Remove the records of old, finished runs. A run that is running is never removed."""
     try:
         cutoff = time.time() - read_seconds(older_than)
     except ValueError:
@@ -153,25 +170,27 @@ def prune(
         if run.status not in ("running", "unreadable")
         and runs.path(run.id).stat().st_mtime <= cutoff
     ]
-    doomed = [run for run in old if unfinished or run.status == "done"]
-    for run in () if dry_run else doomed:
+    to_remove = [run for run in old if unfinished or run.status == "done"]
+    for run in () if dry_run else to_remove:
         runs.remove(run.id)
-    said = f"{'Would remove' if dry_run else 'Removed'} {len(doomed)} older than {older_than}."
-    if spared := len(old) - len(doomed):
-        said += f" Kept {spared} that could be resumed: --unfinished removes those too."
+    message = (
+        f"{'Would remove' if dry_run else 'Removed'} {len(to_remove)} older than {older_than}."
+    )
+    if kept := len(old) - len(to_remove):
+        message += f" Kept {kept} that could be resumed: --unfinished removes those too."
     if unreadable := sum(run.status == "unreadable" for run in listed):
-        said += f" Kept {unreadable} that cannot be read: `hmz runs list` names the files."
-    Output(sys.stdout).line(said)
+        message += f" Kept {unreadable} that cannot be read: `hmz runs list` names the files."
+    Output(sys.stdout).line(message)
 
 
-def _only_live(runs: History) -> str:
-    live = [run for run in runs if run.status == "running"]
-    if not live:
-        raise InputError("no run is going: see `hmz runs list`")
-    if len(live) > 1:
-        choices = ", ".join(f"{run.id} ({run.name} in {run.folder})" for run in live)
-        raise InputError(f"{len(live)} runs are going: name one of {choices}")
-    return live[0].id
+def _only_running(runs: History) -> str:
+    running = [run for run in runs if run.status == "running"]
+    if not running:
+        raise InputError("no run is running: see `hmz runs list`")
+    if len(running) > 1:
+        choices = ", ".join(f"{run.id} ({run.name} in {run.folder})" for run in running)
+        raise InputError(f"{len(running)} runs are running: name one of {choices}")
+    return running[0].id
 
 
 def _row(run: RunSummary) -> tuple[str, ...]:
@@ -183,8 +202,8 @@ def _row(run: RunSummary) -> tuple[str, ...]:
     return run.id, status, run.name, started, *spent, run.task[:60]
 
 
-def _show_tree(output: Output, summary: RunSummary, tree: CallTree) -> None:
-    rows = [("CALL", "STATUS", "COST", "BY ROLE")]
+def _print_calls(output: Output, summary: RunSummary, tree: CallTree) -> None:
+    rows = []
     for root in tree.roots:
         for depth, node in root.walk():
             if node.kind == "call":
@@ -193,12 +212,12 @@ def _show_tree(output: Output, summary: RunSummary, tree: CallTree) -> None:
                 )
                 rows.append(("· " * depth + node.label, node.status, dollars(node.cost), roles))
     output.line()
-    output.table(rows)
+    output.table(("CALL", "STATUS", "COST", "BY ROLE"), rows)
     output.line(f"\n{summary.id} {summary.status} · {spent_of(summary.usage, {})}", "bold")
     if summary.error:
         output.line(summary.error)
 
 
 def _node_json(node: Node) -> dict[str, Any]:
-    told = {name: value for name, value in vars(node).items() if name != "parent"}
-    return told | {"children": [_node_json(child) for child in node.children]}
+    fields = {name: value for name, value in vars(node).items() if name != "parent"}
+    return fields | {"children": [_node_json(child) for child in node.children]}

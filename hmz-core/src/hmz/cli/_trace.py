@@ -7,7 +7,7 @@ from typing import Any, TextIO
 from hmz.plugins import events
 from hmz.sdk.display import brief
 
-_CALLS, _SESSIONS = 1, 2
+_CALLS_PID, _SESSIONS_PID = 1, 2
 
 
 def write_trace(recorded: Iterable[events.Event], file: TextIO) -> None:
@@ -18,80 +18,96 @@ def write_trace(recorded: Iterable[events.Event], file: TextIO) -> None:
 
 
 class _Timeline:
+    """Turns events into trace entries. A slice is keyed by its process, thread and tool call."""
+
     def __init__(self) -> None:
-        self._zero: float | None = None
-        self._now = 0
-        self._open: dict[tuple[int, int, str], dict[str, Any]] = {}
+        self._start_time: float | None = None
+        self._microseconds = 0
+        self._open_slices: dict[tuple[int, int, str], dict[str, Any]] = {}
 
     def entries(self, recorded: Iterable[events.Event]) -> Iterator[dict[str, Any]]:
-        yield _name("process", _CALLS, 0, "calls")
-        yield _name("process", _SESSIONS, 0, "sessions")
+        yield _name_entry("process", _CALLS_PID, 0, "calls")
+        yield _name_entry("process", _SESSIONS_PID, 0, "sessions")
         for event in recorded:
             if isinstance(event, events.RunStarted):
                 yield from self._close_all()
-            self._zero = self._zero or event.at
-            self._now = max(self._now, round((event.at - self._zero) * 1e6))
+            self._start_time = self._start_time or event.at
+            self._microseconds = max(self._microseconds, round((event.at - self._start_time) * 1e6))
             yield from self._entries_for(event)
         yield from self._close_all()
 
     def _entries_for(self, event: events.Event) -> Iterator[dict[str, Any]]:
         match event:
             case events.CallStarted():
-                yield _name("thread", _CALLS, event.call, event.ref)
-                self._begin(_CALLS, event.call, "", event.ref, parent=event.parent)
+                yield _name_entry("thread", _CALLS_PID, event.call, event.ref)
+                self._begin(_CALLS_PID, event.call, "", event.ref, parent=event.parent)
             case events.CallEnded():
-                yield from self._end((_CALLS, event.call, ""), status=event.status, **event.usage)
+                yield from self._end(
+                    (_CALLS_PID, event.call, ""), status=event.status, **event.usage
+                )
             case events.SessionOpened():
-                yield _name("thread", _SESSIONS, event.session, f"{event.role} on {event.agent}")
+                yield _name_entry(
+                    "thread", _SESSIONS_PID, event.session, f"{event.role} on {event.agent}"
+                )
             case events.TurnStarted():
-                self._begin(_SESSIONS, event.session, "", event.role, prompt=brief(event.prompt))
+                self._begin(
+                    _SESSIONS_PID, event.session, "", event.role, prompt=brief(event.prompt)
+                )
             case events.TurnEnded():
                 yield from self._close_tools(event.session)
                 yield from self._end(
-                    (_SESSIONS, event.session, ""), status=event.status, **event.usage
+                    (_SESSIONS_PID, event.session, ""), status=event.status, **event.usage
                 )
             case events.ToolCalled():
                 self._begin(
-                    _SESSIONS, event.session, f"tool {event.id}", event.tool, input=event.input
+                    _SESSIONS_PID, event.session, f"tool {event.id}", event.tool, input=event.input
                 )
             case events.ToolFinished():
                 yield from self._end(
-                    (_SESSIONS, event.session, f"tool {event.id}"), failed=event.failed
+                    (_SESSIONS_PID, event.session, f"tool {event.id}"), failed=event.failed
                 )
             case events.Spent():
                 cost = {"dollars": event.total["cost"]}
-                yield {"ph": "C", "pid": _CALLS, "ts": self._now, "name": "cost", "args": cost}
+                yield {
+                    "ph": "C",
+                    "pid": _CALLS_PID,
+                    "ts": self._microseconds,
+                    "name": "cost",
+                    "args": cost,
+                }
 
     def _begin(self, pid: int, tid: int, tool: str, name: str, **args: object) -> None:
-        self._open[pid, tid, tool] = {
+        self._open_slices[pid, tid, tool] = {
             "pid": pid,
             "tid": tid,
-            "ts": self._now,
+            "ts": self._microseconds,
             "name": name,
             "args": args,
         }
 
     def _end(self, key: tuple[int, int, str], **args: object) -> Iterator[dict[str, Any]]:
-        entry = self._open.pop(key, None)
+        entry = self._open_slices.pop(key, None)
         if entry is None:
             return
         entry["args"] |= args
         if key[2]:
-            # Tools of one turn may overlap, which slices on one track may not.
+            # Tool calls may overlap and slices on a track may not, so use an async begin and end.
             entry |= {"cat": "tool", "id": f"{key[1]} {key[2]}"}
             yield entry | {"ph": "b"}
-            yield entry | {"ph": "e", "ts": self._now, "args": {}}
+            yield entry | {"ph": "e", "ts": self._microseconds, "args": {}}
         else:
-            yield entry | {"ph": "X", "dur": self._now - entry["ts"]}
+            yield entry | {"ph": "X", "dur": self._microseconds - entry["ts"]}
 
     def _close_tools(self, session: int) -> Iterator[dict[str, Any]]:
-        for key in [key for key in self._open if key[:2] == (_SESSIONS, session) and key[2]]:
+        for key in [
+            key for key in self._open_slices if key[:2] == (_SESSIONS_PID, session) and key[2]
+        ]:
             yield from self._end(key)
 
     def _close_all(self) -> Iterator[dict[str, Any]]:
-        for key in list(self._open):
+        for key in list(self._open_slices):
             yield from self._end(key, status="unfinished")
 
 
-def _name(what: str, pid: int, tid: int, name: str) -> dict[str, Any]:
-    return {"ph": "M", "pid": pid, "tid": tid, "name": f"{what}_name", "args": {"name": name}}
+def _name_entry(kind: str, pid: int, tid: int, name: str) -> dict[str, Any]:
+    return {"ph": "M", "pid": pid, "tid": tid, "name": f"{kind}_name_entry", "args": {"name": name}}

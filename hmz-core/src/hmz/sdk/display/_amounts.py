@@ -1,20 +1,23 @@
-"""Money, tokens and time, as they are shown."""
+"""Formatting money, token counts and durations."""
 
 from collections.abc import Mapping
 from typing import Any
 
 
 def dollars(cost: float) -> str:
+    """Format US dollars, as `$1.50`, or as `$0.0004` below one cent."""
     return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
 
 
 def count(number: float) -> str:
+    """Format a count briefly, as `950`, `1.2k` or `3.4M`."""
     if number >= 999_950:
         return f"{number / 1e6:.1f}M"
     return f"{number / 1e3:.1f}k" if number >= 1000 else f"{number:.0f}"
 
 
 def span(seconds: float) -> str:
+    """Format a duration, as `45s`, `2m05s` or `1h30m`."""
     minutes, second = divmod(round(seconds), 60)
     hours, minute = divmod(minutes, 60)
     if hours:
@@ -23,13 +26,18 @@ def span(seconds: float) -> str:
 
 
 def spent_of(usage: Mapping[str, Any], budget: Mapping[str, Any]) -> str:
-    """Each amount of `usage`, against its limit where `budget` has one."""
-    shown = (
+    """Format usage against a budget, as `5s · $0.10 of $1.00 · 1.2k output tokens`.
+
+    Args:
+        usage: The `duration`, `cost` and `output_tokens` so far, as events carry them.
+        budget: The limits, under the same keys. An amount with no limit is amounts alone.
+    """
+    amounts = (
         ("duration", span, ""),
         ("cost", dollars, ""),
         ("output_tokens", count, " output tokens"),
     )
     return " · ".join(
-        show(usage[name]) + (f" of {show(budget[name])}" if name in budget else "") + unit
-        for name, show, unit in shown
+        formatter(usage[name]) + (f" of {formatter(budget[name])}" if name in budget else "") + unit
+        for name, formatter, unit in amounts
     )

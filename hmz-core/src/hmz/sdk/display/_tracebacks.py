@@ -1,4 +1,4 @@
-"""A flow's exception, with the flow's frames and none of the engine's."""
+"""Formatting the error that ended a run."""
 
 import asyncio
 import contextlib
@@ -9,9 +9,9 @@ import hmz
 from hmz.flows import EnvError, HarnessError, InputError, RecordError
 from hmz.runs import Run
 
-# The world failed, not the flow: its frames would add nothing.
-_SELF_EXPLAINING = (HarnessError, EnvError, InputError, RecordError)
-_MACHINERY = (
+# These are not bugs in the flow, so a traceback would add nothing to their message.
+_SHOWN_WITHOUT_TRACEBACK = (HarnessError, EnvError, InputError, RecordError)
+_INTERNAL_PATHS = (
     os.path.dirname(hmz.__file__) + os.sep,
     os.path.dirname(asyncio.__file__) + os.sep,
     contextlib.__file__,
@@ -19,26 +19,36 @@ _MACHINERY = (
 
 
 def error_message(run: Run) -> str | None:
-    """Why a run ended badly, if a line says enough. Else its error needs `flow_traceback`."""
+    """Return a message for `run.error`, or None if it needs the traceback from `flow_traceback`."""
     error = run.error
     while isinstance(error, BaseExceptionGroup) and run.status == "spent":
         error = error.exceptions[0]
-    return str(error) if run.status != "failed" or isinstance(error, _SELF_EXPLAINING) else None
+    return (
+        str(error)
+        if run.status != "failed" or isinstance(error, _SHOWN_WITHOUT_TRACEBACK)
+        else None
+    )
 
 
 def flow_traceback(error: BaseException) -> str:
+    """Format the traceback of `error`, without the frames of hmz and asyncio.
+
+    An error that never passed through a flow keeps all its frames.
+    """
     report = TracebackException.from_exception(error)
-    _trim(report)
+    _drop_internal_frames(report)
     return "".join(report.format()).rstrip()
 
 
-def _trim(report: TracebackException) -> bool:
-    """Whether it, or an exception that it is linked to, passed through a flow."""
-    linked = (report.__cause__, report.__context__, *(report.exceptions or ()))
-    through_flow = [_trim(one) for one in linked if one is not None]
-    own = [frame for frame in report.stack if not frame.filename.startswith(_MACHINERY)]
-    # With no frame of a flow's, the fault is ours, and those frames are what a report needs.
-    if not (own or any(through_flow)):
+def _drop_internal_frames(report: TracebackException) -> bool:
+    """Drop internal frames. Return True if it or a chained exception passed through a flow."""
+    chained = (report.__cause__, report.__context__, *(report.exceptions or ()))
+    through_flow = [_drop_internal_frames(one) for one in chained if one is not None]
+    flow_frames = [
+        frame for frame in report.stack if not frame.filename.startswith(_INTERNAL_PATHS)
+    ]
+    # With no frame from a flow, the bug is in hmz, and a bug report needs the internal frames.
+    if not (flow_frames or any(through_flow)):
         return False
-    report.stack = StackSummary.from_list(own)
+    report.stack = StackSummary.from_list(flow_frames)
     return True

@@ -1,4 +1,4 @@
-"""A run's events as lines for a person."""
+"""Turning a run's events into the lines of a transcript."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,8 @@ from hmz.sdk.display._amounts import count, dollars, span, spent_of
 Style: TypeAlias = Literal["", "bold", "dim", "red", "green", "yellow"]
 Line: TypeAlias = tuple[str, Style]
 
-_TELLING_INPUTS = (
+# The input that best summarises a tool call, in order of preference.
+_SUMMARY_INPUTS = (
     "command",
     "file_path",
     "path",
@@ -20,8 +21,12 @@ _TELLING_INPUTS = (
     "description",
     "skill",
 )
-_BRIEF = 160
-_PROMPTED = {"steer": "steered", "stop_hook": "kept going", "repair": "asked to mend its answer"}
+_BRIEF_WIDTH = 160
+_PROMPT_REASONS = {
+    "steer": "steered",
+    "stop_hook": "told to continue",
+    "repair": "asked to fix its answer",
+}
 _ENDINGS: dict[events.Status, Line] = {
     "done": ("finished", "green"),
     "failed": ("failed", "red"),
@@ -32,20 +37,27 @@ _ENDINGS: dict[events.Status, Line] = {
 
 
 class Transcript:
-    """Remembers only the turns under way, and the notes for the summary.
+    """Formats one run's events as `hmz exec` prints them. It stores none of the lines.
 
-    `resume_with` is a command to offer in place of `hmz resume`: one that takes a run's id, and
-    itself asks for a larger budget.
+    Args:
+        resume_with: The command to suggest instead of `hmz resume`. It is shown with the run's id
+            and no budget options, so it must ask for a budget_options budget itself.
+
+    Attributes:
+        started: The latest `RunStarted` event, if there has been one.
+        working: The role of each session that is taking a turn, by session number.
+        is_resumable: Whether a resumable flow has been called.
     """
 
     def __init__(self, *, resume_with: str | None = None) -> None:
         self.started: events.RunStarted | None = None
         self.working: dict[int, str] = {}
-        self._notes: list[str] = []
+        self._summary_notes: list[str] = []
         self._resume_with = resume_with
         self.is_resumable = False
 
     def lines(self, event: events.Event) -> Iterator[Line]:
+        """Yield the text and style of each line for `event`. Pass every event, in order."""
         match event:
             case events.RunStarted():
                 self.started = event
@@ -56,16 +68,18 @@ class Transcript:
                 self.is_resumable |= event.resumable
             case events.TurnStarted():
                 self.working[event.session] = event.role
-                yield f"● {self._name(event.session, event.role)} is working", "bold"
+                yield f"● {self._session_label(event.session, event.role)} is working", "bold"
             case events.Said():
-                yield self._spoken(event.session, event.role, event.text), ""
+                yield self._agent_line(event.session, event.role, event.text), ""
             case events.ToolCalled():
                 yield (
-                    self._spoken(event.session, event.role, f"{event.tool}({_gist(event.input)})"),
+                    self._agent_line(
+                        event.session, event.role, f"{event.tool}({_summarise_input(event.input)})"
+                    ),
                     "dim",
                 )
             case events.Prompted():
-                yield f"● {event.role} was {_PROMPTED[event.why]}: {brief(event.text)}", "dim"
+                yield f"● {event.role} was {_PROMPT_REASONS[event.why]}: {brief(event.text)}", "dim"
             case events.Retrying():
                 when = f"in {span(event.wait)}" if event.wait else "now"
                 yield (
@@ -77,7 +91,7 @@ class Transcript:
             case events.Printed():
                 yield event.text, ""
             case events.Notice(level="summary"):
-                self._notes.append(event.text)
+                self._summary_notes.append(event.text)
             case events.Notice():
                 yield (
                     (f"! {event.text}", "yellow")
@@ -87,18 +101,18 @@ class Transcript:
             case events.RunEnded():
                 yield from self._summary(event)
 
-    def _name(self, session: int, role: str) -> str:
-        """The role, and its session's number while that alone would not say which."""
+    def _session_label(self, session: int, role: str) -> str:
+        """Return the role, with the session's number if several sessions of it are working."""
         is_shared = sum(other == role for other in self.working.values()) > 1
         return f"{role}#{session}" if is_shared else role
 
-    def _spoken(self, session: int, role: str, text: str) -> str:
-        who = f"[{self._name(session, role)}] " if len(self.working) > 1 else ""
-        # Indented, so that an agent's line cannot pass for one of ours.
+    def _agent_line(self, session: int, role: str, text: str) -> str:
+        who = f"[{self._session_label(session, role)}] " if len(self.working) > 1 else ""
+        # Indent the later lines, so that an agent cannot forge a line of hmz's own.
         return f"● {who}" + "\n  ".join(text.strip().splitlines())
 
     def _turn_ended(self, event: events.TurnEnded) -> Iterator[Line]:
-        name, usage = self._name(event.session, event.role), event.usage
+        name, usage = self._session_label(event.session, event.role), event.usage
         self.working.pop(event.session, None)
         counts = [
             f"{kind} {count(usage[f'{kind}_tokens'])}"
@@ -122,31 +136,32 @@ class Transcript:
             ending, style = "returned False", "yellow"
         spent = spent_of(event.usage, self.started.budget)
         yield f"■ {self.started.name} {ending} · {spent} · run {event.run}", style
-        for note in self._notes:
+        for note in self._summary_notes:
             yield "  " + note.replace("\n", "\n  "), ""
-        self._notes.clear()
+        self._summary_notes.clear()
         if event.status != "done" and self.is_resumable:
-            larger = "".join(
-                f" -p budget.{name}={_more_than(event.usage[name], limit):.10g}"
+            budget_options = "".join(
+                f" -p budget.{name}={_next_limit(event.usage[name], limit):.10g}"
                 for name, limit in self.started.budget.items()
                 if name in event.usage and event.usage[name] >= limit
             )
             command, options = (
-                (self._resume_with, "") if self._resume_with else ("hmz resume", larger)
+                (self._resume_with, "") if self._resume_with else ("hmz resume", budget_options)
             )
-            yield f"  To go on: {command} {event.run}{options}", "dim"
+            yield f"  To resume: {command} {event.run}{options}", "dim"
 
 
-def brief(text: str, width: int = _BRIEF) -> str:
+def brief(text: str, width: int = _BRIEF_WIDTH) -> str:
+    """Collapse `text` to one line of at most `width` characters, ending in `…` if it was cut."""
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
-def _more_than(used: float, limit: float) -> float:
-    """The next multiple of the limit that leaves some of it."""
+def _next_limit(used: float, limit: float) -> float:
+    """Return a budget_options limit to suggest: the first multiple of `limit` above `used`."""
     return (used // limit + 1) * limit if limit else 2 * used or 1
 
 
-def _gist(input: Mapping[str, Any]) -> str:
-    telling = next((input[key] for key in _TELLING_INPUTS if isinstance(input.get(key), str)), None)
-    return brief(telling or (json.dumps(input, ensure_ascii=False, default=repr) if input else ""))
+def _summarise_input(input: Mapping[str, Any]) -> str:
+    summary = next((input[key] for key in _SUMMARY_INPUTS if isinstance(input.get(key), str)), None)
+    return brief(summary or (json.dumps(input, ensure_ascii=False, default=repr) if input else ""))

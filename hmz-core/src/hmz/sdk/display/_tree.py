@@ -10,7 +10,10 @@ from hmz.plugins import events
 
 @dataclass(eq=False, kw_only=True)
 class Node:
-    """A call, labelled with its ref, or a session, labelled with its role."""
+    """A call or a session in a `CallTree`.
+
+    `label` is a call's ref or a session's role. `cost` and `output_tokens` include the children's.
+    """
 
     kind: Literal["call", "session"]
     number: int
@@ -24,27 +27,36 @@ class Node:
     """For a call: what its own sessions cost, without the flows that it called."""
     children: list["Node"] = field(default_factory=list)
     forgotten: int = 0
-    """How many ended children were dropped. What they spent still counts here."""
+    """How many ended children were dropped to save memory. Their cost is still included."""
     parent: "Node | None" = field(default=None, repr=False)
 
     def walk(self, depth: int = 0) -> Iterator[tuple[int, "Node"]]:
+        """Yield this node and its descendants, depth first, each with its depth."""
         yield depth, self
         for child in self.children:
             yield from child.walk(depth + 1)
 
 
 class CallTree:
-    """One root for each resumption. Past `keep` ended nodes, the oldest are dropped."""
+    """Builds the tree of a run's calls and sessions from its events.
+
+    Args:
+        keep: How many ended nodes to keep. Beyond that, the oldest are dropped.
+
+    Attributes:
+        roots: The top-level call of the run, and one more for each time it was resumed.
+    """
 
     def __init__(self, keep: int = 1000) -> None:
         self.roots: list[Node] = []
         self._keep = keep
         self._calls: dict[int, Node] = {}
         self._sessions: dict[int, Node] = {}
-        self._last_turn: dict[int, events.Status] = {}
+        self._last_turn_status: dict[int, events.Status] = {}
         self._ended: deque[Node] = deque()
 
     def add(self, event: events.Event) -> None:
+        """Update the tree with the run's next event."""
         match event:
             case events.RunStarted():
                 self.interrupt("crashed")
@@ -69,28 +81,29 @@ class CallTree:
                 self._sessions[event.session].status = "running"
             case events.TurnEnded() if event.session in self._sessions:
                 self._sessions[event.session].status = "idle"
-                self._last_turn[event.session] = event.status
+                self._last_turn_status[event.session] = event.status
             case events.Spent():
-                self._charge(event)
+                self._add_spend(event)
             case events.SessionClosed() if event.session in self._sessions:
                 self._end(
-                    self._sessions.pop(event.session), self._last_turn.pop(event.session, "done")
+                    self._sessions.pop(event.session),
+                    self._last_turn_status.pop(event.session, "done"),
                 )
             case events.CallEnded() if event.call in self._calls:
                 self._end(self._calls.pop(event.call), event.status)
 
     def interrupt(self, status: events.Status | Literal["crashed"]) -> None:
-        """Mark all that is still open, when no event will ever end it."""
+        """End every open call and session with `status`. Use it when no more events will come."""
         for open_nodes in (self._sessions, self._calls):
             while open_nodes:
                 self._end(open_nodes.popitem()[1], status)
-        self._last_turn.clear()
+        self._last_turn_status.clear()
 
     def _attach(self, node: Node, call: int | None) -> None:
         node.parent = self._calls.get(call or 0)
         (node.parent.children if node.parent else self.roots).append(node)
 
-    def _charge(self, event: events.Spent) -> None:
+    def _add_spend(self, event: events.Spent) -> None:
         cost, call = event.cost or 0.0, self._calls.get(event.call)
         if call is not None:
             call.cost_by_role[event.role] = round(call.cost_by_role.get(event.role, 0) + cost, 12)
