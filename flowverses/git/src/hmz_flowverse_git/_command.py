@@ -11,6 +11,7 @@ import typer
 from hmz.flows import FlowException, InputError
 from hmz.plugins import PluginSettings, strip_control_codes, without_credentials
 from hmz.sdk import Hmz
+from hmz.sdk.display import format_table
 from hmz_flowverse_git._cache import Cache
 from hmz_flowverse_git._remotes import Remote, parse_remote
 from hmz_flowverse_git._verses import Verse, Verses
@@ -79,8 +80,8 @@ def list_verses(as_json: AsJson = False) -> None:
     elif not added:
         _say("No flowverse has been added: add one with `hmz verse add NAME URL`.")
     else:
-        for name, one in added.items():
-            _say(f"{name:{max(map(len, added))}}  {one.commit[:12]}  {one.remote}")
+        table = [(name, one.commit[:12], str(one.remote)) for name, one in added.items()]
+        _say("\n".join(format_table(table)))
 
 
 @verse.command()
