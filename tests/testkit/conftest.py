@@ -10,7 +10,7 @@ SCRIPTS = Path(sysconfig.get_path("scripts"))
 
 
 class Author:
-    """Someone with a throwaway Python environment that also sees the development install."""
+    """A plugin author's setup: a throwaway venv that can also import the development install."""
 
     def __init__(self, sealed, mypy_cache):
         self.sealed = sealed

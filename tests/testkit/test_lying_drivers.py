@@ -6,7 +6,7 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-BOASTS = """
+FALSE_CLAIMS = """
     mixins=__import__("hmz.flows").flows.AgentMixin.__subclasses__(),
     forks=True, skills=True, structured_output=True,
 """
@@ -16,14 +16,14 @@ BOASTS = """
     ("edits", "exposed_by"),
     [
         pytest.param(
-            {"mixins=(),": BOASTS},
+            {"mixins=(),": FALSE_CLAIMS},
             ["a_fork", "skills", "schema", "a_goal", "a_loop", "refused_permission", "a_question"],
             id="declarations",
         ),
         pytest.param({'"tokens"': '"cost"'}, ["a_session_remembers"], id="cost"),
         pytest.param(
             {
-                "mixins=(),": BOASTS,
+                "mixins=(),": FALSE_CLAIMS,
                 "setup.resume or ": "",
                 '"refusal": await': '"refusal": None, "ignored": await',
             },

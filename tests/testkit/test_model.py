@@ -53,13 +53,13 @@ def test_a_later_prompt_without_a_script_gets_the_default(model):
     assert block(post(model, *history))["text"] == "go on"
 
 
-def test_a_side_call_is_never_scripted(model):
+def test_a_request_without_tools_is_never_scripted(model):
     model.default_script = "[[say: default]]"
     assert block(post(model, "[[say: scripted]]", tools=()))["text"] == "ok"
     assert (len(model.requests), model.agent_requests) == (1, [])
 
 
-def test_each_dialect_counts_tokens_its_own_way(model):
+def test_each_api_format_counts_tokens_its_own_way(model):
     script = "[[input: 90]] [[cached: 60]] [[cache_write: 20]] [[tokens: 7]] [[reasoning: 5]]"
     anthropic, responses, chat = (
         json.loads(post(model, script, path=path).text)["usage"] for path in PATHS

@@ -25,7 +25,7 @@ def here(tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_bad_name_writes_nothing(kind, here, capsys):
     for name in ["", "../up", "Walrus", "two words", "9lives", "end-", "é", "a\n", "x" * 33]:
-        assert "cannot name a" in refusal(capsys, kind, name)
+        assert f"is not a valid {kind} name" in refusal(capsys, kind, name)
     assert not list(here.iterdir())
 
 
@@ -69,6 +69,7 @@ def test_it_needs_none_of_the_test_tools(sealed):
 def test_a_new_driver_passes_the_suite(author):
     folder = author.new("driver", "sea-lion")
     author.lint(folder / "src", folder / "tests")
+    assert '["hmz-core>=0.1,<0.2"]' in (folder / "pyproject.toml").read_text()
     author.install(folder)
     assert "15 passed" in author.pytest(folder)
 

@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the `hmz new` command."""
 
 from hmz.plugins import CommandSpec, hookimpl
 

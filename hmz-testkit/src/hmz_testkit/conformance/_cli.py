@@ -1,4 +1,4 @@
-"""What the driver suite must be told about one CLI."""
+"""`CliUnderTest`, which describes a CLI to the driver suites, and the log of its model."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -9,31 +9,34 @@ from hmz_testkit.model import ModelRequest, ScriptedModel
 
 
 def tool(name: str, /, **arguments: object) -> str:
-    """The step that calls a tool."""
+    """Return the script step that makes the model call the tool `name` with `arguments`."""
     return f"[[tool: {name} {json.dumps(arguments)}]]"
 
 
-class Witness(Protocol):
-    """The model's side of a run, which the driver's own reports are checked against."""
+class ModelLog(Protocol):
+    """What the model was sent and what it served. The driver's reports are checked against it."""
 
     @property
     def output_tokens(self) -> int:
-        """All that the model has served in this test."""
+        """The output tokens that the model has served in this test. `forget` keeps the count."""
 
     @property
     def tools(self) -> Sequence[str]:
-        """The tools that it has been offered since `forget`."""
+        """The names of the tools offered to the model since the last `forget`."""
 
     def was_told(self, text: str) -> bool:
-        """Whether it could read `text` since `forget`, in a prompt, the history or a result."""
+        """Return True if a request since the last `forget` held `text` anywhere."""
 
-    def forget(self) -> None: ...
+    def forget(self) -> None:
+        """Clear the log of requests."""
 
 
-class ScriptedWitness:
+class ScriptedModelLog:
+    """The `ModelLog` of the scripted model."""
+
     def __init__(self, model: ScriptedModel) -> None:
         self._model = model
-        self._forgotten = 0
+        self._first_request = 0
 
     @property
     def output_tokens(self) -> int:
@@ -42,18 +45,19 @@ class ScriptedWitness:
     @property
     def tools(self) -> list[str]:
         # A provider's own tools, such as its web search, have a type and may have no name.
-        kinds = [tool.get("type", "") for one in self._heard for tool in one.body.get("tools", ())]
-        return [*kinds, *(name for one in self._heard for name in one.tools)]
+        offered = [tool for request in self._requests for tool in request.body.get("tools", ())]
+        names = [name for request in self._requests for name in request.tools]
+        return [*(tool.get("type", "") for tool in offered), *names]
 
     def was_told(self, text: str) -> bool:
-        return any(request.mentions(text) for request in self._heard)
+        return any(request.mentions(text) for request in self._requests)
 
     def forget(self) -> None:
-        self._forgotten = len(self._model.agent_requests)
+        self._first_request = len(self._model.agent_requests)
 
     @property
-    def _heard(self) -> list[ModelRequest]:
-        return self._model.agent_requests[self._forgotten :]
+    def _requests(self) -> list[ModelRequest]:
+        return self._model.agent_requests[self._first_request :]
 
 
 def _write(path: str, text: str) -> str:
@@ -72,33 +76,40 @@ def _subagent(task: str) -> str:
 
 @dataclass(frozen=True)
 class CliUnderTest:
-    """An agent as `-a` takes it, and the steps of a script that make its CLI do each thing.
+    """The agent to test, and the script steps that make its CLI do each thing.
 
-    Steps for what the driver does not declare are never used.
+    The steps for a capability that the driver does not declare are never used.
+
+    Attributes:
+        agent: The agent, as `-a` takes it.
+        write: Creates a file with the CLI's editing tool, given an absolute path and one line.
+        ask: Asks the user a question, with options.
+        subagent: Gives a subagent a task, and waits for it.
+        answer: Ends the turn with this JSON as the value for `output_schema`.
+        remember: Puts a word into the session's history.
+        finish_goal: Marks the goal as met, if the model must do that itself.
+        start_loop: Schedules the next round of a `/loop`, if the model must do that itself.
+        notify: Triggers a notification. Permission requests are left waiting until it arrives.
+        unknown_event: A well-formed message of a type that the driver does not know.
+        concurrent_turns: How many turns the concurrency test runs at once. The default is 10.
+        model_log: The `ModelLog` of a CLI that does not talk to the scripted model.
+        crowd: The older name of `concurrent_turns`.
+        witness: The older name of `model_log`.
     """
 
     agent: str
     write: Callable[[str, str], str] = _write
-    """Make a new file with the CLI's editing tool, given an absolute path and one line."""
     ask: Callable[[str, Sequence[str]], str] = _ask
-    """Ask the user a question, with options."""
     subagent: Callable[[str], str] = _subagent
-    """Give a subagent a task, and wait for it."""
     answer: Callable[[str], str] = "[[say: {}]]".format
-    """End the turn with this JSON as the value for `output_schema`."""
     remember: Callable[[str], str] = "Remember the {}.".format
-    """Put a word into the history."""
     finish_goal: str = ""
-    """Mark the goal as met, where the model must do that itself."""
     start_loop: str = ""
-    """Schedule the next round of a `/loop`, where the model must do that itself."""
     notify: str = ""
-    """Bring a notification about. A permission request is left waiting until one comes."""
     unknown_event: Mapping[str, object] = field(
         default_factory=lambda: {"type": "novelty", "method": "novelty/seen", "params": {}}
     )
-    """A well-formed message of a kind that the driver has never seen."""
     crowd: int = 10
-    """How many turns are gathered at once."""
-    witness: Witness | None = None
-    """For a CLI that does not talk to the scripted model."""
+    witness: ModelLog | None = None
+    concurrent_turns: int | None = field(default=None, kw_only=True)
+    model_log: ModelLog | None = field(default=None, kw_only=True)

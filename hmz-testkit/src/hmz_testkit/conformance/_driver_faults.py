@@ -1,4 +1,4 @@
-"""A provider that fails, and a CLI that misbehaves."""
+"""Driver tests: provider errors, and a CLI that misbehaves."""
 
 import asyncio
 import json
@@ -13,60 +13,66 @@ from hmz.flows import (
     PermissionRequestHookAgentMixin,
 )
 from hmz.plugins import events, limits
+from hmz_testkit.conformance._harness import DriverHarness
 from hmz_testkit.conformance._processes import Sleeper, eventually
-from hmz_testkit.conformance._trial import Trial
 from hmz_testkit.conformance._wiretap import TappedProcess
 
 
-class Faults:
-    async def test_a_lasting_failure_is_typed_and_never_an_answer(self, trial: Trial) -> None:
+class FaultTests:
+    async def test_a_lasting_failure_is_typed_and_never_an_answer(
+        self, harness: DriverHarness
+    ) -> None:
+        """A permanent provider error raises its own type, and is not retried."""
         failures = {401: HarnessRefused, 404: ModelUnavailable, 400: HarnessUnrecoverable}
-        async with trial.running() as stage:
+        async with harness.running() as live:
             for status, failure in failures.items():
                 with pytest.raises(failure):
-                    await stage.turn(f"[[tokens: 33]] [[bash: true]] [[fail: {status}]]")
-            assert not trial.seen(events.Retrying)
-            assert not trial.seen(events.Said), "an error was passed off as the agent's words"
-            words = "API Error: 401 Unauthorized. Rate limit reached."
-            assert await stage.turn(f"[[say: {words}]]") == words
+                    await live.turn(f"[[tokens: 33]] [[bash: true]] [[fail: {status}]]")
+            assert not harness.seen(events.Retrying)
+            assert not harness.seen(events.Said), "an error was reported as the agent's message"
+            text = "API Error: 401 Unauthorized. Rate limit reached."
+            assert await live.turn(f"[[say: {text}]]") == text
 
     async def test_a_passing_failure_is_retried_in_the_same_conversation(
-        self, trial: Trial
+        self, harness: DriverHarness
     ) -> None:
-        async with trial.running(exact=False) as stage:
-            await stage.turn(trial.cli.remember("beluga"))
+        """A transient provider error is retried, and the history is kept."""
+        async with harness.running(exact=False) as live:
+            await live.turn(harness.cli.remember("beluga"))
             for fault in ("fail: 429 2", "fail: 500 2", "drop: 2"):
-                answer = await stage.turn(f"[[{fault}]] [[say: through]]")
-                # A CLI may keep what came before a drop and ask for the rest, which is "ok".
+                answer = await live.turn(f"[[{fault}]] [[say: through]]")
+                # A CLI may keep the partial reply and ask again, which appends the default "ok".
                 assert answer == "through" or (fault, answer) == ("drop: 2", "throughok"), fault
-                assert trial.model.was_told("beluga"), fault
+                assert harness.model.was_told("beluga"), fault
 
     async def test_a_huge_prompt_like_an_option_arrives_whole_or_is_refused(
-        self, trial: Trial
+        self, harness: DriverHarness
     ) -> None:
+        """A 2 MiB prompt that starts with `--help` is delivered intact, or raises an error."""
         prompt = "--help " + "tusk é\t'$x' " * (2 * limits.MIB // 13) + "end"
-        async with trial.running(exact=False) as stage:
+        async with harness.running(exact=False) as live:
             try:
-                answer = await stage.turn(prompt)
+                answer = await live.turn(prompt)
             except HarnessUnrecoverable as error:
                 reason = str(error)
-                assert reason, "the CLI's reason was lost"
+                assert reason, "the error has no message"
                 assert "Argument list too long" not in reason
             else:
-                arrived = trial.model.was_told(prompt)
+                arrived = harness.model.was_told(prompt)
                 assert (answer, arrived) == ("ok", True)
 
     async def test_noise_a_huge_line_and_a_cli_that_never_exits_do_no_harm(
-        self, trial: Trial
+        self, harness: DriverHarness
     ) -> None:
-        tap, huge = trial.wiretap(), "€" * (20 * limits.MIB // 3)
+        """The driver survives junk lines, a flooded stderr, a 20 MiB line and a hung CLI."""
+        tap, huge = harness.wiretap(), "€" * (20 * limits.MIB // 3)
         noise = b"".join(
             line + b"\n"
             for line in (
                 b"Update now! \xff{",
                 b"",
                 b"[1]",
-                json.dumps(trial.cli.unknown_event).encode(),
+                json.dumps(harness.cli.unknown_event).encode(),
             )
         )
 
@@ -78,62 +84,66 @@ class Faults:
             return line.replace(b"HUGEHUGE", huge.encode()) if b"HUGEHUGE" in line else line
 
         tap.tamper = tamper
-        async with trial.running() as stage:
-            assert await stage.turn("[[say: NOISY]]") == "NOISY"
-            is_whole = await stage.turn("[[repeat: 2]] [[say: HUGE]]") == huge
-            assert is_whole
-            assert await stage.turn("[[say: next]]") == "next"
+        async with harness.running() as live:
+            assert await live.turn("[[say: NOISY]]") == "NOISY"
+            # In a variable, so that a failure does not print 20 MiB.
+            arrived_intact = await live.turn("[[repeat: 2]] [[say: HUGE]]") == huge
+            assert arrived_intact
+            assert await live.turn("[[say: next]]") == "next"
         stuck = [process for process in tap.processes if process.never_exits]
         assert stuck, "the answer never passed through the CLI's stdout"
         assert not set(stuck) & set(tap.abandoned), "the driver did not end its CLI"
 
-    async def test_a_cli_killed_mid_turn_is_resumed_or_reported(self, trial: Trial) -> None:
-        tap, sleeper = trial.wiretap(), Sleeper()
+    async def test_a_cli_killed_mid_turn_is_resumed_or_reported(
+        self, harness: DriverHarness
+    ) -> None:
+        tap, sleeper = harness.wiretap(), Sleeper()
         prompt = f"[[bash: test -e killed || {sleeper.command}]] [[say: revived]]"
-        async with trial.running(exact=False) as stage:
-            await stage.turn(trial.cli.remember("beluga"))
-            turn = asyncio.create_task(stage.turn(prompt))
+        async with harness.running(exact=False) as live:
+            await live.turn(harness.cli.remember("beluga"))
+            turn = asyncio.create_task(live.turn(prompt))
             await sleeper.started()
-            (trial.project / "killed").touch()
+            (harness.project / "killed").touch()
             await asyncio.gather(*(process.real.end(grace=0) for process in tap.processes))
-            trial.model.forget()
-            if trial.declares("resumes"):
+            harness.model.forget()
+            if harness.declares("resumes"):
                 assert await turn == "revived"
-                assert trial.model.was_told("beluga")
+                assert harness.model.was_told("beluga")
             else:
                 with pytest.raises(HarnessKilled):
                     await turn
 
     async def test_a_permission_request_after_the_answer_is_not_left_hanging(
-        self, trial: Trial
+        self, harness: DriverHarness
     ) -> None:
-        trial.needs(PermissionRequestHookAgentMixin)
-        tap = trial.wiretap()
+        """A permission request that arrives after the turn has ended is answered or reported."""
+        harness.needs(PermissionRequestHookAgentMixin)
+        tap = harness.wiretap()
         request: list[tuple[TappedProcess, bytes]] = []
 
-        def keep(process: TappedProcess, line: bytes) -> bytes:
+        def capture(process: TappedProcess, line: bytes) -> bytes:
             if b"rm late" in line:
                 request.append((process, line))
             return line
 
-        async def stop_keeping(params: object) -> None:
+        async def stop_capturing(params: object) -> None:
             tap.tamper = lambda process, line: line
 
-        tap.tamper = keep
-        async with trial.running() as stage:
-            stage.agent.on_permission_request(stop_keeping)
-            await stage.turn("[[bash: rm late]]")
+        tap.tamper = capture
+        async with harness.running() as live:
+            live.agent.on_permission_request(stop_capturing)
+            await live.turn("[[bash: rm late]]")
             assert request, "the CLI asked for no permission"
             process = request[-1][0]
-            before = process.stdin.sends, len(trial.seen(events.Notice))
+            before = process.stdin.sends, len(harness.seen(events.Notice))
             for sender, line in request:
                 sender.stdout.put(line)
             await eventually(
                 lambda: (
                     process.ended.is_set()
-                    or (process.stdin.sends, len(trial.seen(events.Notice))) != before
+                    or (process.stdin.sends, len(harness.seen(events.Notice))) != before
                 ),
                 "the late request to be answered or reported",
                 seconds=20,
             )
-            assert await stage.turn("[[say: next]]") == "next"
+            assert await live.turn("[[say: next]]") == "next"

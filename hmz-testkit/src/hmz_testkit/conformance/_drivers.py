@@ -1,20 +1,30 @@
-"""The driver suite."""
+"""`DriverSuite`, the conformance tests that every driver must pass."""
 
 import pytest
 
 from hmz_testkit.conformance._cli import CliUnderTest
-from hmz_testkit.conformance._driver_faults import Faults
-from hmz_testkit.conformance._driver_hooks import Hooks
-from hmz_testkit.conformance._driver_sessions import Sessions
-from hmz_testkit.conformance._driver_turns import Turns
-from hmz_testkit.conformance._trial import Trial
+from hmz_testkit.conformance._driver_faults import FaultTests
+from hmz_testkit.conformance._driver_hooks import HookTests
+from hmz_testkit.conformance._driver_sessions import SessionTests
+from hmz_testkit.conformance._driver_turns import TurnTests
+from hmz_testkit.conformance._harness import DriverHarness
 from hmz_testkit.sealed import Sealed
 
 
 @pytest.mark.asyncio
-class DriverSuite(Turns, Sessions, Hooks, Faults):
-    """Give it a fixture `cli`: a `CliUnderTest`, or just the agent as `-a` takes it."""
+class DriverSuite(TurnTests, SessionTests, HookTests, FaultTests):
+    """Tests a driver against its real CLI.
+
+    Subclass it as `Test...` and define a fixture `cli` that returns a `CliUnderTest`, or just the
+    agent as `-a` takes it.
+    """
 
     @pytest.fixture
-    def trial(self, sealed: Sealed, cli: CliUnderTest | str) -> Trial:
-        return Trial(CliUnderTest(cli) if isinstance(cli, str) else cli, sealed)
+    def harness(self, trial: DriverHarness) -> DriverHarness:
+        """Return the `DriverHarness` for `cli`."""
+        return trial
+
+    @pytest.fixture
+    def trial(self, sealed: Sealed, cli: CliUnderTest | str) -> DriverHarness:
+        """The older name of `harness`. It creates the object, so either can be overridden."""
+        return DriverHarness(CliUnderTest(cli) if isinstance(cli, str) else cli, sealed)

@@ -1,4 +1,4 @@
-"""The environment suite."""
+"""`EnvSuite`, the conformance tests that every kind of environment must pass."""
 
 import asyncio
 import os
@@ -11,42 +11,50 @@ import pytest
 from hmz import flows
 from hmz.flows import Agent, BashEnvMixin, CPUEnvMixin, Env, FilesEnvMixin, Flow
 from hmz.sdk import Hmz, Run
-from hmz_testkit.conformance._lending import DEADLINE, lend, pass_over
-from hmz_testkit.conformance._processes import Census, Sleeper
-from hmz_testkit.conformance._trial import READ_ONLY
+from hmz_testkit.conformance._harness import READ_ONLY
+from hmz_testkit.conformance._processes import ProcessTracker, Sleeper
+from hmz_testkit.conformance._running_flow import DEADLINE, running_flow, skip_undeclared
 from hmz_testkit.sealed import Sealed
 
-_ODD = "a b 'c' \"d\" $HOME `e` \\ * é€"
-_REPOSITORY = """
+_AWKWARD_NAME = "a b 'c' \"d\" $HOME `e` \\ * é€"
+_INIT_REPOSITORY = """
 git init -q . && git config user.name Suite && git config user.email suite@example.com
 echo one > tracked && echo ignored > .gitignore && git add . && git commit -qm One
 """
 
 
-class Visits:
-    """Runs in the environment under test, with the `fake` CLI as their agent."""
+class EnvHarness:
+    """Starts runs in the environment under test, with the `fake` CLI as the agent."""
 
     def __init__(self, env: str, sealed: Sealed) -> None:
         self.env = env
         self.sealed = sealed
 
     @asynccontextmanager
-    async def visit(self, *mixins: type, **needs: int) -> AsyncIterator[tuple[Any, Agent]]:
-        """Skips the test if `mixins` are not served. Nothing may be left running afterwards."""
+    async def running(self, *mixins: type, **needs: int) -> AsyncIterator[tuple[Any, Agent]]:
+        """Start a run, and yield its environment and its agent.
+
+        Skips the test if the environment does not support `mixins`, and fails it if the run
+        leaves a process behind. `needs` are attributes of the role, such as `_cpu_count`.
+        """
         bases = (Env, BashEnvMixin, FilesEnvMixin, CPUEnvMixin, *mixins)
 
         def start(flow: Flow[None]) -> Run:
             return Hmz().run(flow, "Conform.", ["fake"], {"box": self.env}, budget=DEADLINE)
 
-        census = Census(self.sealed.root)
+        envs = {"box": type("Box", bases, needs)}
         try:
-            async with lend(start, {"agent": Agent}, {"box": type("Box", bases, needs)}) as loan:
-                yield loan.envs["box"], loan.agents["agent"]
+            async with (
+                ProcessTracker(self.sealed.root),
+                running_flow(start, {"agent": Agent}, envs) as flow,
+            ):
+                yield flow.envs["box"], flow.agents["agent"]
         except flows.CapabilityMissing:
             if not mixins:
                 raise
-            pass_over(" and ".join(mixin.__name__ for mixin in mixins))
-        await census.check_none_left()
+            skip_undeclared(" and ".join(mixin.__name__ for mixin in mixins))
+
+    visit = running  # The older name.
 
 
 async def _output(box: Any, script: str) -> str:
@@ -61,26 +69,35 @@ async def _exists(box: Any, path: object) -> bool:
 
 async def _repository(box: Any) -> Any:
     repository = await box.derive_subdir(subdir="a repository")
-    await _output(repository, _REPOSITORY)
+    await _output(repository, _INIT_REPOSITORY)
     return repository
 
 
 @pytest.mark.asyncio
 class EnvSuite:
-    """Give it a fixture `env`: an environment as `-e` takes it, whose workdir it may write to.
+    """Tests a kind of environment.
 
-    The environment's processes must show in this machine's process table.
+    Subclass it as `Test...` and define a fixture `env` that returns the environment as `-e` takes
+    it. The tests write to its workdir, and its processes must be in this machine's process table.
     """
 
     @pytest.fixture
-    def visits(self, sealed: Sealed, env: str) -> Visits:
-        return Visits(env, sealed)
+    def harness(self, visits: EnvHarness) -> EnvHarness:
+        """Return the `EnvHarness` for `env`."""
+        return visits
 
-    async def test_commands_get_their_arguments_and_give_their_status(self, visits: Visits) -> None:
-        async with visits.visit() as (box, _):
+    @pytest.fixture
+    def visits(self, sealed: Sealed, env: str) -> EnvHarness:
+        """The older name of `harness`. It creates the object, so either can be overridden."""
+        return EnvHarness(env, sealed)
+
+    async def test_commands_get_their_arguments_and_give_their_status(
+        self, harness: EnvHarness
+    ) -> None:
+        async with harness.running() as (box, _):
             assert box.available
-            assert box.backend == visits.env.partition("/")[0].partition("@")[0]
-            arguments = [_ODD, "", "-n", "two\nlines"]
+            assert box.backend == harness.env.partition("/")[0].partition("@")[0]
+            arguments = [_AWKWARD_NAME, "", "-n", "two\nlines"]
             echoed = "".join(f"{argument}|" for argument in arguments)
             assert await box.exec(["printf", "%s|", *arguments]) == (0, echoed, "")
             script = "[[ a == a ]] && echo out; echo err >&2; cat; exit 255"
@@ -89,21 +106,23 @@ class EnvSuite:
             answers = await asyncio.gather(*(_output(box, f"echo {n}") for n in range(16)))
             assert answers == [str(n) for n in range(16)]
 
-    async def test_files_and_subfolders_keep_every_byte_and_name(self, visits: Visits) -> None:
+    async def test_files_and_subfolders_keep_every_byte_and_name(self, harness: EnvHarness) -> None:
         data = bytes(range(256)) + os.urandom(3_000_000)
-        async with visits.visit() as (box, _):
-            await box.write(f"{_ODD}/deep/-{_ODD}", data)
-            inner = await box.derive_subdir(subdir=f"{_ODD}/deep")
-            assert inner.workdir == box.workdir / _ODD / "deep"
-            assert (await inner.exec(["cp", "--", f"-{_ODD}", "copy"]))[0] == 0
-            is_whole = await box.read(inner.workdir / "copy") == data
-            assert is_whole
+        async with harness.running() as (box, _):
+            await box.write(f"{_AWKWARD_NAME}/deep/-{_AWKWARD_NAME}", data)
+            inner = await box.derive_subdir(subdir=f"{_AWKWARD_NAME}/deep")
+            assert inner.workdir == box.workdir / _AWKWARD_NAME / "deep"
+            assert (await inner.exec(["cp", "--", f"-{_AWKWARD_NAME}", "copy"]))[0] == 0
+            is_intact = await box.read(inner.workdir / "copy") == data
+            assert is_intact
             await _output(inner, "chmod +x copy")
             await inner.write("copy", b"")
             assert await _output(inner, "test -x copy && wc -c < copy") == "0"
 
-    async def test_what_is_missing_or_forbidden_has_a_typed_error(self, visits: Visits) -> None:
-        async with visits.visit() as (box, _):
+    async def test_what_is_missing_or_forbidden_has_a_typed_error(
+        self, harness: EnvHarness
+    ) -> None:
+        async with harness.running() as (box, _):
             with pytest.raises(flows.EnvFileNotFound):
                 await box.read("absent")
             with pytest.raises(flows.EnvFileNotFound):
@@ -118,37 +137,39 @@ class EnvSuite:
             with pytest.raises(flows.EnvUnavailable):
                 await gone.exec(["true"])
 
-    async def test_an_unmet_need_or_a_missing_workdir_is_refused(self, visits: Visits) -> None:
+    async def test_an_unmet_need_or_a_missing_workdir_is_refused(self, harness: EnvHarness) -> None:
+        """A run is refused if the machine lacks a resource or the workdir does not exist."""
         with pytest.raises(flows.ResourceUnmet):
-            async with visits.visit(_cpu_count=30_000):
+            async with harness.running(_cpu_count=30_000):
                 pass
         with pytest.raises(flows.ResourceUnmet):
-            async with visits.visit(flows.MemoryEnvMixin, _memory=1 << 50):
+            async with harness.running(flows.MemoryEnvMixin, _memory=1 << 50):
                 pass
-        visits.env = f"{visits.env.partition('/')[0]}{visits.sealed.root}/absent"
+        harness.env = f"{harness.env.partition('/')[0]}{harness.sealed.root}/absent"
         with pytest.raises(flows.EnvError):
-            async with visits.visit():
+            async with harness.running():
                 pass
 
     async def test_a_timeout_a_cancellation_and_the_end_each_kill_the_tree(
-        self, visits: Visits
+        self, harness: EnvHarness
     ) -> None:
-        late, cancelled, left = Sleeper(), Sleeper(), Sleeper()
-        async with visits.visit() as (box, _):
-            await _output(box, left.as_stray)
-            await left.started()
+        """A timeout, a cancellation and the end of the run each kill a command's descendants."""
+        timed_out, cancelled, background = Sleeper(), Sleeper(), Sleeper()
+        async with harness.running() as (box, _):
+            await _output(box, background.orphan_command)
+            await background.started()
             with pytest.raises(flows.EnvCommandTimeout):
-                await box.exec(f"{late.as_stray}; {late.command}", timeout=1)
-            await late.died()
-            command = asyncio.create_task(box.exec(f"{cancelled.as_stray}; sleep 600"))
+                await box.exec(f"{timed_out.orphan_command}; {timed_out.command}", timeout=1)
+            await timed_out.died()
+            command = asyncio.create_task(box.exec(f"{cancelled.orphan_command}; sleep 600"))
             await cancelled.started()
             command.cancel()
             await cancelled.died()
-            assert left.is_alive, "what a finished command left must last as long as the run"
-        await left.died()
+            assert background.is_alive, "a background process was killed before the run ended"
+        await background.died()
 
-    async def test_an_agent_works_here_and_only_inside_its_fence(self, visits: Visits) -> None:
-        async with visits.visit() as (box, agent):
+    async def test_an_agent_works_here_and_only_inside_its_fence(self, harness: EnvHarness) -> None:
+        async with harness.running() as (box, agent):
             inner = await box.derive_subdir(subdir="inner")
             prompt = "[[bash: echo ivory > made; touch ../outside]]"
             await agent.run(prompt, session=await agent.spawn(), env=inner)
@@ -158,12 +179,15 @@ class EnvSuite:
                 prompt = "[[bash: rm made; touch more]]"
                 await reader.run(prompt, session=await reader.spawn(), env=inner)
             except flows.HarnessSandboxed:
-                pass_over("a fence")
+                skip_undeclared("a fence")
             assert await _output(inner, "ls") == "made"
             assert not await _exists(box, "outside")
 
-    async def test_worktrees_are_apart_and_an_agent_can_commit_in_one(self, visits: Visits) -> None:
-        async with visits.visit(flows.GitWorktreeEnvMixin) as (box, agent):
+    async def test_worktrees_are_apart_and_an_agent_can_commit_in_one(
+        self, harness: EnvHarness
+    ) -> None:
+        """Worktrees are isolated from each other, and an agent can commit in one."""
+        async with harness.running(flows.GitWorktreeEnvMixin) as (box, agent):
             repository = await _repository(box)
             first, second = await asyncio.gather(*(repository.derive_worktree() for _ in range(2)))
             prompt = "[[bash: echo two > tracked && git commit -qam Two]]"
@@ -173,34 +197,37 @@ class EnvSuite:
             with pytest.raises(flows.WorktreeError):
                 await repository.derive_worktree(ref="no-such-ref")
 
-    async def test_a_rewind_restores_all_but_ignored_files(self, visits: Visits) -> None:
-        async with visits.visit(flows.GitEnvMixin) as (box, _):
+    async def test_a_rewind_restores_all_but_ignored_files(self, harness: EnvHarness) -> None:
+        async with harness.running(flows.GitEnvMixin) as (box, _):
             repository = await _repository(box)
             await _output(repository, "echo two > tracked; echo new > untracked; echo a > ignored")
-            look = "git status --short; git rev-parse HEAD; cat tracked untracked"
-            before = await _output(repository, look)
+            status = "git status --short; git rev-parse HEAD; cat tracked untracked"
+            before = await _output(repository, status)
             ref = await repository.snapshot()
-            assert await _output(repository, look) == before
+            assert await _output(repository, status) == before
             await _output(repository, "rm untracked; echo 3 | tee tracked later ignored")
             await repository.rewind(ref)
-            assert await _output(repository, look) == before
+            assert await _output(repository, status) == before
             assert await repository.read("ignored") == b"3\n"
             assert await repository.snapshots() == [ref]
             with pytest.raises(flows.RewindError):
                 await repository.rewind("no-such-ref")
 
-    async def test_a_copy_is_apart_and_can_be_destroyed(self, visits: Visits) -> None:
-        async with visits.visit(flows.TemporaryClonedDirEnvMixin) as (box, _):
-            await box.write(_ODD, b"original")
-            copy = await box.derive_temp_clone("trial")
-            assert await copy.read(_ODD) == b"original"
-            await copy.write(_ODD, b"changed")
-            assert await box.read(_ODD) == b"original"
-            await box.destroy_temp_clone("trial")
+    async def test_a_copy_is_apart_and_can_be_destroyed(self, harness: EnvHarness) -> None:
+        """A temporary clone is isolated from the original, and can be destroyed."""
+        async with harness.running(flows.TemporaryClonedDirEnvMixin) as (box, _):
+            await box.write(_AWKWARD_NAME, b"original")
+            copy = await box.derive_temp_clone("copy")
+            assert await copy.read(_AWKWARD_NAME) == b"original"
+            await copy.write(_AWKWARD_NAME, b"changed")
+            assert await box.read(_AWKWARD_NAME) == b"original"
+            await box.destroy_temp_clone("copy")
             assert not await _exists(box, copy.workdir)
 
-    async def test_a_scratch_folder_is_empty_and_can_be_destroyed(self, visits: Visits) -> None:
-        async with visits.visit(flows.ScratchDirEnvMixin) as (box, _):
+    async def test_a_scratch_folder_is_empty_and_can_be_destroyed(
+        self, harness: EnvHarness
+    ) -> None:
+        async with harness.running(flows.ScratchDirEnvMixin) as (box, _):
             scratch = await box.derive_scratch("notes")
             assert await _output(scratch, "ls -A; touch note") == ""
             assert not await _exists(box, "note")

@@ -1,4 +1,4 @@
-"""Watching processes from outside the run that started them."""
+"""Watch processes from outside the run that started them."""
 
 import asyncio
 import secrets
@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-_PATIENCE_SECONDS = 90
-_DYING_SECONDS = 20
-_STRAY = """
+_TIMEOUT_SECONDS = 90
+_EXIT_TIMEOUT_SECONDS = 20
+_ORPHAN_SCRIPT = """
 import os, signal, sys
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if os.fork() == 0:
@@ -22,8 +22,18 @@ if os.fork() == 0:
 
 
 async def eventually(
-    holds: Callable[[], object], what: str, seconds: float = _PATIENCE_SECONDS
+    holds: Callable[[], object], what: str, seconds: float = _TIMEOUT_SECONDS
 ) -> None:
+    """Poll until a condition is true.
+
+    Args:
+        holds: The condition.
+        what: What is being waited for, for the failure's message.
+        seconds: The timeout.
+
+    Raises:
+        AssertionError: The timeout passed first.
+    """
     deadline = time.monotonic() + seconds
     while not holds():
         assert time.monotonic() < deadline, f"waited {seconds:g}s for {what}"
@@ -31,44 +41,59 @@ async def eventually(
 
 
 class Sleeper:
-    """A command that lasts ten minutes, and can be told from every other by its argument."""
+    """A ten-minute `sleep` that a test can find in the process table by its unique argument.
+
+    Attributes:
+        command: The shell command that runs it in the foreground.
+        orphan_command: A shell command that returns at once, leaving it as an orphan that has
+            its own process session and ignores SIGTERM.
+        as_stray: The older name of `orphan_command`.
+    """
 
     def __init__(self) -> None:
         self._seconds = f"600.{secrets.randbelow(10**9)}"
         self.command = f"sleep {self._seconds}"
-        stray = shlex.join([sys.executable, "-ISc", _STRAY, self._seconds])
-        self.as_stray = f"{stray} </dev/null >/dev/null 2>&1"
-        """Returns at once, leaving an orphan in a session of its own that ignores SIGTERM."""
+        orphan = shlex.join([sys.executable, "-ISc", _ORPHAN_SCRIPT, self._seconds])
+        self.orphan_command = self.as_stray = f"{orphan} </dev/null >/dev/null 2>&1"
 
     @property
     def is_alive(self) -> bool:
-        found = psutil.process_iter(["cmdline"])
-        return any(one.info["cmdline"] == ["sleep", self._seconds] for one in found)
+        """Whether it is running now."""
+        processes = psutil.process_iter(["cmdline"])
+        return any(process.info["cmdline"] == ["sleep", self._seconds] for process in processes)
 
     async def started(self) -> None:
+        """Wait until it is running. Raises `AssertionError` after 90 seconds."""
         await eventually(lambda: self.is_alive, "the command to start")
 
     async def died(self) -> None:
-        await eventually(lambda: not self.is_alive, "the command to be ended", _DYING_SECONDS)
+        """Wait until it is gone. Raises `AssertionError` after 20 seconds."""
+        await eventually(
+            lambda: not self.is_alive, "the command to be ended", _EXIT_TIMEOUT_SECONDS
+        )
 
 
-class Census:
-    """Notices processes that start to work under a folder after it is made."""
+class ProcessTracker:
+    """Fails an `async with` block that leaves a new process running under `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._before = set(psutil.pids())
 
-    async def check_none_left(self) -> None:
+    async def __aenter__(self) -> None:
+        self._earlier_pids = set(psutil.pids())
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is not None:
+            return
         try:
-            await eventually(lambda: not self._newcomers(), "processes to end", _DYING_SECONDS)
+            await eventually(lambda: not self._leaked(), "processes to end", _EXIT_TIMEOUT_SECONDS)
         except AssertionError:
-            raise AssertionError(f"left running after the run: {self._newcomers()}") from None
+            raise AssertionError(f"left running after the run: {self._leaked()}") from None
 
-    def _newcomers(self) -> list[list[str]]:
+    def _leaked(self) -> list[list[str]]:
         return [
-            one.info["cmdline"]
-            for one in psutil.process_iter(["cwd", "cmdline"])
-            if one.pid not in self._before
-            and Path(one.info["cwd"] or "/").is_relative_to(self._folder)
+            process.info["cmdline"]
+            for process in psutil.process_iter(["cwd", "cmdline"])
+            if process.pid not in self._earlier_pids
+            and Path(process.info["cwd"] or "/").is_relative_to(self._folder)
         ]

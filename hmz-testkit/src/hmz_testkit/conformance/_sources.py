@@ -1,4 +1,4 @@
-"""The flow source suite."""
+"""`SourceSuite`, the conformance tests that every source of flows must pass."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 
 from hmz.flows import FlowDefinitionError, FlowNotFound, FlowRefError
 from hmz.sdk import Hmz
-from hmz_testkit.conformance._lending import DEADLINE, pass_over
+from hmz_testkit.conformance._running_flow import DEADLINE, skip_undeclared
 from hmz_testkit.sealed import Sealed
 
 _Source = str | Callable[[Path], str]
@@ -41,7 +41,7 @@ _FILES = {
 
 def _publish(source: _Source, sealed: Sealed, files: dict[str, str]) -> str:
     if isinstance(source, str):
-        pass_over("a way to publish flows")
+        skip_undeclared("a way to publish flows")
     folder = sealed.root / "flowverse"
     for name, text in files.items():
         path = folder / "flows" / name
@@ -51,14 +51,16 @@ def _publish(source: _Source, sealed: Sealed, files: dict[str, str]) -> str:
 
 
 class SourceSuite:
-    """Give it a fixture `source`: the ref of its flows, with `{}` for a flow's name.
+    """Tests a source of flows.
 
-    Where flows can be added, give a function that takes a folder holding `flows/`, makes those
-    available, and returns such a ref.
+    Subclass it as `Test...` and define a fixture `source` that returns the ref of its flows, with
+    `{}` for a flow's name. If flows can be added to the source, return a function instead: it
+    takes a folder that holds `flows/`, publishes those flows, and returns such a ref.
     """
 
     @pytest.fixture
     def ref(self, sealed: Sealed, source: _Source) -> str:
+        """Return the ref of the flows, publishing the sample flows first if that is possible."""
         return source if isinstance(source, str) else _publish(source, sealed, _FILES)
 
     def test_a_flow_runs_with_its_modules_skills_and_siblings(
@@ -77,8 +79,9 @@ class SourceSuite:
         assert Hmz().flows.load(ref.format("inner")).name == "inner"
 
     def test_a_place_lists_flows_that_all_load(self, ref: str) -> None:
+        """A source with an `@NAME` ref lists at least one flow, and each of them loads."""
         if not ref.startswith("@"):
-            pass_over("a place")
+            skip_undeclared("a place")
         flows, place = Hmz().flows, ref[1:].partition("/")[0]
         names = [entry.name for entry in flows if entry.place == place]
         assert names, f"@{place} lists no flow"

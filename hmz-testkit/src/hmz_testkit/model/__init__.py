@@ -1,7 +1,7 @@
-"""A model provider on loopback that does what the prompt scripts, so agent CLIs run offline.
+"""A model provider on loopback that follows a script in the prompt, so agent CLIs run offline.
 
 It speaks Anthropic Messages, OpenAI Responses and OpenAI Chat Completions. The newest user
-message that holds steps is the script; the tool results after it say how far it has got.
+message that holds steps is the script; the number of tool results after it selects the step.
 
     [[bash: COMMAND]]     call the CLI's own shell tool
     [[tool: NAME JSON]]   call any tool ({"_raw": TEXT} for a freeform tool)
@@ -17,7 +17,7 @@ These change the step that follows them:
     [[repeat: N]]         say the text N times over
     [[sleep: SECONDS]]    wait before answering
     [[fail: STATUS N]]    answer the first N tries with that HTTP status (all, without N)
-    [[drop: N]]           hang up midway through the first N tries (all, with a bare [[drop]])
+    [[drop: N]]           drop the connection midway through the first N tries (all, without N)
     [[limit: SECONDS]]    answer with a usage limit, which resets SECONDS after the first try
 """
 

@@ -1,4 +1,4 @@
-"""The HTTP server under the scripted model."""
+"""The HTTP server behind the scripted model."""
 
 import json
 import sys
@@ -13,13 +13,13 @@ from hmz_testkit.model._requests import ModelRequest
 
 @dataclass(frozen=True)
 class Reply:
-    """`missing` is the end of a body that is promised, and then cut off by hanging up."""
+    """An HTTP response. `unsent` counts in Content-Length, but the connection closes before it."""
 
     body: str
     status: int = 200
     content_type: str = "application/json"
     headers: dict[str, str] = field(default_factory=dict)
-    missing: str = ""
+    unsent: str = ""
 
 
 class Server(ThreadingTCPServer):
@@ -31,7 +31,7 @@ class Server(ThreadingTCPServer):
         self.answer = answer
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # an interrupted turn hangs up
+        if not isinstance(sys.exception(), ConnectionError):  # An interrupted turn disconnects.
             super().handle_error(request, client_address)
 
 
@@ -59,10 +59,10 @@ class _Handler(BaseHTTPRequestHandler):
         data = reply.body.encode()
         self.send_response(reply.status)
         self.send_header("content-type", reply.content_type)
-        self.send_header("content-length", str(len(data) + len(reply.missing.encode())))
+        self.send_header("content-length", str(len(data) + len(reply.unsent.encode())))
         for name, value in reply.headers.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
-        if reply.missing:
+        if reply.unsent:
             self.close_connection = True

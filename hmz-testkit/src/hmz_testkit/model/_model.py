@@ -1,4 +1,4 @@
-"""The scripted model: which reply a request gets."""
+"""`ScriptedModel`, which chooses the reply to each request."""
 
 import json
 import math
@@ -8,18 +8,24 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Self
 
-from hmz_testkit.model._dialects import Dialect, dialect_at
+from hmz_testkit.model._api_formats import ApiFormat, api_format_for
 from hmz_testkit.model._http import Reply, Server
-from hmz_testkit.model._requests import ModelRequest, goal_verdict, position
+from hmz_testkit.model._requests import ModelRequest, goal_verdict, script_progress
 from hmz_testkit.model._script import ScriptError, Step, parse
 
 
 class ScriptedModel:
-    """Serves on a free loopback port, from threads of this process, for the length of a `with`.
+    """Serves a scripted model on a free loopback port, in threads, inside a `with` block.
 
-    `requests` fills with what it is sent, unless `record` takes each request instead.
-    `output_tokens` counts its replies to agents and to the goal judge, dropped ones too.
-    `default_script` is followed when a prompt holds no script; a function picks one per request.
+    Args:
+        record: Called with each request, instead of adding it to `requests`.
+
+    Attributes:
+        requests: Every request received, oldest first.
+        output_tokens: The tokens served to agents and to Claude Code's goal judge, including
+            replies that were dropped midway.
+        default_script: The script for prompts that hold none, or a function that returns one
+            for a request.
     """
 
     def __init__(self, record: Callable[[ModelRequest], object] | None = None) -> None:
@@ -28,13 +34,13 @@ class ScriptedModel:
         self.output_tokens = 0
         self._record = record or self.requests.append
         self._tries: Counter[tuple[str, int]] = Counter()
-        self._resets: dict[tuple[str, int], int] = {}
+        self._limit_resets: dict[tuple[str, int], int] = {}
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
         self._server = Server(self._answer)
-        # The interval is how long closing takes.
+        # A short poll interval, because `shutdown` waits for the next poll.
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
@@ -50,21 +56,21 @@ class ScriptedModel:
 
     @property
     def agent_requests(self) -> list[ModelRequest]:
-        """`requests` without the CLI's side calls: one for each try at a step of a turn."""
-        return [one for one in self.requests if dialect_at(one.path) and one.tools]
+        """The requests that belong to turns, without the CLI's own, such as for a title."""
+        return [one for one in self.requests if api_format_for(one.path) and one.tools]
 
     def _answer(self, request: ModelRequest) -> Reply:
         with self._lock:
             self._record(request)
-        dialect = dialect_at(request.path)
-        if dialect is None:  # a count of tokens
+        api = api_format_for(request.path)
+        if api is None:  # A token-counting endpoint.
             return Reply(json.dumps({"input_tokens": Step.input}))
         if verdict := goal_verdict(request):
-            self._count(verdict)
-            return _response(dialect, verdict, request)
+            self._count_tokens(verdict)
+            return _response(api, verdict, request)
         if not request.tools:
-            return _response(dialect, Step(), request)
-        script, done = position(request)
+            return _response(api, Step(), request)
+        script, done = script_progress(request)
         if not script:
             default = self.default_script
             script = default(request) if callable(default) else default
@@ -77,29 +83,31 @@ class ScriptedModel:
         with self._lock:
             self._tries[script, done] += 1
             tries = self._tries[script, done]
-            reset = self._resets.setdefault((script, done), math.ceil(time.time() + step.limit))
+            reset = self._limit_resets.setdefault(
+                (script, done), math.ceil(time.time() + step.limit)
+            )
         if step.limit and time.time() < reset:
             return _usage_limit(reset)
         if tries <= step.failures:
             headers = {"retry-after": "1"} if step.status == 429 else {}
             return _error(step.status, "scripted_error", f"scripted HTTP {step.status}", headers)
-        self._count(step)
-        return _response(dialect, step, request, dropped=tries <= step.failures + step.drops)
+        self._count_tokens(step)
+        return _response(api, step, request, dropped=tries <= step.failures + step.drops)
 
-    def _count(self, step: Step) -> None:
+    def _count_tokens(self, step: Step) -> None:
         with self._lock:
             self.output_tokens += step.tokens
 
 
-def _response(dialect: Dialect, step: Step, request: ModelRequest, dropped: bool = False) -> Reply:
-    whole = dialect.whole(step, request.model)
+def _response(api: ApiFormat, step: Step, request: ModelRequest, dropped: bool = False) -> Reply:
+    body = api.body(step, request.model)
     if request.body.get("stream"):
-        content_type, pieces = "text/event-stream", list(dialect.stream(whole))
+        content_type, pieces = "text/event-stream", list(api.stream(body))
     else:
-        text = json.dumps(whole)
+        text = json.dumps(body)
         content_type, pieces = "application/json", [text[:1], text[1:]]
     sent = len(pieces) // 2 if dropped else len(pieces)
-    return Reply("".join(pieces[:sent]), content_type=content_type, missing="".join(pieces[sent:]))
+    return Reply("".join(pieces[:sent]), content_type=content_type, unsent="".join(pieces[sent:]))
 
 
 def _error(
@@ -110,7 +118,7 @@ def _error(
 
 
 def _usage_limit(reset: int) -> Reply:
-    """A subscription's limit, with what both Claude Code and Codex look for."""
+    """Return a subscription's usage-limit error, in a form that Claude Code and Codex both read."""
     headers = {
         "retry-after": str(math.ceil(reset - time.time())),
         "anthropic-ratelimit-unified-status": "rejected",

@@ -1,4 +1,4 @@
-"""A request to the model, read alike in every dialect."""
+"""`ModelRequest`, which reads a request the same way in every API format."""
 
 import json
 import time
@@ -10,7 +10,14 @@ from hmz_testkit.model._script import Json, Step, last_script
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """What a CLI sent. Header names are in lower case, and `at` is a Unix time."""
+    """One request from a CLI to the model.
+
+    Attributes:
+        path: The URL's path, without its query.
+        body: The JSON body.
+        headers: The headers, with names in lower case.
+        at: When it arrived, as a Unix time.
+    """
 
     path: str
     body: Json = field(repr=False)
@@ -19,28 +26,29 @@ class ModelRequest:
 
     @property
     def model(self) -> str:
+        """The name of the model that was requested."""
         return str(self.body.get("model", ""))
 
     @property
     def tools(self) -> list[str]:
-        """The tools on offer. A CLI's own side calls, as for a title or a summary, have none."""
+        """The names of the tools offered. A CLI's own requests, as for a title, offer none."""
         groups = [group for part in (self.body, *_items(self)) for group in part.get("tools") or []]
         tools = [tool.get("function", tool) for one in groups for tool in one.get("tools", [one])]
         return [tool["name"] for tool in tools if "name" in tool]
 
     @property
     def prompts(self) -> list[str]:
-        """Every text in the user's role, oldest first, with those that the CLI added."""
-        said = [item for item in _items(self) if item.get("role") == "user"]
-        return [part["text"] for item in said for part in _parts(item) if part.get("text")]
+        """The text of every user message, oldest first, including those that the CLI added."""
+        messages = [item for item in _items(self) if item.get("role") == "user"]
+        return [part["text"] for item in messages for part in _parts(item) if part.get("text")]
 
     def mentions(self, text: str) -> bool:
-        """Whether the model could read `text` anywhere: instructions, history or tool results."""
+        """Return True if `text` is anywhere in the body: instructions, history or tool results."""
         return any(text in string for string in _strings(self.body))
 
 
-def position(request: ModelRequest) -> tuple[str, int]:
-    """The script in force, and how many tool results have come back since."""
+def script_progress(request: ModelRequest) -> tuple[str, int]:
+    """Return the current script, and the number of tool results that follow it."""
     script, done = "", 0
     for item in _items(request):
         role, parts = item.get("role"), _parts(item)
@@ -58,13 +66,16 @@ def position(request: ModelRequest) -> tuple[str, int]:
 
 
 def goal_verdict(request: ModelRequest) -> Step | None:
-    """Claude Code's /goal judge: met, unless the agent's last words hold UNMET or IMPOSSIBLE."""
+    """Return the reply to Claude Code's /goal judge, or None for any other request.
+
+    The goal is met unless the agent's last message contains UNMET or IMPOSSIBLE.
+    """
     output_format = (request.body.get("output_config") or {}).get("format") or {}
     if "impossible" not in output_format.get("schema", {}).get("properties", {}):
         return None
-    said = json.dumps([item for item in _items(request) if item.get("role") == "assistant"][-1:])
-    impossible = "IMPOSSIBLE" in said
-    verdict = {"ok": not impossible and "UNMET" not in said, "impossible": impossible}
+    last = json.dumps([item for item in _items(request) if item.get("role") == "assistant"][-1:])
+    impossible = "IMPOSSIBLE" in last
+    verdict = {"ok": not impossible and "UNMET" not in last, "impossible": impossible}
     return Step(text=json.dumps({"parts": [], "failing": "none", "reason": "scripted", **verdict}))
 
 

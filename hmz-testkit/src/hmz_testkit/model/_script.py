@@ -1,4 +1,4 @@
-"""The script language: from a prompt's text to the steps that the model takes."""
+"""Parse the script in a prompt into the steps that the model takes."""
 
 import json
 import math
@@ -9,13 +9,21 @@ from typing import Any
 Json = dict[str, Any]
 
 _COUNTS = ("tokens", "reasoning", "input", "cached", "cache_write", "repeat")
-_WORDS = ("bash", "tool", "say", "sleep", "fail", "drop", "limit", *_COUNTS)
-_INSTRUCTION = re.compile(rf"\[\[({'|'.join(_WORDS)})(?:: ?(.*?))?\]\](?!\])", re.DOTALL)
-_SHELLS = ("Bash", "bash", "exec_command", "shell_command", "run_shell_command", "Shell", "shell")
+_KEYWORDS = ("bash", "tool", "say", "sleep", "fail", "drop", "limit", *_COUNTS)
+_INSTRUCTION = re.compile(rf"\[\[({'|'.join(_KEYWORDS)})(?:: ?(.*?))?\]\](?!\])", re.DOTALL)
+_SHELL_TOOLS = (
+    "Bash",
+    "bash",
+    "exec_command",
+    "shell_command",
+    "run_shell_command",
+    "Shell",
+    "shell",
+)
 
 
 class ScriptError(ValueError):
-    """An instruction whose value cannot be read."""
+    """A script instruction has an invalid value."""
 
 
 @dataclass
@@ -38,27 +46,27 @@ class Step:
     limit: float = 0
 
     @property
-    def said(self) -> str:
+    def full_text(self) -> str:
         return self.text * self.repeat
 
 
 def last_script(text: str) -> str:
-    """The script in a user's message, or "" if it holds none."""
+    """Return the script in a user message, or "" if it holds none."""
     # Kimi joins a failed prompt to the next one: only the last is the script.
     prompts = reversed(re.split(r"(?<=\]\])\n\n", text))
     return next((prompt for prompt in prompts if _INSTRUCTION.search(prompt)), "")
 
 
 def parse(script: str, tools: list[str]) -> list[Step]:
-    """The script's steps for a CLI that offers `tools`. The last one ends the turn."""
+    """Return the script's steps for a CLI that offers `tools`. The last one ends the turn."""
     steps = [Step()]
-    for word, value in _INSTRUCTION.findall(script):
+    for keyword, value in _INSTRUCTION.findall(script):
         step = steps[-1]
         try:
-            _apply(step, word, value, tools)
+            _apply(step, keyword, value, tools)
         except ValueError as error:
-            raise ScriptError(f"cannot read [[{word}: {value}]]: {error}") from error
-        if word == "say":
+            raise ScriptError(f"cannot read [[{keyword}: {value}]]: {error}") from error
+        if keyword == "say":
             break
         if step.tool:
             steps.append(Step())
@@ -67,8 +75,8 @@ def parse(script: str, tools: list[str]) -> list[Step]:
     return steps
 
 
-def _apply(step: Step, word: str, value: str, tools: list[str]) -> None:
-    match word:
+def _apply(step: Step, keyword: str, value: str, tools: list[str]) -> None:
+    match keyword:
         case "say":
             step.text = value
         case "bash":
@@ -82,9 +90,9 @@ def _apply(step: Step, word: str, value: str, tools: list[str]) -> None:
         case "drop":
             step.drops = int(value) if value else math.inf
         case "sleep" | "limit":
-            setattr(step, word, float(value))
+            setattr(step, keyword, float(value))
         case _:
-            setattr(step, word, int(value))
+            setattr(step, keyword, int(value))
 
 
 def _check_counts(step: Step) -> None:
@@ -97,7 +105,7 @@ def _check_counts(step: Step) -> None:
 def _shell_call(command: str, tools: list[str]) -> tuple[str, Json]:
     if "exec" in tools:  # Codex's code mode: the one tool takes JavaScript
         return "exec", {"_raw": f"text(await tools.exec_command({json.dumps({'cmd': command})}))"}
-    name = next((tool for tool in _SHELLS if tool in tools), "Bash")
+    name = next((tool for tool in _SHELL_TOOLS if tool in tools), "Bash")
     if name == "exec_command":
         return name, {"cmd": command}
     if name == "shell":

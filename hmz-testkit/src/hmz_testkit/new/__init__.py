@@ -1,1 +1,1 @@
-"""`hmz new`. Nothing here needs pytest."""
+"""The `hmz new` command. It works without pytest installed."""

@@ -1,17 +1,17 @@
-"""Writing a template's files. In their paths and text, `%{key}` is filled in."""
+"""Write a template's files, replacing `%{key}` in their paths and their text."""
 
 import os
 import re
 from pathlib import Path
 from string import Template
 
-import importlib_metadata
+from importlib_metadata import version
 
 from hmz.flows import InputError
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _NAME = re.compile(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*")
-_LONGEST_NAME = 32
+_MAX_NAME_LENGTH = 32
 
 
 class _Template(Template):
@@ -19,15 +19,19 @@ class _Template(Template):
 
 
 def check_name(kind: str, name: str) -> None:
-    if not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
+    if not _NAME.fullmatch(name) or len(name) > _MAX_NAME_LENGTH:
         raise InputError(
-            f"{name!r} cannot name a {kind}: use up to {_LONGEST_NAME} small letters and digits, "
-            "starting with a letter, with - or _ between words"
+            f"{name!r} is not a valid {kind} name: use up to {_MAX_NAME_LENGTH} lowercase "
+            "letters and digits, starting with a letter, with - or _ between words"
         )
 
 
-def write(kind: str, name: str, *, unless: list[Path]) -> list[Path]:
-    """Write into the working folder, unless one of the files or of those paths exists."""
+def write(kind: str, name: str, *, must_not_exist: list[Path]) -> list[Path]:
+    """Write the template `kind` into the working folder, and return the paths written.
+
+    Raises:
+        InputError: One of its files or of `must_not_exist` exists, or a file cannot be written.
+    """
     words = name.replace("-", "_")
     values = {
         "name": name,
@@ -35,7 +39,7 @@ def write(kind: str, name: str, *, unless: list[Path]) -> list[Path]:
         "WORDS": words.upper(),
         "distribution": distribution(kind, name),
         "package": f"hmz_{kind}_{words}",
-        "version": importlib_metadata.version("hmz-testkit"),
+        "core_range": _compatible_range(version("hmz-core")),
     }
 
     def fill(text: str) -> str:
@@ -46,8 +50,8 @@ def write(kind: str, name: str, *, unless: list[Path]) -> list[Path]:
         Path(fill(str(path.relative_to(root).with_suffix("")))): fill(path.read_text("utf-8"))
         for path in sorted(root.rglob("*.in"))
     }
-    in_the_way = [folder for path in files for folder in path.parents if not folder.is_dir()]
-    for path in (*unless, *in_the_way, *files):
+    new_folders = [folder for path in files for folder in path.parents if not folder.is_dir()]
+    for path in (*must_not_exist, *new_folders, *files):
         if os.path.lexists(path):
             raise InputError(f"{path} exists: move it away, or choose another name")
     try:
@@ -58,6 +62,12 @@ def write(kind: str, name: str, *, unless: list[Path]) -> list[Path]:
     except OSError as error:
         raise InputError(f"{error.filename} cannot be written: {error.strerror}") from None
     return list(files)
+
+
+def _compatible_range(installed: str) -> str:
+    """Return the specifier for all releases of the same minor version, such as `>=0.1,<0.2`."""
+    major, minor = installed.split(".")[:2]
+    return f">={major}.{minor},<{major}.{int(minor) + 1}"
 
 
 def distribution(kind: str, name: str) -> str:

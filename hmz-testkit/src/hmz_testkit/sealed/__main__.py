@@ -24,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(argv: list[str], cwd: Path, variables: dict[str, str]) -> int:
     with subprocess.Popen(argv, cwd=cwd, env=variables) as child:
-        # The model must outlive the child, which gets a terminal's Ctrl-C by itself.
+        # The terminal sends Ctrl-C to the child too, and the model must stay up until it exits.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda received, _: child.send_signal(received))

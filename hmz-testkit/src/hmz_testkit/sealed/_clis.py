@@ -1,4 +1,4 @@
-"""What points each agent CLI at the scripted model, and keeps it from calling anywhere else."""
+"""Settings that point each agent CLI at the scripted model and turn off its other traffic."""
 
 import json
 from collections.abc import Mapping
@@ -7,9 +7,13 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class CliSetup:
-    """A CLI's variables, and its files by their paths under HOME.
+    """The settings that point one CLI at the scripted model.
 
-    In both, `$MODEL_URL` stands for the scripted model's base URL.
+    In values and file contents, `$MODEL_URL` is replaced with the model's base URL.
+
+    Attributes:
+        variables: Environment variables to set.
+        files: The text of each file to write, by its path under HOME.
     """
 
     variables: Mapping[str, str] = field(default_factory=dict)

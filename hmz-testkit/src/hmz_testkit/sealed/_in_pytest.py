@@ -1,4 +1,4 @@
-"""`Sealed` inside a test, where it seals this process as well as its children."""
+"""`Sealed` for a test: it also replaces this process's own environment and working folder."""
 
 import os
 import tempfile
@@ -10,7 +10,7 @@ from hmz_testkit.sealed._sealed import Sealed
 
 
 class SealedTest(Sealed):
-    """Changes go through the test's own `monkeypatch`, so its changes and ours unwind in order."""
+    """Uses the test's own `monkeypatch`, so that all changes are undone in the right order."""
 
     def __init__(self, monkeypatch: pytest.MonkeyPatch) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class SealedTest(Sealed):
         for name, value in variables.items():
             self._monkeypatch.setenv(name, value)
 
-    def _missing(self, message: str) -> NoReturn:
+    def _report_missing(self, message: str) -> NoReturn:
         if self._in_ci:
             pytest.fail(message, pytrace=False)
         pytest.skip(message)

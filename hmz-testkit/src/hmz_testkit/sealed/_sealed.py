@@ -1,4 +1,4 @@
-"""The sealed place itself: its folders, its variables and its model."""
+"""`Sealed`: the folders, variables and scripted model of an isolated test environment."""
 
 import os
 import shutil
@@ -25,14 +25,24 @@ defaultBranch = main
 
 
 class MissingProgram(Exception):
-    """A program that is needed is not on the sealed PATH."""
+    """A required program is not on the sealed PATH."""
 
 
 class Sealed:
-    """For the length of a `with`: folders, a scripted model, and the variables that lead to them.
+    """Sets up throwaway folders and a scripted model for agent CLIs, inside a `with` block.
 
-    `variables` is a child's whole environment; none of it comes from this process's. Agent CLIs
-    are taken from the npm prefix that `HMZ_TEST_CLIS` names, and from beside this Python.
+    Agent CLIs are looked up in the npm prefix that `HMZ_TEST_CLIS` names, and in this Python's
+    scripts folder.
+
+    Args:
+        model: The scripted model to serve. The default is a new one.
+
+    Attributes:
+        variables: The whole environment of a child process. Nothing in it is inherited.
+        root: The temporary folder that holds all the others.
+        home: `HOME`.
+        hmz_home: `HMZ_HOME`.
+        project: A git repository with one empty commit.
     """
 
     root: Path
@@ -43,10 +53,10 @@ class Sealed:
     def __init__(self, model: ScriptedModel | None = None) -> None:
         self.model = model or ScriptedModel()
         self.variables: dict[str, str] = {}
-        self._own_path = [sysconfig.get_path("scripts")]
+        self._cli_path = [sysconfig.get_path("scripts")]
         if clis := os.environ.get("HMZ_TEST_CLIS"):
             prefix = Path(clis).absolute()
-            self._own_path[:0] = [str(prefix / "node_modules/.bin"), str(prefix / "bin")]
+            self._cli_path[:0] = [str(prefix / "node_modules/.bin"), str(prefix / "bin")]
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -65,11 +75,11 @@ class Sealed:
         self._stack.close()
 
     def export(self, **variables: str) -> None:
-        """Add to the sealed environment."""
+        """Set variables in the sealed environment."""
         self.variables.update(variables)
 
     def configure(self, setup: CliSetup) -> None:
-        """Point one more CLI at the scripted model."""
+        """Point another CLI at the scripted model: set its variables and write its files."""
 
         def fill(text: str) -> str:
             return text.replace("$MODEL_URL", self.model.url)
@@ -80,14 +90,18 @@ class Sealed:
             (self.home / name).write_text(fill(text), encoding="utf-8")
 
     def require(self, program: str) -> Path:
-        """Where `program` is. Without it: `MissingProgram`, or in a test a skip (in CI, a failure).
+        """Return the path of `program` on the sealed PATH.
 
-        A known agent CLI in the system's folders does not count: its version is anyone's guess.
+        A known agent CLI in the system's folders is ignored, because its version is not pinned.
+
+        Raises:
+            MissingProgram: It is not installed. The `sealed` fixture skips the test instead, or
+                fails it if `CI` is set.
         """
-        path = os.pathsep.join(self._own_path) if program in KNOWN_CLIS else self.variables["PATH"]
+        path = os.pathsep.join(self._cli_path) if program in KNOWN_CLIS else self.variables["PATH"]
         found = shutil.which(program, path=path)
         if found is None:
-            self._missing(
+            self._report_missing(
                 f"{program} is not installed in {path}. "
                 "Agent CLIs go in the npm prefix that HMZ_TEST_CLIS names."
             )
@@ -96,7 +110,12 @@ class Sealed:
     def run(
         self, *argv: str | Path, input: str = "", timeout: float = 120, check: bool = False
     ) -> subprocess.CompletedProcess[str]:
-        """Run a command in the project to its end, and capture what it prints."""
+        """Run a command in the project with the sealed variables, and capture its output.
+
+        Raises:
+            subprocess.TimeoutExpired: It ran for more than `timeout` seconds.
+            subprocess.CalledProcessError: `check` is set and it exited with an error.
+        """
         return subprocess.run(
             argv,
             cwd=self.project,
@@ -112,10 +131,10 @@ class Sealed:
     def hmz(
         self, *arguments: str | Path, input: str = "", timeout: float = 120
     ) -> subprocess.CompletedProcess[str]:
-        """`run` the installed `hmz` command."""
+        """Run the installed `hmz` command with these arguments, as `run` does."""
         return self.run("hmz", *arguments, input=input, timeout=timeout)
 
-    def _missing(self, message: str) -> NoReturn:
+    def _report_missing(self, message: str) -> NoReturn:
         raise MissingProgram(message)
 
     def _make_home(self, root: Path) -> None:
@@ -127,7 +146,7 @@ class Sealed:
             HOME=str(self.home),
             HMZ_HOME=str(self.hmz_home),
             TMPDIR=str(root / "tmp"),
-            PATH=os.pathsep.join((*self._own_path, *_SYSTEM_PATH)),
+            PATH=os.pathsep.join((*self._cli_path, *_SYSTEM_PATH)),
             LANG="C.UTF-8",
             TERM="dumb",
             DO_NOT_TRACK="1",

@@ -1,4 +1,4 @@
-"""A step as each provider's API would send it: whole, or as a stream of events."""
+"""Format a step as each provider's API would send it: one JSON body, or server-sent events."""
 
 import json
 import uuid
@@ -9,8 +9,10 @@ from hmz_testkit.model._script import Json, Step
 
 
 @dataclass(frozen=True)
-class Dialect:
-    whole: Callable[[Step, str], Json]
+class ApiFormat:
+    """`body` takes a step and the model's name. `stream` splits that body into events."""
+
+    body: Callable[[Step, str], Json]
     stream: Callable[[Json], Iterator[str]]
 
 
@@ -22,8 +24,8 @@ def _event(kind: str, **fields: object) -> str:
     return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
 
-def _message(step: Step, model: str) -> Json:
-    block: Json = {"type": "text", "text": step.said}
+def _anthropic_message(step: Step, model: str) -> Json:
+    block: Json = {"type": "text", "text": step.full_text}
     if step.tool:
         block = {"type": "tool_use", "id": _new_id("toolu"), "name": step.tool}
         block["input"] = step.arguments
@@ -43,7 +45,7 @@ def _message(step: Step, model: str) -> Json:
     }
 
 
-def _message_events(message: Json) -> Iterator[str]:
+def _anthropic_events(message: Json) -> Iterator[str]:
     [block], usage = message["content"], message["usage"]
     opening = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     yield _event("message_start", message=message | opening)
@@ -60,9 +62,9 @@ def _message_events(message: Json) -> Iterator[str]:
     yield _event("message_stop")
 
 
-def _output_item(step: Step) -> Json:
+def _responses_item(step: Step) -> Json:
     if not step.tool:
-        content = [{"type": "output_text", "text": step.said}]
+        content = [{"type": "output_text", "text": step.full_text}]
         return {"type": "message", "id": _new_id("msg"), "role": "assistant", "content": content}
     namespace, _, name = step.tool.rpartition("/")
     call = {"id": _new_id("fc"), "call_id": _new_id("call"), "name": name}
@@ -73,13 +75,13 @@ def _output_item(step: Step) -> Json:
     return call | {"type": "function_call", "arguments": json.dumps(step.arguments)}
 
 
-def _response(step: Step, model: str) -> Json:
+def _responses_body(step: Step, model: str) -> Json:
     cache = {"cached_tokens": step.cached, "cache_write_tokens": step.cache_write}
     return {
         "id": _new_id("resp"),
         "object": "response",
         "model": model,
-        "output": [_output_item(step)],
+        "output": [_responses_item(step)],
         "usage": {
             "input_tokens": step.input,
             "input_tokens_details": cache,
@@ -90,7 +92,7 @@ def _response(step: Step, model: str) -> Json:
     }
 
 
-def _response_events(response: Json) -> Iterator[str]:
+def _responses_events(response: Json) -> Iterator[str]:
     [item] = response["output"]
     yield _event("response.created", response=response | {"output": [], "usage": None})
     if item["type"] == "message":
@@ -101,8 +103,8 @@ def _response_events(response: Json) -> Iterator[str]:
     yield _event("response.completed", response=response)
 
 
-def _completion(step: Step, model: str) -> Json:
-    message: Json = {"role": "assistant", "content": step.said}
+def _chat_completion(step: Step, model: str) -> Json:
+    message: Json = {"role": "assistant", "content": step.full_text}
     if step.tool:
         function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
         call = {"index": 0, "id": _new_id("call"), "type": "function", "function": function}
@@ -124,7 +126,7 @@ def _completion(step: Step, model: str) -> Json:
     }
 
 
-def _completion_events(completion: Json) -> Iterator[str]:
+def _chat_events(completion: Json) -> Iterator[str]:
     def chunk(delta: Json, finish: str | None, usage: Json | None) -> str:
         choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
         fields = {"object": "chat.completion.chunk", "choices": choices, "usage": usage}
@@ -137,11 +139,12 @@ def _completion_events(completion: Json) -> Iterator[str]:
 
 
 _BY_PATH = {
-    "/messages": Dialect(_message, _message_events),
-    "/responses": Dialect(_response, _response_events),
-    "/chat/completions": Dialect(_completion, _completion_events),
+    "/messages": ApiFormat(_anthropic_message, _anthropic_events),
+    "/responses": ApiFormat(_responses_body, _responses_events),
+    "/chat/completions": ApiFormat(_chat_completion, _chat_events),
 }
 
 
-def dialect_at(path: str) -> Dialect | None:
-    return next((dialect for end, dialect in _BY_PATH.items() if path.endswith(end)), None)
+def api_format_for(path: str) -> ApiFormat | None:
+    """Return the format of the endpoint at `path`, or None if it does not generate replies."""
+    return next((api for suffix, api in _BY_PATH.items() if path.endswith(suffix)), None)
