@@ -6,8 +6,8 @@ from hmz_driver_fake._scripted._driver import ScriptedConversation
 from hmz_testkit.conformance import CliUnderTest, DriverSuite
 
 
-class Eavesdropper:
-    """The fake CLI is its own model, so the witness stands at the door of its conversations."""
+class FakeModelLog:
+    """The fake CLI has no separate model, so this logs what goes into and out of its turns."""
 
     tools = ()
 
@@ -16,20 +16,20 @@ class Eavesdropper:
         self.told = []
         turn, steer = ScriptedConversation.turn, ScriptedConversation.steer
 
-        async def overheard_turn(conversation, prompt, listener):
+        async def logged_turn(conversation, prompt, listener):
             schema = prompt.output_schema and prompt.output_schema.model_json_schema()
-            skills = [skill.name for skill in conversation._toolbox._setup.skills]
+            skills = [skill.name for skill in conversation._tools._setup.skills]
             self.told += [prompt.text, conversation.id, json.dumps(schema), *skills]
-            answer = await turn(conversation, prompt, Relay(listener, self))
+            answer = await turn(conversation, prompt, LoggingListener(listener, self))
             self.told.append(conversation.id)
             return answer
 
-        async def overheard_steer(conversation, text, *, queued):
+        async def logged_steer(conversation, text, *, queued):
             self.told.append(text)
             return await steer(conversation, text, queued=queued)
 
-        monkeypatch.setattr(ScriptedConversation, "turn", overheard_turn)
-        monkeypatch.setattr(ScriptedConversation, "steer", overheard_steer)
+        monkeypatch.setattr(ScriptedConversation, "turn", logged_turn)
+        monkeypatch.setattr(ScriptedConversation, "steer", logged_steer)
 
     def was_told(self, text):
         return any(text in one for one in self.told)
@@ -38,19 +38,19 @@ class Eavesdropper:
         self.told.clear()
 
 
-class Relay:
-    def __init__(self, listener, witness):
-        self.listener, self.witness = listener, witness
+class LoggingListener:
+    def __init__(self, listener, log):
+        self.listener, self.log = listener, log
 
     def __getattr__(self, name):
         return getattr(self.listener, name)
 
     def spent(self, spend):
-        self.witness.output_tokens += spend.output_tokens
+        self.log.output_tokens += spend.output_tokens
         self.listener.spent(spend)
 
     def tool_finished(self, id, output, **how):
-        self.witness.told.append(output)
+        self.log.told.append(output)
         self.listener.tool_finished(id, output, **how)
 
 
@@ -63,5 +63,5 @@ class TestFake(DriverSuite):
             subagent="[[subagent: helper {}]]".format,
             remember="[[remember: {}]]".format,
             notify="[[notify: Look.]]",
-            witness=Eavesdropper(monkeypatch),
+            model_log=FakeModelLog(monkeypatch),
         )

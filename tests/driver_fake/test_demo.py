@@ -7,7 +7,7 @@ import pytest
 
 
 @pytest.mark.parametrize("programs", [("bash", "git"), ("bash",)])
-def test_the_demo_mends_the_file_in_two_rounds(tmp_path, programs):
+def test_the_demo_fixes_the_file_in_two_rounds(tmp_path, programs):
     (tmp_path / "bin").mkdir()
     for program in (*programs, "cat", "dirname", "mkdir"):
         (tmp_path / "bin" / program).symlink_to(shutil.which(program))

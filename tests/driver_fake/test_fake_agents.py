@@ -46,7 +46,7 @@ async def test_a_schema_is_filled_from_any_kind_of_answer(flow_of, reply, points
     assert score == Score(Points=points)
 
 
-async def test_a_reply_that_is_no_answer_is_named(flow_of):
+async def test_a_reply_of_the_wrong_type_is_an_error(flow_of):
     with pytest.raises(TypeError, match="not 42"):
         await fakes.run_fake(flow_of(one_turn, {"agent": Agent}), agents={"agent": 42})
 
@@ -57,7 +57,7 @@ def test_an_unknown_cli_suggests_the_near_one():
 
 
 @pytest.mark.parametrize("role", [ClaudeCodeAgent, CodexAgent, KimiCodeAgent])
-def test_a_fake_serves_exactly_what_its_clis_own_role_asks_for(role):
+def test_a_fake_has_exactly_the_mixins_of_its_clis_role(role):
     assert fakes.FakeAgentDriver(role._harness).capabilities == set(role.__bases__) - {Agent}
 
 

@@ -74,7 +74,7 @@ async def test_a_rewind_restores_a_snapshot(run_in):
     assert env.files == {"a": b"2"}
 
 
-async def test_derived_folders_are_apart_and_temporary_ones_go_with_the_call(run_in):
+async def test_derived_folders_are_isolated_and_temporary_ones_end_with_the_call(run_in):
     async def body(here):
         tree, clone = await here.derive_worktree(), await here.derive_temp_clone("../x")
         scratch = await here.derive_scratch("../x")

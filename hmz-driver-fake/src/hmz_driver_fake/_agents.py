@@ -1,4 +1,4 @@
-"""An agent that answers from a script and records what it was asked."""
+"""`FakeAgentDriver` and `FakeSession`: an agent that gives scripted replies and records prompts."""
 
 import asyncio
 import os
@@ -26,17 +26,30 @@ from hmz.plugins import (
     TurnListener,
     suggest,
 )
-from hmz_driver_fake._clis import CLI_MIXINS, ONLY_WATCH_TOOLS
+from hmz_driver_fake._clis import CANNOT_BLOCK_TOOLS, CLI_MIXINS
 from hmz_driver_fake._replies import Replies, Reply, as_answer
-from hmz_driver_fake._tools import refusal_of
+from hmz_driver_fake._tool_hooks import run_tool_hooks
 
 
 class FakeAgentDriver(Driver):
-    """Stands in for the CLI `harness`, with that CLI's mixins unless given `capabilities`.
+    """Stands in for an agent CLI in `run_fake`.
 
-    `reply` is an answer, a list of them, or a sync or async `(prompt, *, output_schema, session)`.
-    An answer is text, a model, a mapping, or an exception to raise. Each turn takes `seconds`, and
-    one that answers spends `cost` and `output_tokens`.
+    Args:
+        harness: The CLI to imitate. The fake has that CLI's mixins.
+        reply: The answer to every turn, or a list of answers in order. An answer is text, a
+            pydantic model, a mapping, an exception to raise, or a sync or async function
+            `(prompt, *, output_schema, session)` that returns one of these. With no answer left,
+            the agent gives the schema's defaults, or "ok".
+        model: The value of `agent.model`.
+        effort: The value of `agent.effort`.
+        provider: The name of the agent's account.
+        capabilities: The mixins to support, in place of the CLI's.
+        cost: The US dollars that each successful turn spends.
+        output_tokens: The output tokens that each successful turn spends.
+        seconds: How long each turn takes.
+
+    Raises:
+        ValueError: `harness` is unknown and there are no `capabilities`, or an amount is negative.
     """
 
     def __init__(
@@ -54,7 +67,7 @@ class FakeAgentDriver(Driver):
     ) -> None:
         if capabilities is None and harness not in CLI_MIXINS:
             raise ValueError(
-                f"no fake knows the CLI {harness!r}, so it needs capabilities=; "
+                f"unknown CLI {harness!r}: pass capabilities= to fake it; "
                 + suggest(harness, CLI_MIXINS)
             )
         for name, amount in (
@@ -70,45 +83,46 @@ class FakeAgentDriver(Driver):
         self.provider = provider
         self.capabilities = frozenset(CLI_MIXINS[harness] if capabilities is None else capabilities)
         self.prompts: list[str] = []
-        """Every prompt of every session, with what hooks added."""
+        """Every prompt of every session, including the context that hooks added."""
         self.sessions: list[FakeSession] = []
+        """Every session, in the order they were first opened."""
         self.live = 0
         """How many sessions are open now."""
         self.peak = 0
-        """The most that were open at once."""
+        """The largest number of sessions that were open at once."""
         self._replies = Replies(reply)
         self._seconds = seconds
         self._spend = Spend(model=model, output_tokens=output_tokens, cost=cost)
-        self._by_id: dict[str | None, FakeSession] = {}
-        # A resumed run brings ids from another driver, which must not be taken for these.
+        self._sessions_by_id: dict[str | None, FakeSession] = {}
+        # Random, so that a resumed run's ids, made by another fake, never match this one's.
         self._id_prefix = f"fake-{os.urandom(4).hex()}"
         self._spec = DriverSpec(
             name=harness,
-            implementation=self._serving,
+            implementation=self._bind_services,
             mixins=self.capabilities,
             efforts=(effort,) if effort else (),
             reports="cost",
             resumes=True,
             forks=True,
             structured_output=True,
-            blocks_tools=harness not in ONLY_WATCH_TOOLS,
+            blocks_tools=harness not in CANNOT_BLOCK_TOOLS,
             skills=True,
         )
 
-    def _serving(self, services: Services) -> Driver:
+    def _bind_services(self, services: Services) -> Driver:
         self.services = services
         return self
 
     async def open(self, setup: SessionSetup, machine: Machine) -> "FakeSession":
-        earlier = self._by_id.get(setup.resume)
+        earlier = self._sessions_by_id.get(setup.resume)
         if earlier and not setup.fork:
             session = earlier
         else:
-            kept_id = None if setup.fork else setup.resume
+            resumed_id = None if setup.fork else setup.resume
             session = FakeSession(
-                self, kept_id or f"{self._id_prefix}-{len(self.sessions)}", earlier
+                self, resumed_id or f"{self._id_prefix}-{len(self.sessions)}", earlier
             )
-            self._by_id[session.id] = session
+            self._sessions_by_id[session.id] = session
             self.sessions.append(session)
         session.permission = setup.fence.permission
         session.skills = tuple(skill.name for skill in setup.skills)
@@ -120,7 +134,20 @@ class FakeAgentDriver(Driver):
 
 
 class FakeSession(Conversation):
-    """One conversation, however often it is reopened. A reply acts through it during a turn."""
+    """One session of a `FakeAgentDriver`. It stays the same object when it is reopened.
+
+    A reply function gets it as `session`, and calls its methods to act as the agent. Outside a
+    turn, `tool`, `ask`, `notify`, `subagent` and `until_steered` raise `SessionError`.
+
+    Attributes:
+        forked_from: The session that this one is a fork of, or None.
+        prompts: Every prompt of this session.
+        tools: The name and input of each tool call, and whether the hooks allowed it.
+        steered: The text of every steer.
+        permission: The permission that it was last opened with.
+        skills: The names of the skills that it was last opened with.
+        closed: Whether it is closed now.
+    """
 
     permission = Permission()
 
@@ -129,50 +156,58 @@ class FakeSession(Conversation):
         self.forked_from = forked_from
         self.prompts: list[str] = []
         self.tools: list[tuple[str, Mapping[str, Any], bool]] = []
-        """Each tool's name and input, and whether it was let run."""
         self.steered: list[str] = []
         self.skills: tuple[str, ...] = ()
         self.closed = True
         self._driver = driver
         self._listener: TurnListener | None = None
-        self._unheard: list[str] = []
-        self._hearing: asyncio.Future[str] | None = None
+        self._queued_steers: list[str] = []
+        self._steer_waiter: asyncio.Future[str] | None = None
 
     async def tool(self, name: str, input: Mapping[str, Any] | None = None) -> bool:
-        """Reach for a tool, and say whether the flow's hooks would let this CLI run it."""
-        listener, input = self._in_turn("tool"), dict(input or {})
+        """Put a tool call to the flow's hooks, and return True if it is allowed. Nothing runs."""
+        listener, input = self._turn_listener("tool"), dict(input or {})
         call = f"{self.id}-{os.urandom(4).hex()}"
         listener.tool_called(call, name, input)
-        refusal = await refusal_of(name, input, listener, self._driver._spec)
+        refusal = await run_tool_hooks(name, input, listener, self._driver._spec)
         listener.tool_finished(call, refusal or "", failed=refusal is not None)
         self.tools.append((name, input, refusal is None))
         return refusal is None
 
     async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
-        """Ask the user, and give the answer; None if there was none."""
-        return await self._in_turn("ask", AskUserHookAgentMixin).ask(question, options)
+        """Ask the user a question, and return the answer, or None if nobody answered.
+
+        Raises:
+            UnsupportedOperation: The CLI cannot ask questions.
+        """
+        return await self._turn_listener("ask", AskUserHookAgentMixin).ask(question, options)
 
     async def notify(self, message: str) -> None:
-        await self._in_turn("notify").notify(message)
+        """Send a notification to the flow's `on_notification` hook."""
+        await self._turn_listener("notify").notify(message)
 
     async def subagent(self, name: str, task: str = "", said: str = "") -> None:
-        """Start a subagent, which at once finishes with `said`."""
-        listener = self._in_turn(
+        """Report that a subagent started on `task`, and then that it finished with `said`.
+
+        Raises:
+            UnsupportedOperation: The CLI does not report subagents.
+        """
+        listener = self._turn_listener(
             "subagent", SubagentStartHookAgentMixin, SubagentStopHookAgentMixin
         )
         await listener.subagent_started(name, task)
         await listener.subagent_stopped(name, said)
 
     async def until_steered(self) -> str:
-        """Wait until the flow steers this turn, and give what it said."""
-        self._in_turn("until_steered")
-        if self._unheard:
-            return self._unheard.pop(0)
-        self._hearing = asyncio.get_running_loop().create_future()
+        """Wait until the flow steers this turn, and return the steer's text."""
+        self._turn_listener("until_steered")
+        if self._queued_steers:
+            return self._queued_steers.pop(0)
+        self._steer_waiter = asyncio.get_running_loop().create_future()
         try:
-            return await self._hearing
+            return await self._steer_waiter
         finally:
-            self._hearing = None
+            self._steer_waiter = None
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
         driver = self._driver
@@ -185,7 +220,7 @@ class FakeSession(Conversation):
             said = await driver._replies.next(prompt.text, prompt.output_schema, self)
         finally:
             self._listener = None
-            self._unheard.clear()
+            self._queued_steers.clear()
         answer = as_answer(said, prompt.output_schema)
         listener.spent(driver._spend)
         listener.said(answer.text)
@@ -193,11 +228,11 @@ class FakeSession(Conversation):
 
     async def steer(self, text: str, *, queued: bool) -> bool:
         self.steered.append(text)
-        if self._hearing and not self._hearing.done():
-            self._hearing.set_result(text)
+        if self._steer_waiter and not self._steer_waiter.done():
+            self._steer_waiter.set_result(text)
             return True
         if queued and self._listener is not None:
-            self._unheard.append(text)
+            self._queued_steers.append(text)
             return True
         return False
 
@@ -206,9 +241,9 @@ class FakeSession(Conversation):
             self.closed = True
             self._driver.live -= 1
 
-    def _in_turn(self, method: str, *any_of: type) -> TurnListener:
+    def _turn_listener(self, method: str, *any_of: type) -> TurnListener:
         if self._listener is None:
-            raise SessionError(f"session.{method}() needs a turn under way: call it from a reply")
+            raise SessionError(f"session.{method}() only works during a turn: call it from a reply")
         if any_of and self._driver.capabilities.isdisjoint(any_of):
             raise UnsupportedOperation(
                 f"session.{method}() needs {any_of[0].__name__}, "

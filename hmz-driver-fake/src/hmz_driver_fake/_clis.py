@@ -1,4 +1,4 @@
-"""What each CLI that a fake can stand in for serves, whether or not its driver is installed."""
+"""The mixins of each CLI that a fake can imitate, whether or not its driver is installed."""
 
 from hmz.flows import (
     AskUserHookAgentMixin,
@@ -31,5 +31,5 @@ CLI_MIXINS: dict[str, frozenset[type]] = {
     **dict.fromkeys(("acp", "agy", "grok", "mimo", "opencode", "qwen"), frozenset()),
 }
 
-ONLY_WATCH_TOOLS = frozenset(CLI_MIXINS) - {"claude", "codex", "kimi", "opencode", "qwen"}
-"""The CLIs that run a tool whatever `on_pre_tool_use` answers."""
+CANNOT_BLOCK_TOOLS = frozenset(CLI_MIXINS) - {"claude", "codex", "kimi", "opencode", "qwen"}
+"""The CLIs that run a tool even if `on_pre_tool_use` blocks it."""

@@ -1,4 +1,4 @@
-"""The few commands that a fake environment answers without being told how."""
+"""The commands built into a fake environment: true, false, pwd, echo, sleep, cat and ls."""
 
 import asyncio
 import re
@@ -9,13 +9,13 @@ from hmz.flows import EnvError
 from hmz_driver_fake._disk import Disk, resolve
 
 Command: TypeAlias = tuple[str, ...] | str
-Outcome: TypeAlias = tuple[int, str | bytes, str | bytes]
+CommandResult: TypeAlias = tuple[int, str | bytes, str | bytes]
 
 _NEEDS_A_SHELL = re.compile(r"[|&;<>()$`*?~#\n]")
 
 
 def as_argv(command: Command) -> tuple[str, ...]:
-    """The one program that a command runs. Empty for a script that does more than that."""
+    """Return the argv of a simple command, or `()` for a script that needs a shell."""
     if not isinstance(command, str):
         return command
     try:
@@ -24,9 +24,9 @@ def as_argv(command: Command) -> tuple[str, ...]:
         return ()
 
 
-async def run_builtin(command: Command, disk: Disk, cwd: str) -> Outcome:
+async def run_builtin(command: Command, disk: Disk, cwd: str) -> CommandResult:
     argv = as_argv(command)
-    # A guess at what an option means would pass for the real answer.
+    # Options are not supported: ignoring one would give a wrong result that looks right.
     match () if any(word.startswith("-") for word in argv) else argv:
         case ("true", *_):
             return 0, "", ""
@@ -45,11 +45,11 @@ async def run_builtin(command: Command, disk: Disk, cwd: str) -> Outcome:
             except EnvError as error:
                 return 1, "", f"cat: {error}\n"
         case ("ls", *paths) if len(paths) <= 1:
-            return _list(disk, cwd, paths[0] if paths else ".")
-    return 127, "", f"{command!r}: command not found; give FakeEnvDriver(run=...) its answer\n"
+            return _ls(disk, cwd, paths[0] if paths else ".")
+    return 127, "", f"{command!r}: command not found; add its result to FakeEnvDriver(run=...)\n"
 
 
-def _list(disk: Disk, cwd: str, path: str) -> Outcome:
+def _ls(disk: Disk, cwd: str, path: str) -> CommandResult:
     folder = resolve(cwd, path)
     if folder in disk.files:
         return 0, f"{path}\n", ""

@@ -28,11 +28,11 @@ To run it on a real agent, in a project of your own (`hmz doctor` lists the CLIs
 def demo() -> None:
     """Watch a scripted agent fix a failing check. Needs no account."""
     folder = Path(tempfile.mkdtemp(prefix="hmz-demo-"))
-    # Inside a git hook, these would point git at the user's own repository.
+    # Inside a git hook, the GIT_ variables would point git at the user's own repository.
     variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     for name, text in FILES.items():
         (folder / name).write_text(text)
-    _stage(folder, variables)
+    _git_add_all(folder, variables)
 
     print(_INTRODUCTION.format(folder=folder, task=TASK), flush=True)
     if status := _run_until(folder, variables):
@@ -43,8 +43,8 @@ def demo() -> None:
     print(_NEXT_STEP)
 
 
-def _stage(folder: Path, variables: dict[str, str]) -> None:
-    """Make `git diff` show the agent's edits, if there is a git. A commit would need an author."""
+def _git_add_all(folder: Path, variables: dict[str, str]) -> None:
+    """Stage the files, so that `git diff` shows the agent's edits. A commit needs an author."""
     with suppress(OSError, subprocess.CalledProcessError):
         for command in (["git", "init"], ["git", "add", "."]):
             subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=True)
@@ -64,7 +64,7 @@ def _run_until(folder: Path, variables: dict[str, str]) -> int:
     ]
     command += ["-p", f"check={check}", "-p", "rounds=3", "-p", "budget.cost=1", TASK]
     with subprocess.Popen(command, cwd=folder, env=variables) as run:
-        # A terminal's Ctrl-C reaches the run by itself, and a second one would cut its cleanup.
+        # The terminal sends Ctrl-C to the run too. Forwarding a second would abort its cleanup.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda number, _: run.send_signal(number))
     return run.returncode if run.returncode >= 0 else 128 - run.returncode

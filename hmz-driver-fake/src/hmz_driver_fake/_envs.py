@@ -1,4 +1,4 @@
-"""An environment held in memory, whose commands answer from a script."""
+"""`FakeEnvDriver`: an in-memory environment whose commands have scripted results."""
 
 import asyncio
 import copy
@@ -8,25 +8,38 @@ from typing import Any, TypeAlias
 
 from hmz.flows import BashEnvMixin, EnvCommandTimeout, EnvUnavailable, ShellEnvMixin
 from hmz.plugins import MACHINE_MIXINS, Completed, Fence, Machine, Process, Resources, Workspace
-from hmz_driver_fake._commands import Command, Outcome, as_argv, run_builtin
+from hmz_driver_fake._commands import Command, CommandResult, as_argv, run_builtin
 from hmz_driver_fake._disk import Disk, resolve
 from hmz_driver_fake._folders import FOLDER_MIXINS, MemoryFolders
-from hmz_driver_fake._replies import settled
+from hmz_driver_fake._replies import await_result
 
 ENV_MIXINS = MACHINE_MIXINS | FOLDER_MIXINS
 RESOURCES = Resources(cpu_count=8, memory=64 * 1024**3)
 
 _Path: TypeAlias = str | os.PathLike[str]
-_Run: TypeAlias = Mapping[Any, Outcome | BaseException] | Callable[[Command, "FakeEnvDriver"], Any]
+_CommandScript: TypeAlias = (
+    Mapping[Any, CommandResult | BaseException] | Callable[[Command, "FakeEnvDriver"], Any]
+)
 
 
 class FakeEnvDriver:
-    """A workdir that starts with `files`, and serves every mixin unless given `capabilities`.
+    """Stands in for an environment in `run_fake`. Its files are in memory, and nothing is run.
 
-    `run` gives a command's `(status, stdout, stderr)`. It is a table by argv tuple or script, or a
-    sync or async `(command, env)` that gives None for a command it does not know. `env` is this
-    fake, seen from the folder that the command runs in. `refs` are the branches and tags that it
-    has besides `main` and `master`.
+    Args:
+        files: The workdir's initial files, by relative path.
+        workdir: The workdir's absolute path.
+        backend: The value of `env.backend`. Only "local" can fill a `LocalEnv` role.
+        provider: The value of `env.provider`.
+        capabilities: The mixins to support. The default is all the built-in ones.
+        cpu_count: The number of CPUs to report.
+        memory: The memory to report, in bytes.
+        gpu_count: The number of GPUs to report.
+        gpu_memory: The GPU memory to report, in bytes.
+        run: The `(status, stdout, stderr)` of commands. Either a mapping by argv tuple or script,
+            or a sync or async function `(command, env)` that returns None for a command it does
+            not know. `env` is this fake, with the command's folder as its workdir. An unknown
+            command exits 127, except for a few built-in ones such as `echo` and `cat`.
+        refs: The branches and tags that exist besides `main` and `master`.
     """
 
     def __init__(
@@ -41,7 +54,7 @@ class FakeEnvDriver:
         memory: int = RESOURCES.memory,
         gpu_count: int = 0,
         gpu_memory: int = 0,
-        run: _Run | None = None,
+        run: _CommandScript | None = None,
         refs: Collection[str] = (),
     ) -> None:
         self.workdir = resolve("/", os.fspath(workdir))
@@ -74,18 +87,21 @@ class FakeEnvDriver:
         return self._disk.under(self.workdir)
 
     def text(self, path: _Path) -> str:
+        """Return a file's text. Raises `EnvFileNotFound` if there is no such file."""
         return self._disk.read(self._path(path)).decode()
 
     async def read(self, path: _Path) -> bytes:
+        """Return a file's bytes. Raises `EnvFileNotFound` if there is no such file."""
         return self._disk.read(self._path(path))
 
     async def write(self, path: _Path, data: bytes | str) -> None:
+        """Create or replace a file. Raises `EnvError` if the path is a folder."""
         self._disk.write(self._path(path), _bytes(data))
 
     def _path(self, path: _Path) -> str:
         return resolve(self.workdir, os.fspath(path))
 
-    async def _answer(self, command: Command, cwd: str) -> Completed:
+    async def _run_command(self, command: Command, cwd: str) -> Completed:
         self.commands.append(command)
         if callable(self._run):
             here = self if cwd == self.workdir else copy.copy(self)
@@ -93,11 +109,13 @@ class FakeEnvDriver:
             scripted = self._run(command, here)
         else:
             scripted = self._run.get(command) or self._run.get(as_argv(command))
-        outcome = await settled(scripted)
-        match await run_builtin(command, self._disk, cwd) if outcome is None else outcome:
+        result = await await_result(scripted)
+        match await run_builtin(command, self._disk, cwd) if result is None else result:
             case (int(status), str() | bytes() as stdout, str() | bytes() as stderr):
                 return Completed(status, _bytes(stdout), _bytes(stderr))
-        raise TypeError(f"run= must give (status, stdout, stderr) for {command!r}, not {outcome!r}")
+        raise TypeError(
+            f"run= must return (status, stdout, stderr) for {command!r}, not {result!r}"
+        )
 
 
 class _MemoryMachine(Machine):
@@ -147,11 +165,11 @@ class _MemoryMachine(Machine):
         command = command if isinstance(command, str) else tuple(command)
         try:
             async with asyncio.timeout(timeout or None) as limit:
-                return await self._env._answer(command, cwd)
+                return await self._env._run_command(command, cwd)
         except TimeoutError:
             if not limit.expired():
                 raise
-            raise EnvCommandTimeout(f"{command!r} outlasted its timeout of {timeout:g}s") from None
+            raise EnvCommandTimeout(f"{command!r} timed out after {timeout:g}s") from None
 
 
 def _bytes(data: str | bytes) -> bytes:

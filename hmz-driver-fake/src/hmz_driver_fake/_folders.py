@@ -1,4 +1,4 @@
-"""Worktrees, snapshots, copies and scratch folders, on a disk in memory."""
+"""Worktrees, snapshots, temporary clones and scratch folders of a fake environment."""
 
 import posixpath
 import re
@@ -22,12 +22,12 @@ from hmz_driver_fake._disk import Disk, is_within, resolve
 FOLDER_MIXINS: frozenset[type] = frozenset(
     {GitWorktreeEnvMixin, GitEnvMixin, TemporaryClonedDirEnvMixin, ScratchDirEnvMixin}
 )
-_MEND = "if the real repository has it, give it in FakeEnvDriver(refs=...)"
+_REFS_HINT = "if the real repository has it, add it to FakeEnvDriver(refs=...)"
 _COMMIT = re.compile(r"(HEAD|(refs/heads/|origin/)?(main|master)|[0-9a-f]{7,64})([~^]\d*)*")
 
 
 class MemoryFolders(EnvExtension):
-    """There are no commits here: each stands for the files that a checkout started with."""
+    """Imitates git without commits: every commit means the files that a checkout started with."""
 
     def __init__(self, disk: Disk, workdir: str, refs: Collection[str]) -> None:
         self._disk = disk
@@ -38,34 +38,36 @@ class MemoryFolders(EnvExtension):
         self._snapshots: dict[str, Disk] = {}
         """By ref, oldest first. Each holds a whole checkout, at `/`."""
         self._worktrees: dict[object, str] = {}
-        """Those of this run and its resumptions, by what was asked for."""
-        self._asked: Counter[object] = Counter()
-        self._temporary: dict[str, str | None] = {}
-        """Each copy and scratch folder, with the call that holds it if that has not ended."""
+        """The worktrees of this run and its resumptions, by the request that created each."""
+        self._request_counts: Counter[object] = Counter()
+        self._owners: dict[str, str | None] = {}
+        """Each clone and scratch folder, with the flow call that owns it (None once that ends)."""
 
     def begin_run(self, *, resume: bool) -> None:
-        self._asked.clear()
+        self._request_counts.clear()
         if not resume:
             self._worktrees.clear()
 
     async def derive_worktree(self, use: EnvUse, *, ref: str | None, dir: str | None) -> str:
         workdir = use.workspace.workdir
-        top, subfolder = self._checkout(workdir)
+        root, subfolder = self._find_checkout(workdir)
         request = resolve(workdir, dir) if dir else (use.call, workdir, ref)
-        key = (request, self._asked[request])
+        key = (request, self._request_counts[request])
         if key not in self._worktrees:
             if ref in self._snapshots:
                 files = self._snapshots[ref].under("/")
             elif not ref or self._is_commit(ref):
-                files = self._disk.under(top)
+                files = self._disk.under(root)
             else:
-                raise WorktreeError(f"{ref!r} is no branch, tag or commit in {workdir}: {_MEND}")
+                raise WorktreeError(
+                    f"{ref!r} is not a branch, tag or commit in {workdir}: {_REFS_HINT}"
+                )
             folder = resolve(workdir, dir or f"/tmp/worktrees/{next(self._numbers)}")
             if self._disk.under(folder) or folder in self._checkouts:
                 raise WorktreeError(f"{folder} is not empty")
-            self._check_out(folder, files, head=files)
+            self._create_checkout(folder, files, head=files)
             self._worktrees[key] = folder
-        self._asked[request] += 1
+        self._request_counts[request] += 1
         return resolve(self._worktrees[key], subfolder)
 
     async def snapshot(self, use: EnvUse, name: str | None) -> str:
@@ -73,18 +75,18 @@ class MemoryFolders(EnvExtension):
         ref = f"{_snapshot_prefix(workdir)}{name or next(self._numbers)}"
         self._snapshots.pop(ref, None)
         self._snapshots[ref] = Disk()
-        self._snapshots[ref].replace("/", self._disk.under(self._checkout(workdir)[0]))
+        self._snapshots[ref].replace("/", self._disk.under(self._find_checkout(workdir)[0]))
         return ref
 
     async def rewind(self, use: EnvUse, ref: str) -> None:
         workdir = use.workspace.workdir
         snapshot = self._snapshots.get(_snapshot_prefix(workdir) + ref) or self._snapshots.get(ref)
         if snapshot is not None:
-            files = snapshot.under(resolve("/", self._checkout(workdir)[1]))
+            files = snapshot.under(resolve("/", self._find_checkout(workdir)[1]))
         elif self._is_commit(ref):
             files = self._head.under(workdir)
         else:
-            raise RewindError(f"{ref!r} is no snapshot or commit of {workdir}: {_MEND}")
+            raise RewindError(f"{ref!r} is not a snapshot or commit of {workdir}: {_REFS_HINT}")
         self._disk.replace(workdir, files)
 
     async def snapshots(self, use: EnvUse) -> list[str]:
@@ -93,43 +95,43 @@ class MemoryFolders(EnvExtension):
 
     async def derive_temp_clone(self, use: EnvUse, id: str) -> str:
         folder = _temporary_folder("copies", use, id)
-        if self._temporary.get(folder) not in (None, use.call):
-            raise TempCloneBusy(f"another call holds the copy {id!r}: give this one its own id")
-        return self._hold(use, folder, self._disk.under(use.workspace.workdir))
+        if self._owners.get(folder) not in (None, use.call):
+            raise TempCloneBusy(f"the clone {id!r} is in use by another call: use a different id")
+        return self._acquire(use, folder, self._disk.under(use.workspace.workdir))
 
     async def destroy_temp_clone(self, use: EnvUse, id: str) -> None:
         self._remove(_temporary_folder("copies", use, id))
 
     async def derive_scratch(self, use: EnvUse, id: str) -> str:
-        return self._hold(use, _temporary_folder("scratch", use, id), {})
+        return self._acquire(use, _temporary_folder("scratch", use, id), {})
 
     async def destroy_scratch(self, use: EnvUse, id: str) -> None:
         self._remove(_temporary_folder("scratch", use, id))
 
-    def _hold(self, use: EnvUse, folder: str, files: Mapping[str, bytes]) -> str:
+    def _acquire(self, use: EnvUse, folder: str, files: Mapping[str, bytes]) -> str:
         async def release() -> None:
-            if self._temporary.get(folder) == use.call:
-                self._temporary[folder] = None
+            if self._owners.get(folder) == use.call:
+                self._owners[folder] = None
                 if not use.can_resume:
                     self._remove(folder)
 
-        if folder not in self._temporary:
+        if folder not in self._owners:
             head = self._head.under(use.workspace.workdir) if files else {}
-            self._check_out(folder, files, head=head)
-        if self._temporary.get(folder) is None:
-            self._temporary[folder] = use.call
+            self._create_checkout(folder, files, head=head)
+        if self._owners.get(folder) is None:
+            self._owners[folder] = use.call
             use.at_call_end(release)
         return folder
 
     def _remove(self, folder: str) -> None:
-        self._temporary.pop(folder, None)
+        self._owners.pop(folder, None)
         self._checkouts.discard(folder)
         for ref in [ref for ref in self._snapshots if ref.startswith(_snapshot_prefix(folder))]:
             del self._snapshots[ref]
         self._disk.remove(folder)
         self._head.remove(folder)
 
-    def _check_out(
+    def _create_checkout(
         self, folder: str, files: Mapping[str, bytes], *, head: Mapping[str, bytes]
     ) -> None:
         self._disk.make_folder(folder)
@@ -137,11 +139,11 @@ class MemoryFolders(EnvExtension):
         self._head.replace(folder, head)
         self._checkouts.add(folder)
 
-    def _checkout(self, workdir: str) -> tuple[str, str]:
-        """The top of the checkout that a folder lies in, and the way from there to the folder."""
-        tops = (top for top in self._checkouts if is_within(workdir, top))
-        top = max(tops, key=len, default=workdir)
-        return top, posixpath.relpath(workdir, top)
+    def _find_checkout(self, workdir: str) -> tuple[str, str]:
+        """Return the root of the checkout that holds `workdir`, and `workdir` relative to it."""
+        roots = (root for root in self._checkouts if is_within(workdir, root))
+        root = max(roots, key=len, default=workdir)
+        return root, posixpath.relpath(workdir, root)
 
     def _is_commit(self, ref: str) -> bool:
         return ref in self._refs or _COMMIT.fullmatch(ref) is not None

@@ -1,21 +1,28 @@
-"""A person who answers from a script."""
+"""`FakeOutworlder`: a user who gives scripted replies."""
 
 from hmz.plugins import Question
-from hmz_driver_fake._replies import Replies, Reply, Said, defaults_of
+from hmz_driver_fake._replies import Replies, Reply, ReplyValue, schema_defaults
 
 
 class FakeOutworlder:
-    """Takes `reply` as `FakeAgentDriver` does. With nothing left to say, it answers nothing."""
+    """Stands in for the user in `run_fake`.
+
+    Args:
+        reply: The answers, in any form that `FakeAgentDriver` takes. With no answer left, the
+            user gives the schema's defaults, or an empty string.
+        away: Whether the user is away, and so is asked nothing.
+    """
 
     def __init__(self, reply: Reply = None, *, away: bool = False) -> None:
         self.away = away
         self.asked: list[str] = []
-        """Every prompt that reached the person. While away, none does."""
+        """Every prompt that the user was asked."""
         self._replies = Replies(reply)
 
-    async def ask(self, question: Question) -> Said | None:
+    async def ask(self, question: Question) -> ReplyValue | None:
+        """Record the question, and return the next reply. The engine calls this."""
         self.asked.append(question.prompt)
-        said = await self._replies.next(question.prompt, question.output_schema, None)
-        if said is not None:
-            return said
-        return defaults_of(question.output_schema) if question.output_schema else ""
+        value = await self._replies.next(question.prompt, question.output_schema, None)
+        if value is not None:
+            return value
+        return schema_defaults(question.output_schema) if question.output_schema else ""

@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the `fake` CLI and the `hmz demo` command."""
 
 from hmz.plugins import CommandSpec, DriverSpec, hookimpl
 from hmz_driver_fake._clis import AGENT_MIXINS

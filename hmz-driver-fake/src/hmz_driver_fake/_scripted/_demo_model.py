@@ -1,4 +1,4 @@
-"""The demo's project, and the model that knows its two bugs, so that the task needs no script."""
+"""The demo's files, and the `demo` model, which has built-in scripts that fix their two bugs."""
 
 import json
 
@@ -22,23 +22,23 @@ print("ok")
 
 
 def script_for(prompt: str) -> str:
-    """It sees the second bug only when the prompt holds the check's complaint about it."""
+    """Return the script that fixes the first bug, or the second once the check has reported it."""
     if "should be 2.5" in prompt:
-        return _fix(
+        return _edit_script(
             "    return numbers[middle]\n",
             "    if len(numbers) % 2 == 0:\n"
             "        return (numbers[middle - 1] + numbers[middle]) / 2\n"
             "    return numbers[middle]\n",
             "The check wants 2.5 for four numbers. An even count now averages the middle two.",
         )
-    return _fix(
+    return _edit_script(
         "    middle =",
         "    numbers = sorted(numbers)\n    middle =",
         "median() never sorted its input. It does now, so that should be all.",
     )
 
 
-def _fix(old: str, new: str, report: str) -> str:
+def _edit_script(old: str, new: str, report: str) -> str:
     edit = json.dumps({"file_path": "stats.py", "old_string": old, "new_string": new})
     return (
         '[[sleep: 0.3]] [[tokens: 40]] [[tool: Read {"file_path": "stats.py"}]]'

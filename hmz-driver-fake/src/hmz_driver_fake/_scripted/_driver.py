@@ -1,4 +1,4 @@
-"""Following a script, one step at a time."""
+"""The driver of the `fake` CLI, which runs a script one step at a time."""
 
 import asyncio
 import os
@@ -19,8 +19,8 @@ from hmz.plugins import (
 from hmz_driver_fake._replies import as_answer
 from hmz_driver_fake._scripted import _demo_model
 from hmz_driver_fake._scripted._steps import Step, has_steps, parse
-from hmz_driver_fake._scripted._toolbox import Toolbox, ToolFailed
-from hmz_driver_fake._tools import refusal_of
+from hmz_driver_fake._scripted._tools import ToolFailed, ToolRunner
+from hmz_driver_fake._tool_hooks import run_tool_hooks
 from hmz_driver_fake.plugin import _FAKE_CLI
 
 # Made up, so that a budget in dollars has something to count.
@@ -30,7 +30,7 @@ _OUTPUT_PRICE = 1e-5
 
 
 class ScriptedDriver(Driver):
-    """Keeps nothing: all that a conversation remembers is in its id."""
+    """Stores nothing: a conversation's remembered text is part of its id."""
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         name, _, memory = (setup.resume or "").partition(":")
@@ -46,50 +46,50 @@ class ScriptedConversation(Conversation):
         self._name = name
         self._remember(memory)
         self._model = setup.model or "scripted"
-        self._toolbox = Toolbox(setup, machine)
-        self._failed = Counter[tuple[str, int]]()
+        self._tools = ToolRunner(setup, machine)
+        self._failure_counts = Counter[tuple[str, int]]()
         """How often each step of a script has failed since a turn last answered."""
-        self._steers: list[str] | None = None
-        """None between turns."""
+        self._pending_scripts: list[str] | None = None
+        """The script to run next in this turn, which a steer replaces. None between turns."""
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
         is_demo = self._model == _demo_model.NAME
         script = _demo_model.script_for(prompt.text) if is_demo else prompt.text
-        scripts = self._steers = [script]
+        scripts = self._pending_scripts = [script]
         try:
             said = None
             while scripts:
-                said = await self._follow(scripts, listener)
+                said = await self._run_script(scripts, listener)
                 if prompt.command and not scripts and "UNMET" in (said or ""):
                     listener.round_ended()
                     scripts.append(script)
                     await asyncio.sleep(0)
         finally:
-            self._steers = None
-        self._failed.clear()
+            self._pending_scripts = None
+        self._failure_counts.clear()
         answer = as_answer(said, prompt.output_schema)
         listener.saying(answer.text)
         listener.said(answer.text)
         return answer
 
     async def steer(self, text: str, *, queued: bool) -> bool:
-        if not queued or self._steers is None:
+        if not queued or self._pending_scripts is None:
             return False
         if has_steps(text):
-            self._steers[:] = [text]
+            self._pending_scripts[:] = [text]
         return True
 
     async def aclose(self) -> None:
-        """No process outlives the step that started it."""
+        """Do nothing: each step ends its own processes."""
 
-    async def _follow(self, scripts: list[str], listener: TurnListener) -> str | None:
-        """Take the steps of the waiting script, until it ends or a steer brings another."""
+    async def _run_script(self, scripts: list[str], listener: TurnListener) -> str | None:
+        """Run the pending script until it ends or a steer replaces it, and return its answer."""
         script, said = scripts.pop(), None
         for number, step in enumerate(parse(script)):
             if step.sleep:
                 await asyncio.sleep(step.sleep)
-            if self._failed[script, number] < step.failures:
-                self._failed[script, number] += 1
+            if self._failure_counts[script, number] < step.failures:
+                self._failure_counts[script, number] += 1
                 fault = f"HTTP {step.status}" if step.status else "a broken connection"
                 raise failure_for_status(step.status, f"scripted failure: {fault}")
             cost = _INPUT_TOKENS * _INPUT_PRICE + step.tokens * _OUTPUT_PRICE
@@ -104,12 +104,12 @@ class ScriptedConversation(Conversation):
             if step.action != "say":
                 # If that spend crossed a hard limit, the turn is cancelled before the step acts.
                 await asyncio.sleep(0)
-            said = await self._act(step, listener)
+            said = await self._run_step(step, listener)
             if scripts:
                 break
         return said
 
-    async def _act(self, step: Step, listener: TurnListener) -> str | None:
+    async def _run_step(self, step: Step, listener: TurnListener) -> str | None:
         text = step.text or ""
         match step.action:
             case "say":
@@ -135,9 +135,9 @@ class ScriptedConversation(Conversation):
         call = f"call-{os.urandom(8).hex()}"
         listener.tool_called(call, tool, step.input)
         try:
-            if (refusal := await refusal_of(tool, step.input, listener, _FAKE_CLI)) is not None:
+            if (refusal := await run_tool_hooks(tool, step.input, listener, _FAKE_CLI)) is not None:
                 raise ToolFailed(refusal)
-            listener.tool_finished(call, await self._toolbox.use(tool, step.input))
+            listener.tool_finished(call, await self._tools.run(tool, step.input))
         except ToolFailed as failure:
             listener.tool_finished(call, str(failure), failed=True)
 

@@ -15,7 +15,7 @@ _STEP = re.compile(rf"\[\[({'|'.join(_ACTIONS + _MODIFIERS)}): ?(.*?)\]\](?!\])"
 
 @dataclass
 class Step:
-    """One response of the pretended model."""
+    """One response of the imitated model."""
 
     action: str = "say"
     text: str | None = None
@@ -24,7 +24,7 @@ class Step:
     tokens: int = 10
     sleep: float = 0
     status: int | None = None
-    """None is a broken connection."""
+    """The HTTP status to fail with. None is a broken connection."""
     failures: float = 0
 
 
@@ -33,13 +33,15 @@ def has_steps(prompt: str) -> bool:
 
 
 def parse(prompt: str) -> list[Step]:
-    """The steps up to the first that ends the turn, or with a default answer added."""
+    """Return the steps up to the first that ends the turn, adding a default answer if none does."""
     steps = [Step()]
     for kind, value in _STEP.findall(prompt):
         try:
-            _read(steps[-1], kind, value)
+            _apply(steps[-1], kind, value)
         except ValueError as error:
-            raise HarnessUnrecoverable(f"[[{kind}: {value}]] is not a step: {error}") from None
+            raise HarnessUnrecoverable(
+                f"[[{kind}: {value}]] is not a valid step: {error}"
+            ) from None
         if kind in ("say", "recall"):
             break
         if kind in _ACTIONS:
@@ -47,7 +49,7 @@ def parse(prompt: str) -> list[Step]:
     return steps
 
 
-def _read(step: Step, kind: str, value: str) -> None:
+def _apply(step: Step, kind: str, value: str) -> None:
     match kind:
         case "tokens":
             step.tokens = int(value)
@@ -64,8 +66,8 @@ def _read(step: Step, kind: str, value: str) -> None:
             name, _, arguments = value.strip().partition(" ")
             step.action, step.text, step.input = "tool", name, json.loads(arguments or "{}")
             if not isinstance(step.input, dict):
-                raise ValueError("a tool's input is a JSON object")
+                raise ValueError("a tool's input must be a JSON object")
         case _:
             step.action, step.text = kind, value
     if not (step.tokens >= 0 and step.sleep >= 0):
-        raise ValueError("it must be zero or more")
+        raise ValueError("the number must be zero or more")

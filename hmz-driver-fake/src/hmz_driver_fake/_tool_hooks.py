@@ -1,4 +1,4 @@
-"""The order in which a CLI puts a tool to the flow's hooks."""
+"""Call the flow's hooks for a tool, in the order that a real CLI does."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,10 +7,10 @@ from hmz.flows import PermissionRequestHookAgentMixin
 from hmz.plugins import DriverSpec, TurnListener
 
 
-async def refusal_of(
+async def run_tool_hooks(
     tool: str, input: Mapping[str, Any], listener: TurnListener, cli: DriverSpec
 ) -> str | None:
-    """Why this CLI would not run the tool; None if it would."""
+    """Return the reason why the hooks refuse the tool on this CLI, or None if it may run."""
     refusal = await listener.before_tool(tool, input)
     if refusal is not None and cli.blocks_tools:
         return refusal
