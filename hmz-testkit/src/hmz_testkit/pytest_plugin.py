@@ -1,4 +1,4 @@
-"""The `sealed` fixture. Every pytest run loads this module, so it imports nothing until used."""
+"""The `sealed` fixture, markers and options. Every pytest run loads this, so it imports lazily."""
 
 from __future__ import annotations
 
@@ -12,7 +12,15 @@ if TYPE_CHECKING:
 
 __all__ = ["sealed"]
 
-pytest.register_assert_rewrite("hmz_testkit.conformance")
+pytest.register_assert_rewrite("hmz_testkit.conformance", "hmz_testkit.replay")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--hmz-record",
+        action="store_true",
+        help="run replay tests on the real CLIs, sealed, and rewrite their recordings",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -24,10 +32,10 @@ def pytest_configure(config: pytest.Config) -> None:
 def sealed(
     monkeypatch: pytest.MonkeyPatch, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Sealed]:
-    """An empty environment, a throwaway HOME, a git project as cwd, and the scripted model."""
+    """Give the test an empty environment, a throwaway HOME, a git project and a scripted model."""
     from hmz_testkit.sealed._in_pytest import SealedTest
 
-    # pytest places its own folder on first use: that must not be in the sealed TMPDIR.
+    # pytest creates its base folder on first use, which must not be inside the sealed TMPDIR.
     tmp_path_factory.getbasetemp()
-    with SealedTest(monkeypatch) as place:
-        yield place
+    with SealedTest(monkeypatch) as environment:
+        yield environment
