@@ -67,7 +67,7 @@ class User:
 
     async def sees_the_end(self, *texts):
         await self.sees(*texts)
-        await self.until(lambda: self.app.desk.running is None)
+        await self.until(lambda: self.app.controller.running is None)
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def prompt(programs):
             async with app.run_test(size=(80, 24)) as pilot:
                 yield User(pilot)
         finally:
-            assert app.desk.wind_up()
+            assert app.controller.shut_down()
 
     return opened
 

@@ -30,7 +30,9 @@ async def test_with_no_cli_it_says_what_to_install_and_runs_the_demo(prompt):
         await user.send("hello")
         await user.until(lambda: user.typed == "hello")
         await user.send("/demo")
-        await user.sees("To run it on a real agent", "At this prompt, that is: $until")
+        await user.sees(
+            "To run it on a real agent", "To run that flow from this prompt, type: $until"
+        )
         await user.send("/afk")
         await user.sees("You are away")
 
@@ -58,7 +60,7 @@ async def test_typing_steers_the_turn_and_ctrl_c_twice_stops_the_run(prompt):
         (Hmz().folder / "go").touch()
         await user.sees("● turned", "waits for you")
         await user.press("ctrl+c")
-        assert not user.app.desk.running.is_stopping
+        assert not user.app.controller.running.is_stopping
         await user.press("ctrl+c")
         await user.sees_the_end("chat was stopped")
 
@@ -68,7 +70,7 @@ async def test_esc_interrupts_a_chat_and_the_next_message_carries_it_on(prompt, 
         await user.send("[[remember: walnut]]")
         await user.sees("waits for you")
         await user.press("escape")
-        assert not user.app.desk.running.is_stopping
+        assert not user.app.controller.running.is_stopping
         await user.send("[[bash: echo >> begun; sleep 600]]")
         await user.until((sealed.project / "begun").exists)
         await user.press("escape")
@@ -79,7 +81,7 @@ async def test_esc_interrupts_a_chat_and_the_next_message_carries_it_on(prompt, 
         assert len(list(Hmz().runs)) == 1
 
         await user.send("/stop")
-        await user.sees_the_end("type to go on with this chat")
+        await user.sees_the_end("type to continue this chat")
         await user.send("/new")
         await user.send("[[say: afresh]]")
         await user.sees("● afresh")
@@ -137,7 +139,7 @@ async def test_damaged_memory_is_reported_and_left_alone(prompt):
     async with prompt() as user:
         await user.send("/afk")
         await user.sees("away")
-        file = user.app.desk.memory.file
+        file = user.app.controller.state.file
     file.write_text("{")
     async with prompt() as user:
         await user.send("/afk")
@@ -163,5 +165,5 @@ async def test_keys_that_arrive_together_keep_their_order(prompt):
 async def test_a_frame_that_falls_due_while_it_closes_is_not_drawn(prompt):
     async with prompt() as user:
         await user.sees("hmz in")
-    user.app._catch_up()
+    user.app._update_screen()
     assert user.app.screen_stack == []

@@ -146,7 +146,7 @@ async def test_the_monitor_draws_the_tree_and_narrows_the_transcript(prompt, wri
         await user.send("$both go")
         await user.sees("both > step", "├ step", "└ agent#", "running", "apple", "pear")
         await user.send("left")
-        await user.sees("2 sessions are at work")
+        await user.sees("2 sessions are working")
         await user.press("ctrl+t", "end", "enter")
         await user.until(lambda: ("apple" in user.screen) != ("pear" in user.screen))
         await user.until(lambda: user.app.composer.editor.has_focus)
@@ -172,7 +172,9 @@ async def test_a_stopped_run_is_resumed_and_a_spent_one_asks_for_more(prompt, wr
         await user.sees("time 1")
         await user.send("/stop")
         await user.sees_the_end("long was stopped", "To resume: /resume 2")
-        assert user.app.desk.farewell().endswith(f"hmz resume {Hmz().runs.get('last').id}")
+        assert user.app.controller.exit_summary().endswith(
+            f"hmz resume {Hmz().runs.get('last').id}"
+        )
     async with prompt() as user:
         await user.send("/resume")
         await user.sees_the_end("time 1", "time 2", "spent its budget")

@@ -2,7 +2,7 @@ import gc
 import tracemalloc
 
 from hmz.plugins import events
-from hmz_tui._scrollback import LONGEST_LINE, MOST_LINES, Scrollback
+from hmz_tui._scrollback import MAX_LINE_LENGTH, MAX_LINES, Scrollback
 from hmz_tui._view import RunView
 
 USAGE = dict.fromkeys(
@@ -45,7 +45,7 @@ def test_memory_does_not_grow_with_the_run():
     finally:
         tracemalloc.stop()
     assert late < early * 1.05
-    assert len(view.scrollback.lines()) == MOST_LINES
+    assert len(view.scrollback.lines()) == MAX_LINES
 
 
 def test_one_endless_message_is_bounded_too():
@@ -54,13 +54,13 @@ def test_one_endless_message_is_bounded_too():
         view.add(events.Saying(session=1, role="agent", delta="x" * 1000))
     assert len(view.drafts()[1]) < 10_000
     view.add(events.Said(session=1, role="agent", text="x" * 100_000))
-    assert max(len(line.text) for line in view.scrollback.lines()) == LONGEST_LINE
+    assert max(len(line.text) for line in view.scrollback.lines()) == MAX_LINE_LENGTH
 
 
 async def test_agent_text_streams_and_stays_text(prompt):
     text = "[@click=app.quit]a[/] \x1b[2J\x1b]0;title\x07b\n> c"
     async with prompt() as user:
-        view = user.app.desk.view
+        view = user.app.controller.view
         view.add(events.TurnStarted(session=1, call=1, role="agent", prompt="go"))
         view.add(events.Saying(session=1, role="agent", delta=text))
         await user.sees("● [@click=app.quit]a[/] b\n  > c")

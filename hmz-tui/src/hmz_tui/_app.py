@@ -1,6 +1,7 @@
-"""The screen: a run above, one input below, and a line of hints."""
+"""The Textual app: the run's transcript, the input under it, and a footer of key hints."""
 
 import asyncio
+import logging
 import signal
 import time
 from collections.abc import Awaitable, Callable
@@ -17,10 +18,10 @@ from textual.widgets import Static
 from hmz.flows import FlowException
 from hmz.sdk import Hmz
 from hmz.sdk.display import flow_traceback
-from hmz_tui._agents import what_to_install
+from hmz_tui._agent_clis import install_advice
 from hmz_tui._commands import Commands
-from hmz_tui._desk import Desk
-from hmz_tui._running import Asked
+from hmz_tui._controller import RunController
+from hmz_tui._run_thread import PendingQuestion
 from hmz_tui._scrollback import Scrollback
 from hmz_tui._widgets.composer import Composer
 from hmz_tui._widgets.pane import RunPane
@@ -29,9 +30,11 @@ from hmz_tui._widgets.text import styled
 
 _Result = TypeVar("_Result")
 
+_log = logging.getLogger("hmz.tui")
+
 _FRAME_SECONDS = 0.1
 _FLASH_SECONDS = 3
-_ERRANDS = "errands"
+_JOB_GROUP = "jobs"
 
 
 class PromptApp(App[None], inherit_bindings=False):
@@ -44,25 +47,25 @@ class PromptApp(App[None], inherit_bindings=False):
         Binding("ctrl+t", "monitor", priority=True),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
-        Binding("escape", "widen", priority=True),
+        Binding("escape", "escape", priority=True),
     ]
 
     def __init__(self, hmz: Hmz, agent: str | None = None) -> None:
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
         self.scrollback = Scrollback()
-        self.desk = Desk(self, hmz, agent)
+        self.controller = RunController(self, hmz, agent)
         self.commands = Commands(self)
-        self.pane = RunPane(self.desk.view)
-        self.composer = Composer(self.commands.suggest, lambda: self.desk.memory.history)
+        self.pane = RunPane(self.controller.view)
+        self.composer = Composer(self.commands.suggest, lambda: self.controller.state.history)
         self.panel: Panel[Any] | None = None
         self._footer = Static(id="footer")
-        self._one_errand = asyncio.Lock()
-        self._asked: Asked | None = None
+        self._job_lock = asyncio.Lock()
+        self._shown_question: PendingQuestion | None = None
         self._flash = "", 0.0
         self._signals: list[int] = []
-        self._is_leaving = False
-        self._is_naming_a_flow = False
+        self._is_quitting = False
+        self._is_typing_flow_name = False
 
     def compose(self) -> ComposeResult:
         yield self.pane
@@ -71,9 +74,9 @@ class PromptApp(App[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.begin_capture_print(self)
-        self._greet()
-        self.set_interval(_FRAME_SECONDS, self._catch_up)
-        self._catch_up()
+        self._show_greeting()
+        self.set_interval(_FRAME_SECONDS, self._update_screen)
+        self._update_screen()
 
     def note(self, text: str) -> None:
         self.scrollback.write(text, "dim")
@@ -83,18 +86,18 @@ class PromptApp(App[None], inherit_bindings=False):
         self.scrollback.write("! " + text.replace("\n", "\n  "), "yellow")
 
     def flash(self, text: str) -> None:
-        """Show `text` in place of the hints, for a moment."""
+        """Show `text` in the footer for a few seconds."""
         self._flash = text, time.monotonic() + _FLASH_SECONDS
         self._draw_footer()
 
     def is_confirmed(self, request: str) -> bool:
-        """Flash `request` the first time, and give True if it comes again meanwhile."""
-        is_again = self._flash[0] == request and time.monotonic() < self._flash[1]
-        self.flash("" if is_again else request)
-        return is_again
+        """Return True if `request` is still showing from last time. Otherwise flash it."""
+        is_repeated = self._flash[0] == request and time.monotonic() < self._flash[1]
+        self.flash("" if is_repeated else request)
+        return is_repeated
 
     async def ask(self, panel: Panel[_Result]) -> _Result | None:
-        """Put `panel` in the input's place until it has an outcome."""
+        """Show `panel` instead of the input, and return its result, or None if it is cancelled."""
         self.panel, self.composer.display = panel, False
         try:
             await self.mount(panel, before=self._footer)
@@ -107,51 +110,51 @@ class PromptApp(App[None], inherit_bindings=False):
                 self.screen.set_focus(self.composer.editor)
                 panel.remove()
 
-    def signalled(self, number: int) -> None:
-        """For a signal handler, which may not touch the screen."""
+    def queue_signal(self, number: int) -> None:
+        """Queue a signal for the next frame, since a signal handler must not touch the screen."""
         if not (number == signal.SIGHUP and self._signals):
             self._signals.append(number)
 
-    def leave(self, status: int = 0) -> None:
-        """Quit once the run has unwound; asked again, quit now."""
+    def stop_and_quit(self, status: int = 0) -> None:
+        """Stop the run and quit once it has cleaned up. A second call quits immediately."""
 
-        async def unwind() -> None:
-            await self.desk.unwind()
+        async def stop_and_exit() -> None:
+            await self.controller.stop_and_wait()
             self.exit(return_code=status)
 
-        if self._is_leaving:
+        if self._is_quitting:
             self.exit(return_code=status)
         else:
-            self._is_leaving = True
-            self.workers.cancel_group(self, _ERRANDS)
-            self.run_worker(unwind())
+            self._is_quitting = True
+            self.workers.cancel_group(self, _JOB_GROUP)
+            self.run_worker(stop_and_exit())
 
     def on_composer_sent(self, event: Composer.Sent) -> None:
-        async def perform() -> None:
+        async def handle() -> None:
             is_used = False
             try:
-                is_used = await self.commands.perform(event.text)
+                is_used = await self.commands.handle(event.text)
             finally:
                 if not is_used and event.text and not self.commands.is_command(event.text):
-                    self.composer.give_back(event.text)
+                    self.composer.restore(event.text)
 
         if event.text.strip():
-            self.desk.memory.keep_typed(event.text)
+            self.controller.state.add_to_history(event.text)
         self.pane.transcript.follow()
-        self._errand(perform, waits=not self.commands.is_urgent(event.text))
+        self._start_job(handle, queued=not self.commands.is_urgent(event.text))
 
     def on_text_area_changed(self) -> None:
         async def list_flows() -> None:
             await self.commands.read_flows()
-            self.composer.offer()
+            self.composer.update_suggestions()
 
-        was_naming = self._is_naming_a_flow
-        self._is_naming_a_flow = self.composer.editor.text.startswith("$")
-        if self._is_naming_a_flow and not was_naming:
-            self._errand(list_flows, waits=False)
+        was_typing_flow_name = self._is_typing_flow_name
+        self._is_typing_flow_name = self.composer.editor.text.startswith("$")
+        if self._is_typing_flow_name and not was_typing_flow_name:
+            self._start_job(list_flows, queued=False)
 
     def on_picker_picked(self) -> None:
-        self._catch_up()
+        self._update_screen()
 
     def on_print(self, event: events.Print) -> None:
         if text := event.text.strip("\n"):
@@ -165,40 +168,40 @@ class PromptApp(App[None], inherit_bindings=False):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "end_of_input":
             return self.panel is None and not self.composer.editor.text
-        if action == "widen":
+        if action == "escape":
             is_dismissing = self.composer.is_suggesting and self.composer.editor.text
-            is_narrowed = self.pane.is_monitoring or self.pane.session is not None
-            return not is_dismissing and (is_narrowed or self.panel is None)
+            can_go_back = self.pane.is_monitoring or self.pane.session is not None
+            return not is_dismissing and (can_go_back or self.panel is None)
         return True
 
     def action_interrupt(self) -> None:
-        running = self.desk.running
-        if self._is_leaving:
-            self.leave()
+        running = self.controller.running
+        if self._is_quitting:
+            self.stop_and_quit()
         elif running and not running.is_stopping:
             if self.is_confirmed("Press ctrl+c again to stop the run."):
                 running.stop()
                 self.pane.transcript.follow()
         elif self.is_confirmed("Press ctrl+c again to quit."):
-            self.leave()
-        self.workers.cancel_group(self, _ERRANDS)
-        if text := self.composer.editor.whole_text:
-            self.desk.memory.keep_typed(text)
-            self.composer.editor.empty()
+            self.stop_and_quit()
+        self.workers.cancel_group(self, _JOB_GROUP)
+        if text := self.composer.editor.expanded_text:
+            self.controller.state.add_to_history(text)
+            self.composer.editor.reset()
 
     def action_end_of_input(self) -> None:
-        if not self.desk.running or self.is_confirmed("Press ctrl+d again to stop and quit."):
-            self.leave()
+        if not self.controller.running or self.is_confirmed("Press ctrl+d again to stop and quit."):
+            self.stop_and_quit()
 
     def action_monitor(self) -> None:
         self.pane.set_monitoring(not self.pane.is_monitoring)
-        self._catch_up()
+        self._update_screen()
 
     def action_page(self, direction: int) -> None:
         self.pane.transcript.page(direction)
 
-    def action_widen(self) -> None:
-        running = self.desk.running
+    def action_escape(self) -> None:
+        running = self.controller.running
         if self.pane.is_monitoring:
             self.pane.set_monitoring(False)
         elif self.pane.session is not None or running is None:
@@ -208,52 +211,54 @@ class PromptApp(App[None], inherit_bindings=False):
         elif not running.is_idle_chat:
             running.stop()
             self.pane.transcript.follow()
-        self._catch_up()
+        self._update_screen()
 
-    def _errand(self, work: Callable[[], Awaitable[object]], *, waits: bool = True) -> None:
-        """Those that wait are done in order. A failure is shown, and the prompt goes on."""
+    def _start_job(self, work: Callable[[], Awaitable[object]], *, queued: bool = True) -> None:
+        """Run `work` in a worker, and show any error. Queued jobs run one at a time, in order."""
 
-        async def perform() -> None:
+        async def job() -> None:
             try:
-                async with self._one_errand if waits else nullcontext():
+                async with self._job_lock if queued else nullcontext():
                     await work()
             except (FlowException, OSError) as error:
                 self.warn(str(error))
             except Exception as error:
+                _log.debug("a job of the prompt failed", exc_info=True)
                 self.scrollback.write(flow_traceback(error), "red")
 
-        self.run_worker(perform, group=_ERRANDS)  # type: ignore[arg-type]
+        self.run_worker(job, group=_JOB_GROUP)  # type: ignore[arg-type]
 
-    def _greet(self) -> None:
-        hmz, home = self.desk.hmz, Path.home()
+    def _show_greeting(self) -> None:
+        hmz, home = self.controller.hmz, Path.home()
         is_at_home = hmz.folder.is_relative_to(home)
         folder = Path("~", hmz.folder.relative_to(home)) if is_at_home else hmz.folder
         self.scrollback.write(f"✻ hmz in {folder}", "bold")
         try:
-            if partner := self.desk.partner():
-                self.note(f"  Type to chat with {partner}, or $NAME and a task to start a flow.")
+            if agent := self.controller.default_chat_agent():
+                self.note(f"  Type to chat with {agent}, or $NAME and a task to start a flow.")
                 self.note("  /flow lists the flows, and /help the commands and keys.")
             else:
-                self.scrollback.write(f"\n{what_to_install(hmz)}")
+                self.scrollback.write(f"\n{install_advice(hmz)}")
         except FlowException as error:
             self.warn(str(error))
         for plugin in hmz.plugins.broken:
             self.warn(f"{plugin.distribution} is broken: see `hmz plugins`.")
 
-    def _catch_up(self) -> None:
+    def _update_screen(self) -> None:
+        """Handle queued signals and new questions, and redraw what has changed."""
         # Textual takes the screen down before it stops the timers.
         if not self.is_running:
             return
         if self._signals:
-            self.leave(128 + self._signals.pop())
-        running, asked = self.desk.running, self.desk.person.asked
-        if asked is not self._asked:
-            self._asked = asked
-            self._pose(asked)
+            self.stop_and_quit(128 + self._signals.pop())
+        running, pending = self.controller.running, self.controller.person.pending
+        if pending is not self._shown_question:
+            self._shown_question = pending
+            self._show_question(pending)
         state = ""
         if running and self.pane.view is running.view:
-            state = "is stopping" if running.is_stopping else "waits for you" * bool(asked)
-        self.pane.catch_up(state)
+            state = "is stopping" if running.is_stopping else "waits for you" if pending else ""
+        self.pane.update_from_view(state)
         self._draw_footer()
         if not self.pane.is_monitoring and self.focused in (None, self.pane.monitor):
             if self.panel:
@@ -261,28 +266,28 @@ class PromptApp(App[None], inherit_bindings=False):
             else:
                 self.composer.editor.focus()
 
-    def _pose(self, asked: Asked | None) -> None:
-        self.composer.offer()
-        if asked is None:
+    def _show_question(self, pending: PendingQuestion | None) -> None:
+        self.composer.update_suggestions()
+        if pending is None:
             return
-        self.desk.view.show_question(asked.question.prompt)
-        # A form must not take keys that were meant for something else.
-        is_typing = self.composer.editor.text or self._one_errand.locked()
-        if (schema := asked.question.output_schema) and not is_typing:
-            self._errand(partial(self.desk.fill_in, asked, schema))
+        self.controller.view.show_question(pending.question.prompt)
+        # Do not open the form while the user is typing, or it would swallow their keys.
+        is_typing = self.composer.editor.text or self._job_lock.locked()
+        if (schema := pending.question.output_schema) and not is_typing:
+            self._start_job(partial(self.controller.answer_with_form, pending, schema))
 
     def _draw_footer(self) -> None:
         text, until = self._flash
         is_flashing = bool(text) and time.monotonic() < until
         line = styled(text, "bold") if is_flashing else styled(self._hint(), "dim")
-        if self.desk.person.away:
+        if self.controller.person.away:
             line = styled("away · ", "bold") + line
         if line != self._footer.content:
             self._footer.update(line, layout=False)
 
     def _hint(self) -> str:
-        running, asked = self.desk.running, self._asked
-        if self._is_leaving:
+        running, pending = self.controller.running, self._shown_question
+        if self._is_quitting:
             return "stopping the run · ctrl+c quits without waiting"
         if self.pane.is_monitoring:
             return "↑↓ move · enter shows one session, or all of them · esc back"
@@ -294,14 +299,14 @@ class PromptApp(App[None], inherit_bindings=False):
             return "↑↓ choose · enter answers · or type your own answer"
         if self.pane.session is not None:
             return f"showing session #{self.pane.session} · type to steer it · esc shows all"
-        if self.desk.stopped_chat:
-            return "type to go on with this chat · /new starts afresh"
+        if self.controller.stopped_chat:
+            return "type to continue this chat · /new starts a new one"
         if not running:
             return "/ commands · $ flows · ctrl+j new line · ctrl+d quits"
         if running.is_idle_chat:
-            return "/ commands · $ flows · ctrl+j new line · /new starts afresh"
-        if asked:
-            how = "enter opens the form" if asked.question.output_schema else "type your answer"
-            return f"{how} · /afk leaves it to the flow"
-        halt = "esc interrupts" if running.is_chat else "ctrl+c twice stops"
-        return f"type to steer · ctrl+t monitor · {halt}"
+            return "/ commands · $ flows · ctrl+j new line · /new starts a new chat"
+        if pending:
+            how = "enter opens the form" if pending.question.output_schema else "type your answer"
+            return f"{how} · /afk uses the default"
+        stop_hint = "esc interrupts" if running.is_chat else "ctrl+c twice stops"
+        return f"type to steer · ctrl+t monitor · {stop_hint}"

@@ -1,4 +1,4 @@
-"""The rows of a form, and a pydantic model as such rows."""
+"""Form fields, and converting a pydantic model to and from them."""
 
 import enum
 import json
@@ -18,7 +18,7 @@ WHOLE_FORM = ""
 
 @dataclass(frozen=True, kw_only=True)
 class Field:
-    """Text, or one of `choices`. An empty value means that it was left out."""
+    """A text field, or a choice if it has `choices`. An empty value means unset."""
 
     key: str
     label: str
@@ -27,20 +27,21 @@ class Field:
     placeholder: str = ""
     help: str = ""
     choices: Mapping[str, str] | None = None
-    """Each value, and what it is shown as."""
+    """The label of each value."""
 
 
-class Unfit(Exception):
-    """What is wrong with a form's values, by key, or under `WHOLE_FORM`."""
+class FormError(Exception):
+    """A form's values are invalid. `problems` has a message by field key, or `WHOLE_FORM`."""
 
     def __init__(self, problems: Mapping[str, str]) -> None:
         self.problems = problems
 
 
 def model_fields(model: type[BaseModel], texts: Mapping[str, str]) -> list[Field]:
+    """Return a form field for each field of `model`, filled in from `texts`."""
     fields = []
-    for key, info in _declared(model).items():
-        default, choices = _default(info), _choices(info.annotation)
+    for key, info in _fields_by_key(model).items():
+        default, choices = _default_text(info), _choices(info.annotation)
         if choices is not None and default not in choices:
             choices = {"": "unset"} | choices
         fields.append(
@@ -56,25 +57,29 @@ def model_fields(model: type[BaseModel], texts: Mapping[str, str]) -> list[Field
     return fields
 
 
-def _declared(model: type[BaseModel]) -> dict[str, FieldInfo]:
+def _fields_by_key(model: type[BaseModel]) -> dict[str, FieldInfo]:
     return {
         info.validation_alias if isinstance(info.validation_alias, str) else name: info
         for name, info in model.model_fields.items()
     }
 
 
-def changed(model: type[BaseModel], texts: Mapping[str, str]) -> dict[str, str]:
-    """Those that say something other than the default, which is then free to change."""
+def without_defaults(model: type[BaseModel], texts: Mapping[str, str]) -> dict[str, str]:
+    """Drop the values that equal their default, so that a later change to the default applies."""
     return {
         key: texts[key]
-        for key, info in _declared(model).items()
-        if texts.get(key, "") not in ("", _default(info))
+        for key, info in _fields_by_key(model).items()
+        if texts.get(key, "") not in ("", _default_text(info))
     }
 
 
 def read_model(model: type[BaseModel], texts: Mapping[str, str]) -> BaseModel:
-    """Each text is read as its field's type if it can be, and else as JSON. Raises `Unfit`."""
-    given = changed(model, texts)
+    """Validate `texts` as `model`. A text that is not valid as it stands is tried as JSON.
+
+    Raises:
+        FormError: A value is invalid or missing.
+    """
+    given = without_defaults(model, texts)
     values: dict[str, Any] = dict(given)
     try:
         return model.model_validate(values)
@@ -85,21 +90,21 @@ def read_model(model: type[BaseModel], texts: Mapping[str, str]) -> BaseModel:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        raise Unfit(_problems(error)) from None
+        raise FormError(_problems(error)) from None
 
 
 def _problems(error: ValidationError) -> dict[str, str]:
     problems: dict[str, str] = {}
-    for fault in error.errors():
-        key, *within = map(str, fault["loc"] or (WHOLE_FORM,))
-        message = fault["msg"].removeprefix("Value error, ")
-        if fault["type"] in ("list_type", "dict_type", "model_type", "set_type", "tuple_type"):
+    for detail in error.errors():
+        key, *location = map(str, detail["loc"] or (WHOLE_FORM,))
+        message = detail["msg"].removeprefix("Value error, ")
+        if detail["type"] in ("list_type", "dict_type", "model_type", "set_type", "tuple_type"):
             message += ': write it as JSON, such as ["a", "b"] or {"a": 1}'
-        problems.setdefault(key, ": ".join([*within, message]))
+        problems.setdefault(key, ": ".join([*location, message]))
     return problems
 
 
-def _default(info: FieldInfo) -> str:
+def _default_text(info: FieldInfo) -> str:
     if info.is_required() or info.default_factory is not None or info.default is None:
         return ""
     return _as_text(info.default)

@@ -1,4 +1,4 @@
-"""`hmz prompt`: checking the arguments, and leaving nothing behind."""
+"""`hmz prompt`: check the arguments, run the app, and stop its run on the way out."""
 
 import os
 import signal
@@ -12,8 +12,8 @@ from hmz.plugins import mark_process
 from hmz.sdk import Hmz
 from hmz_tui._terminal import reserved_terminal
 
-# A run's thread keeps the interpreter for this long each time that the screen's gives it up.
-_SWITCH_SECONDS = 0.001
+# How long a busy run's thread may hold the GIL while the UI thread waits for it.
+_SWITCH_INTERVAL_SECONDS = 0.001
 
 
 def prompt(
@@ -23,12 +23,14 @@ def prompt(
             "-a",
             "--agent",
             metavar="CLI[/MODEL[:EFFORT]]",
-            help="The agent to chat with, and for roles not yet set.",
+            help="The agent to chat with. It also fills any role that has no agent yet.",
+            autocompletion=lambda: list(Hmz().plugins.drivers),
         ),
     ] = None,
 ) -> None:
-    """Pick, watch, steer and resume flows in the terminal. /help there lists the keys."""
+    """Pick, watch, steer and resume flows in the terminal. Type /help in it for the keys."""
     hmz = Hmz()
+    # Report invalid settings or a bad -a now, before the screen is taken over.
     _ = hmz.settings
     if agent is not None:
         hmz.agent(agent)
@@ -39,19 +41,19 @@ def prompt(
 
     mark_process()
     app = PromptApp(hmz, agent)
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda number, _: app.signalled(number))
-    with reserved_terminal(app.note) as say:
+            signal.signal(number, lambda number, _: app.queue_signal(number))
+    with reserved_terminal(app.note) as print_to_terminal:
         try:
             app.run()
         finally:
-            has_ended = app.desk.wind_up()
-        if farewell := app.desk.farewell():
-            say(farewell)
+            has_ended = app.controller.shut_down()
+        if summary := app.controller.exit_summary():
+            print_to_terminal(summary)
     status = app.return_code or 0
     if not has_ended:
-        # A flow that will not unwind. Each machine's watchdog ends what it started.
+        # The flow did not stop in time. Each machine's supervisor kills the processes it started.
         os._exit(status or 1)
     raise typer.Exit(status)

@@ -1,4 +1,4 @@
-"""The lines of a transcript: written from any thread, strip_control_codes, and bounded."""
+"""A bounded, thread-safe buffer of transcript lines, with control codes removed."""
 
 import threading
 from collections import deque
@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from hmz.plugins import strip_control_codes
 
-MOST_LINES = 10_000
-LONGEST_LINE = 2_000
+MAX_LINES = 10_000
+MAX_LINE_LENGTH = 2_000
 
 
 class Line(NamedTuple):
@@ -15,20 +15,20 @@ class Line(NamedTuple):
     text: str
     style: str
     source: object
-    """What a filter selects it by."""
+    """The key that `Scrollback.lines` filters by."""
 
 
 class Scrollback:
     def __init__(self) -> None:
         self.written = 0
-        self._lines: deque[Line] = deque(maxlen=MOST_LINES)
+        self._lines: deque[Line] = deque(maxlen=MAX_LINES)
         self._lock = threading.Lock()
 
     def write(self, text: str, style: str = "", source: object = None) -> None:
         pieces = [
-            line[start : start + LONGEST_LINE]
+            line[start : start + MAX_LINE_LENGTH]
             for line in strip_control_codes(text).expandtabs(4).split("\n")
-            for start in range(0, len(line) or 1, LONGEST_LINE)
+            for start in range(0, len(line) or 1, MAX_LINE_LENGTH)
         ]
         with self._lock:
             for piece in pieces:
@@ -36,11 +36,11 @@ class Scrollback:
                 self._lines.append(Line(self.written, piece, style, source))
 
     def gap(self, source: object = None) -> None:
-        """An empty line, unless there is one already."""
+        """Write an empty line, unless the last line is empty."""
         if self._lines and self._lines[-1].text:
             self.write("", source=source)
 
     def lines(self, source: object = None) -> list[Line]:
         with self._lock:
-            kept = list(self._lines)
-        return kept if source is None else [line for line in kept if line.source == source]
+            snapshot = list(self._lines)
+        return snapshot if source is None else [line for line in snapshot if line.source == source]

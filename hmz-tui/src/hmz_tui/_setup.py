@@ -1,4 +1,4 @@
-"""A flow's declaration as a form: what to ask, and what the answers come to."""
+"""The setup form of a flow: its fields, their validation, and the resulting `Setup`."""
 
 import re
 import shutil
@@ -9,9 +9,9 @@ from typing import Any
 from hmz.flows import Budget, Flow, FlowException
 from hmz.plugins import AgentRole, EnvRole, suggest, without_credentials
 from hmz.sdk import Hmz, read_budget
-from hmz_tui._agents import drivers
-from hmz_tui._fields import WHOLE_FORM, Field, Unfit, changed, model_fields, read_model
-from hmz_tui._memory import Setup
+from hmz_tui._agent_clis import drivers
+from hmz_tui._fields import WHOLE_FORM, Field, FormError, model_fields, read_model, without_defaults
+from hmz_tui._project_state import Setup
 
 _AGENT = re.compile(r"([^@/:]*)(?:@([^/:]*))?/?(.*)", re.DOTALL)
 _LIMITS = {
@@ -21,43 +21,45 @@ _LIMITS = {
 }
 
 
-def memory_key(hmz: Hmz, ref: str) -> str:
-    """The same however a flow in a place is spelled. Nothing is imported or fetched."""
+def setup_key(hmz: Hmz, ref: str) -> str:
+    """Return the key of a flow's saved setup, the same for every ref to it. Imports nothing."""
     if "://" in ref:
         return without_credentials(ref)
     path = hmz.flows.path(ref)
     place = next((one.name for one in hmz.flows.places() if one.folder == path.parent), None)
-    within = "".join(ref.partition(":")[1:])
-    return (f"@{place}/{path.stem}" if place else str(path)) + within
+    flow_suffix = "".join(ref.partition(":")[1:])
+    return (f"@{place}/{path.stem}" if place else str(path)) + flow_suffix
 
 
-class Declaration:
-    """What one flow needs. A field's key is `agent.ROLE`, `param.NAME` and so on."""
+class FlowRequirements:
+    """Builds and validates one flow's setup. Field keys are `agent.ROLE`, `param.NAME`, etc."""
 
     def __init__(self, hmz: Hmz, ref: str) -> None:
         self.flow: Flow[Any] = hmz.flows.load(ref)
-        self.key = memory_key(hmz, ref)
-        self.is_here = "://" not in ref and hmz.flows.path(ref).is_relative_to(hmz.folder / ".hmz")
+        self.key = setup_key(hmz, ref)
+        self.is_in_project = "://" not in ref and hmz.flows.path(ref).is_relative_to(
+            hmz.folder / ".hmz"
+        )
         self.roles = [role for role in self.flow.agent_roles.values() if not role.is_person]
         self._hmz = hmz
 
-    def fitted(self, kept: Setup, agent: str | None) -> Setup:
-        """`kept` without what the flow no longer declares, and with `agent` in each unset role."""
+    def adapt(self, saved: Setup, agent: str | None) -> Setup:
+        """Return `saved` without what the flow no longer declares, with `agent` in unset roles."""
         agents = {}
         for role in self.roles:
-            if role.name in kept.agents:
-                agents[role.name] = kept.agents[role.name]
+            if role.name in saved.agents:
+                agents[role.name] = saved.agents[role.name]
             elif agent and role.required:
                 agents[role.name] = agent
         return Setup(
             agents=agents,
-            envs={name: env for name, env in kept.envs.items() if name in self.flow.env_roles},
-            params=changed(self.flow.expected_params, kept.params),
-            budget=kept.budget,
+            envs={name: env for name, env in saved.envs.items() if name in self.flow.env_roles},
+            params=without_defaults(self.flow.expected_params, saved.params),
+            budget=saved.budget,
         )
 
     def problems(self, setup: Setup) -> dict[str, str]:
-        """By key, whatever is unset or wrong."""
+        """Return a message for each field that is missing or invalid, by key."""
         problems = budget_problems(setup.budget)
         for role in self.roles:
             problems |= self._agent_problems(role, setup.agents.get(role.name))
@@ -65,12 +67,12 @@ class Declaration:
             problems |= self._env_problems(env_role, setup.envs.get(env_role.name))
         try:
             read_model(self.flow.expected_params, setup.params)
-        except Unfit as unfit:
-            problems |= {key and f"param.{key}": text for key, text in unfit.problems.items()}
+        except FormError as error:
+            problems |= {key and f"param.{key}": text for key, text in error.problems.items()}
         return problems
 
     def fields(self, setup: Setup, only: Collection[str] | None = None) -> list[Field]:
-        """All of them, or those that it takes to mend the problems with the keys in `only`."""
+        """Return all the form's fields, or just those needed to fix the keys in `only`."""
         params = model_fields(self.flow.expected_params, setup.params)
         groups = [
             *(list(self._agent_fields(role, setup.agents.get(role.name))) for role in self.roles),
@@ -83,30 +85,32 @@ class Declaration:
         return [field for group in groups for field in group]
 
     def read(self, before: Setup, values: Mapping[str, str]) -> Setup:
-        """`before`, with a form's values laid over it. Raises `Unfit`."""
+        """Return `before` updated with the form's values. Raises `FormError` if it is invalid."""
         agents = dict(before.agents)
-        for name, cli in _under("agent", values).items():
+        for name, cli in _with_prefix("agent", values).items():
             account, model = values.get(f"account.{name}"), values[f"model.{name}"]
-            after = f"/{model}" if model and not model.startswith(":") else model
-            agents[name] = cli and cli + (f"@{account}" if account else "") + after
+            model_suffix = f"/{model}" if model and not model.startswith(":") else model
+            agents[name] = cli and cli + (f"@{account}" if account else "") + model_suffix
         setup = Setup(
-            agents=_given(agents),
-            envs=_given(before.envs | _under("env", values)),
-            params=changed(self.flow.expected_params, before.params | _under("param", values)),
-            budget=_given(before.budget | _under("budget", values)),
+            agents=_non_empty(agents),
+            envs=_non_empty(before.envs | _with_prefix("env", values)),
+            params=without_defaults(
+                self.flow.expected_params, before.params | _with_prefix("param", values)
+            ),
+            budget=_non_empty(before.budget | _with_prefix("budget", values)),
         )
         if problems := self.problems(setup):
-            raise Unfit(problems)
+            raise FormError(problems)
         return setup
 
-    def _reasons(self, role: AgentRole) -> dict[str, str | None]:
-        """For each CLI, why it cannot fill `role`, or None."""
-        shortfalls = self._hmz.flows.candidates(self.flow, role)
+    def _unsuitable_reasons(self, role: AgentRole) -> dict[str, str | None]:
+        """Return, for each CLI, why it cannot fill `role`, or None if it can."""
+        unmet_by_cli = self._hmz.flows.candidates(self.flow, role)
         may_be_remote = any(not env.is_local for env in self.flow.env_roles.values())
         reasons: dict[str, str | None] = {}
         for driver in drivers(self._hmz):
-            if shortfall := shortfalls[driver.name]:
-                needs = shortfall.partition(f"{role.name!r} ")[2].partition(", ")[0]
+            if unmet := unmet_by_cli[driver.name]:
+                needs = unmet.partition(f"{role.name!r} ")[2].partition(", ")[0]
                 reasons[driver.name] = f"the role {needs}"
             elif driver.program and not may_be_remote and not shutil.which(driver.program):
                 reasons[driver.name] = "not on PATH"
@@ -122,7 +126,7 @@ class Declaration:
             cli = self._hmz.agent(agent).driver.name
         except FlowException as error:
             return {f"model.{role.name}": str(error)}
-        reason = self._reasons(role)[cli]
+        reason = self._unsuitable_reasons(role)[cli]
         return {f"agent.{role.name}": f"{cli} cannot fill it: {reason}"} if reason else {}
 
     def _env_problems(self, role: EnvRole, env: str | None) -> dict[str, str]:
@@ -134,26 +138,26 @@ class Declaration:
         return {} if kind in kinds else {key: f"there is no kind {kind!r}: {suggest(kind, kinds)}"}
 
     def _agent_fields(self, role: AgentRole, agent: str | None) -> Iterator[Field]:
-        settings, reasons = self._hmz.settings, self._reasons(role)
+        settings, reasons = self._hmz.settings, self._unsuitable_reasons(role)
         parts = _AGENT.fullmatch(agent or (role.required and settings.agent) or "")
         cli, account, model = parts.groups("") if parts else ("", "", "")
         choices = {name: name for name, reason in reasons.items() if reason is None}
-        real = [name for name in choices if self._hmz.plugins.drivers[name].program]
+        real_clis = [name for name in choices if self._hmz.plugins.drivers[name].program]
         if cli not in choices:
-            cli, account, model = real[0] if real and role.required else "", "", ""
+            cli, account, model = real_clis[0] if real_clis and role.required else "", "", ""
         if not role.required or not cli:
             choices = {"": "none"} | choices
-        unable: dict[str, list[str]] = {}
+        clis_by_reason: dict[str, list[str]] = {}
         for name, reason in reasons.items():
             if reason:
-                unable.setdefault(reason, []).append(name)
+                clis_by_reason.setdefault(reason, []).append(name)
         yield Field(
             key=f"agent.{role.name}",
             label=role.name,
             section="Agents",
             value=cli,
             choices=choices,
-            help="\n".join(f"✗ {', '.join(names)}: {why}" for why, names in unable.items()),
+            help="\n".join(f"✗ {', '.join(names)}: {why}" for why, names in clis_by_reason.items()),
         )
         yield Field(
             key=f"model.{role.name}",
@@ -173,7 +177,7 @@ class Declaration:
 
 
 def budget_fields(given: Mapping[str, str], default: Budget) -> list[Field]:
-    """With no limit given, they start from `default`."""
+    """Return the budget's fields, filled in from `given`, or from `default` if that is empty."""
     given = given or limits_as_text({name: default.limit(name) for name in _LIMITS})
     return [
         Field(
@@ -206,16 +210,16 @@ def budget_problems(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def read_limits(values: Mapping[str, str]) -> dict[str, str]:
-    """The budget in a form that asks for nothing else. Raises `Unfit`."""
-    given = _given(_under("budget", values))
+    """Return the limits from a budget-only form. Raises `FormError` if they are invalid."""
+    given = _non_empty(_with_prefix("budget", values))
     if problems := budget_problems(given) if given else {WHOLE_FORM: "set at least one limit"}:
-        raise Unfit(problems)
+        raise FormError(problems)
     return given
 
 
-def budget_of(given: Mapping[str, str], like: Budget) -> Budget:
-    """The limits given, as graceful as those of `like`; with none, `like` itself."""
-    return replace(read_budget(given), graceful=like.graceful) if given else like
+def build_budget(given: Mapping[str, str], default: Budget) -> Budget:
+    """Return the `given` limits with `default.graceful`, or `default` if there are none."""
+    return replace(read_budget(given), graceful=default.graceful) if given else default
 
 
 def _env_field(role: EnvRole, envs: Mapping[str, str]) -> Field:
@@ -228,10 +232,10 @@ def _env_field(role: EnvRole, envs: Mapping[str, str]) -> Field:
     )
 
 
-def _under(kind: str, values: Mapping[str, str]) -> dict[str, str]:
+def _with_prefix(kind: str, values: Mapping[str, str]) -> dict[str, str]:
     prefix = f"{kind}."
     return {key[len(prefix) :]: text for key, text in values.items() if key.startswith(prefix)}
 
 
-def _given(values: Mapping[str, str]) -> dict[str, str]:
+def _non_empty(values: Mapping[str, str]) -> dict[str, str]:
     return {key: text for key, text in values.items() if text}

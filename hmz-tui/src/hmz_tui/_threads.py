@@ -1,4 +1,4 @@
-"""Blocking work, kept off the thread that echoes keys."""
+"""Running blocking work off the UI thread."""
 
 import asyncio
 import threading
@@ -10,37 +10,37 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 
 
-def on_a_thread(work: Callable[[], _T]) -> Future[_T]:
-    """A daemon's, not a pool's: a flow that never returns must not hold up quitting."""
-    outcome: Future[_T] = Future()
-    outcome.set_running_or_notify_cancel()
+def start_thread(work: Callable[[], _T]) -> Future[_T]:
+    """Run `work` on a daemon thread. A pool's thread would block exit if a flow never returned."""
+    result: Future[_T] = Future()
+    result.set_running_or_notify_cancel()
 
-    def perform() -> None:
+    def target() -> None:
         try:
-            outcome.set_result(work())
+            result.set_result(work())
         except BaseException as error:
-            outcome.set_exception(error)
+            result.set_exception(error)
 
-    threading.Thread(target=perform, daemon=True).start()
-    return outcome
+    threading.Thread(target=target, daemon=True).start()
+    return result
 
 
 async def in_background(work: Callable[[], _T]) -> _T:
-    return await asyncio.wrap_future(on_a_thread(work))
+    return await asyncio.wrap_future(start_thread(work))
 
 
 @contextmanager
-def loop_apart(work: Coroutine[Any, Any, None]) -> Iterator[None]:
-    """Run `work` on a thread and an event loop of its own, and cancel it on leaving."""
-    leaving: Future[None] = Future()
+def background_loop(work: Coroutine[Any, Any, None]) -> Iterator[None]:
+    """Run `work` on its own thread and event loop, and cancel it when the `with` block ends."""
+    exited: Future[None] = Future()
 
-    async def until_left() -> None:
+    async def run_until_exit() -> None:
         task = asyncio.create_task(work)
-        await asyncio.wrap_future(leaving)
+        await asyncio.wrap_future(exited)
         task.cancel()
 
-    on_a_thread(lambda: asyncio.run(until_left()))
+    start_thread(lambda: asyncio.run(run_until_exit()))
     try:
         yield
     finally:
-        leaving.set_result(None)
+        exited.set_result(None)

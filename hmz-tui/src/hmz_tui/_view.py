@@ -1,7 +1,7 @@
-"""One run's events, folded into what the screen shows.
+"""The state that the screen shows for one run, built from its events.
 
-The run's own thread folds them as they come and the screen looks when it is ready, so there is no
-queue between the two that could grow.
+The run's thread updates it on each event and the UI thread polls it, so there is no queue between
+the two that could grow.
 """
 
 import threading
@@ -15,18 +15,18 @@ from hmz_tui._scrollback import Scrollback
 
 CHAT = "chat"
 
-# Of the colours that do not mean an error, the one that reads on both white and black.
-_PERSONS_STYLE = "bold ansi_magenta"
-_DRAFT_CHARACTERS = 4_000
-_ENDED_NODES = 200
-_EVENTS_PER_BREATH = 10
-_BREATH_SECONDS = 0.0002
+# Magenta is readable on both white and black, and does not suggest an error.
+_USER_STYLE = "bold ansi_magenta"
+_MAX_DRAFT_LENGTH = 4_000
+_MAX_ENDED_NODES = 200
+_EVENTS_PER_YIELD = 10
+_YIELD_SECONDS = 0.0002
 
 
-class Branch(NamedTuple):
+class TreeRow(NamedTuple):
     """A call or a session, as a row of the tree."""
 
-    guide: str
+    tree_prefix: str
     label: str
     status: str
     cost: float
@@ -43,35 +43,35 @@ class RunView:
         self.is_resumable = False
         self.changes = 0
         self._transcript = Transcript(resume_with="/resume")
-        self._tree = CallTree(keep=_ENDED_NODES)
+        self._tree = CallTree(keep=_MAX_ENDED_NODES)
         self._calls: dict[int, events.CallStarted] = {}
         self._working: dict[int, str] = {}
         self._drafts: dict[int, str] = {}
         self._usage: dict[str, Any] = {}
-        self._began = 0.0
+        self._started_at = 0.0
         self._last_question = ""
         self._identity = object()
         self._lock = threading.RLock()
 
     def add(self, event: events.Event) -> None:
-        if self.changes % _EVENTS_PER_BREATH == 0:
-            # A busy run lets go of the interpreter so often, and so briefly, that a thread which
-            # waits for it neither gets it nor is given it.
-            time.sleep(_BREATH_SECONDS)
+        if self.changes % _EVENTS_PER_YIELD == 0:
+            # Let the UI thread run. A busy run releases the GIL so often and so briefly that a
+            # waiting thread neither wins it nor reaches the timeout that would force a switch.
+            time.sleep(_YIELD_SECONDS)
         with self._lock:
             self.changes += 1
             if isinstance(event, events.Saying):
                 draft = self._drafts.get(event.session, "") + event.delta
-                self._drafts[event.session] = draft[-_DRAFT_CHARACTERS:]
+                self._drafts[event.session] = draft[-_MAX_DRAFT_LENGTH:]
                 return
             self._tree.add(event)
-            self._follow(event)
+            self._update(event)
             source = self.source(getattr(event, "session", None))
             for text, style in self._transcript.lines(event):
                 self.scrollback.write(text, style, source)
 
     def end(self) -> None:
-        """No more events will come, though a run that crashed never said so."""
+        """Mark the run as over, even if it crashed and has no `RunEnded` event."""
         with self._lock:
             self.is_live = False
             self._calls, self._working, self._drafts = {}, {}, {}
@@ -79,66 +79,70 @@ class RunView:
             self.changes += 1
 
     def source(self, session: int | None) -> object:
-        """What marks a session's lines in a scrollback that other runs write to as well."""
+        """Return the key of a session's lines in the scrollback, which other runs share."""
         return None if session is None else (self._identity, session)
 
     def show_question(self, prompt: str) -> None:
         self._last_question = prompt
         if prompt:
             self.scrollback.gap()
-            self.scrollback.write(_marked("?", prompt), _PERSONS_STYLE)
+            self.scrollback.write(_with_marker("?", prompt), _USER_STYLE)
 
     def working(self) -> dict[int, str]:
-        """The role of each session that is taking a turn."""
+        """Return the role of each session that is taking a turn."""
         return self._working.copy()
 
     def drafts(self) -> dict[int, str]:
-        """The end of what each session is in the middle of saying."""
+        """Return the tail of the message that each session is still streaming."""
         return self._drafts.copy()
 
-    def chain(self) -> list[str]:
-        """The newest call that is going, after its callers."""
+    def call_chain(self) -> list[str]:
+        """Return the flow names from the top-level call down to the newest running one."""
         calls = self._calls.copy()
         call = calls[max(calls)] if calls else None
         names = []
         while call is not None and call.parent is not None:
-            names.append(_name(call.ref))
+            names.append(_flow_name(call.ref))
             call = calls.get(call.parent)
         return [self.started.name, *reversed(names)] if self.started else []
 
     def spend(self) -> str:
         if self.started is None:
             return ""
-        elapsed = {"duration": max(time.time() - self._began, 0)} if self.is_live else {}
+        elapsed = {"duration": max(time.time() - self._started_at, 0)} if self.is_live else {}
         return spent_of(self._usage | elapsed, self.started.budget)
 
-    def branches(self) -> list[Branch]:
+    def tree_rows(self) -> list[TreeRow]:
         with self._lock:
-            return list(self._branches(self._tree.roots, None))
+            return list(self._tree_rows(self._tree.roots, None))
 
-    def _branches(self, nodes: Sequence[Node], indent: str | None) -> Iterator[Branch]:
+    def _tree_rows(self, nodes: Sequence[Node], indent: str | None) -> Iterator[TreeRow]:
         for node in nodes:
-            fork, stem = ("└ ", "  ") if node is nodes[-1] else ("├ ", "│ ")
+            connector, child_indent = ("└ ", "  ") if node is nodes[-1] else ("├ ", "│ ")
             is_session = node.kind == "session"
-            label = f"{node.label}#{node.number} {node.agent}" if is_session else _name(node.label)
-            yield Branch(
-                guide="" if indent is None else indent + fork,
-                label=label + (f" ({node.forgotten} earlier left out)" * bool(node.forgotten)),
+            label = (
+                f"{node.label}#{node.number} {node.agent}" if is_session else _flow_name(node.label)
+            )
+            yield TreeRow(
+                tree_prefix="" if indent is None else indent + connector,
+                label=label + (f" ({node.forgotten} earlier not shown)" * bool(node.forgotten)),
                 status=node.status,
                 cost=node.cost,
                 output_tokens=node.output_tokens,
                 call=None if is_session else node.number,
                 session=node.number if is_session else None,
             )
-            yield from self._branches(node.children, "" if indent is None else indent + stem)
+            yield from self._tree_rows(
+                node.children, "" if indent is None else indent + child_indent
+            )
 
-    def _follow(self, event: events.Event) -> None:
+    def _update(self, event: events.Event) -> None:
         match event:
             case events.RunStarted():
                 self.end()
                 self.started, self.is_live, self._usage = event, True, event.usage
-                self._began = event.at - event.usage["duration"]
-                self._introduce(event)
+                self._started_at = event.at - event.usage["duration"]
+                self._show_start(event)
             case events.CallStarted():
                 self._calls[event.call] = event
                 self.is_resumable |= event.resumable
@@ -162,26 +166,26 @@ class RunView:
                 self._usage = event.usage
                 self.end()
 
-    def _introduce(self, started: events.RunStarted) -> None:
+    def _show_start(self, started: events.RunStarted) -> None:
         if started.resumed:
             self.scrollback.gap()
         elif started.name == CHAT:
             self._echo(started.task)
         else:
-            cast = " · ".join(f"{role} is {agent}" for role, agent in started.agents.items())
-            self._echo(f"${started.name} {started.task}", cast)
+            agents = " · ".join(f"{role} is {agent}" for role, agent in started.agents.items())
+            self._echo(f"${started.name} {started.task}", agents)
 
-    def _echo(self, text: str, aside: str = "") -> None:
+    def _echo(self, text: str, detail: str = "") -> None:
         self.scrollback.gap()
-        self.scrollback.write(_marked(">", text), _PERSONS_STYLE)
-        if aside:
-            self.scrollback.write(f"  {aside}", "dim")
+        self.scrollback.write(_with_marker(">", text), _USER_STYLE)
+        if detail:
+            self.scrollback.write(f"  {detail}", "dim")
         self.scrollback.gap()
 
 
-def _marked(mark: str, text: str) -> str:
-    return f"{mark} " + text.strip().replace("\n", "\n  ")
+def _with_marker(marker: str, text: str) -> str:
+    return f"{marker} " + text.strip().replace("\n", "\n  ")
 
 
-def _name(ref: str) -> str:
+def _flow_name(ref: str) -> str:
     return ref.rpartition(":")[2]

@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the `prompt` command with hmz."""
 
 from hmz.plugins import CommandSpec, hookimpl
 

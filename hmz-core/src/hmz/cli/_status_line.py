@@ -73,4 +73,7 @@ class StatusLine:
             names.append(next(reversed(self._call_names.values())))
         usage = {**self._usage, "duration": time.monotonic() - self._started_at}
         line = f"… {' > '.join(names)} · {spent_of(usage, self._run.budget)}"
-        return Text(single_line(line), "dim", no_wrap=True, overflow="ellipsis")
+        text = Text(single_line(line), "dim", no_wrap=True)
+        # Leave room for the terminal to echo ^C: a line that wrapped could not be erased.
+        text.truncate(self._live.console.width - len("^C "), overflow="ellipsis")
+        return text

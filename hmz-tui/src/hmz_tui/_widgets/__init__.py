@@ -1,1 +1,1 @@
-"""What the prompt is drawn with."""
+"""The prompt's Textual widgets."""

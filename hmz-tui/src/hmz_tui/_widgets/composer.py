@@ -1,4 +1,4 @@
-"""The one input, with its history and the suggestions under it."""
+"""The main input, with its history and the suggestions under it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -16,15 +16,15 @@ from hmz_tui._widgets.editor import Editor
 from hmz_tui._widgets.picker import Picker
 from hmz_tui._widgets.text import cell, styled
 
-_FOLDED = re.compile(r"\[paste \d+: \d+ lines?\]")
-_LONGEST_UNFOLDED = 2_000
+_PASTE_PLACEHOLDER = re.compile(r"\[paste \d+: \d+ lines?\]")
+_MAX_INLINE_PASTE = 2_000
 
 
 class Suggestion(NamedTuple):
     text: str
     description: str = ""
-    is_whole: bool = True
-    """Whether Enter may send it, or there is more to type."""
+    is_complete: bool = True
+    """Whether Enter sends it. If False, Enter only completes it, since there is more to type."""
 
 
 class Composer(Vertical):
@@ -43,7 +43,8 @@ class Composer(Vertical):
         self._history = history
         self._steps_back = 0
         self._draft = ""
-        self._quiet_at: str | None = None
+        self._dismissed_text: str | None = None
+        """Suggestions stay hidden for as long as the input holds this text."""
 
     def compose(self) -> ComposeResult:
         with Horizontal():
@@ -55,41 +56,40 @@ class Composer(Vertical):
     def is_suggesting(self) -> bool:
         return bool(self._menu.items)
 
-    def offer(self) -> None:
-        """Bring the suggestions up to date."""
+    def update_suggestions(self) -> None:
         text = self.editor.text
-        if text != self._quiet_at:
-            self._quiet_at = None
-        suggestions = self._suggest(text) if self._quiet_at is None else []
+        if text != self._dismissed_text:
+            self._dismissed_text = None
+        suggestions = self._suggest(text) if self._dismissed_text is None else []
         if list(suggestions) != list(self._menu.items):
             self._menu.show(suggestions)
             self._menu.display = bool(suggestions)
 
-    def give_back(self, text: str) -> None:
-        """Return what could not be sent, before whatever has been typed since."""
-        self._put_quietly("\n".join(filter(None, (text, self.editor.whole_text))))
+    def restore(self, text: str) -> None:
+        """Put text that could not be sent back in the input, before anything typed since."""
+        self._put_without_suggestions("\n".join(filter(None, (text, self.editor.expanded_text))))
 
     def complete(self) -> None:
-        self.offer()
+        self.update_suggestions()
         if chosen := self._menu.current:
             self.editor.put(f"{chosen.text} ")
 
     def send(self) -> None:
-        self.offer()
+        self.update_suggestions()
         chosen = self._menu.current
-        if chosen and not chosen.is_whole:
+        if chosen and not chosen.is_complete:
             self.complete()
             return
-        text = self.editor.whole_text
+        text = self.editor.expanded_text
         if chosen:
-            # With nothing typed it is an agent's option: the space keeps it from being a command.
+            # With no input, this is an option of a question. The space stops it being a command.
             text = chosen.text if text else f" {chosen.text}"
         self.post_message(self.Sent(text))
-        self.editor.empty()
+        self.editor.reset()
         self._steps_back = 0
 
     def on_text_area_changed(self) -> None:
-        self.offer()
+        self.update_suggestions()
 
     def on_picker_picked(self, event: Picker.Picked) -> None:
         event.stop()
@@ -98,23 +98,23 @@ class Composer(Vertical):
     def on_key(self, event: events.Key) -> None:
         if event.key == "escape" and self.is_suggesting and self.editor.text:
             event.stop()
-            self._quiet_at = self.editor.text
-            self.offer()
+            self._dismissed_text = self.editor.text
+            self.update_suggestions()
 
-    def on_editor_left(self, event: Editor.Left) -> None:
+    def on_editor_passed_edge(self, event: Editor.PassedEdge) -> None:
         if self.is_suggesting:
             self._menu.action_move(event.direction)
             return
         history, steps = self._history(), self._steps_back - event.direction
         if 0 <= steps <= len(history):
             if self._steps_back == 0:
-                self._draft = self.editor.whole_text
+                self._draft = self.editor.expanded_text
             self._steps_back = steps
-            self._put_quietly(history[-steps] if steps else self._draft)
+            self._put_without_suggestions(history[-steps] if steps else self._draft)
 
-    def _put_quietly(self, text: str) -> None:
+    def _put_without_suggestions(self, text: str) -> None:
         self.editor.put(text)
-        self._quiet_at = self.editor.text or None
+        self._dismissed_text = self.editor.text or None
 
     def _row(self, suggestion: Suggestion, width: int) -> Content:
         if not suggestion.description:
@@ -124,7 +124,7 @@ class Composer(Vertical):
 
 
 class _Input(Editor):
-    """A long paste is folded into a mark, which stands for it until it is sent."""
+    """Shows a long paste as a short placeholder, which is expanded when the text is sent."""
 
     ACTIONS: ClassVar[dict[str, str]] = Editor.ACTIONS | {"tab": "complete"}
 
@@ -134,24 +134,26 @@ class _Input(Editor):
         self._pastes: dict[str, str] = {}
 
     @property
-    def whole_text(self) -> str:
-        return _FOLDED.sub(lambda mark: self._pastes.get(mark[0], mark[0]), self.text)
+    def expanded_text(self) -> str:
+        return _PASTE_PLACEHOLDER.sub(
+            lambda placeholder: self._pastes.get(placeholder[0], placeholder[0]), self.text
+        )
 
-    def empty(self) -> None:
+    def reset(self) -> None:
         self.put("")
         self._pastes.clear()
 
-    def shown_as(self, text: str) -> str:
-        if len(text) <= _LONGEST_UNFOLDED:
-            return super().shown_as(text)
+    def display_text(self, text: str) -> str:
+        if len(text) <= _MAX_INLINE_PASTE:
+            return super().display_text(text)
         lines = len(text.splitlines())
-        mark = f"[paste {len(self._pastes) + 1}: {lines} line{'s' * (lines != 1)}]"
-        self._pastes[mark] = text
-        return mark
+        placeholder = f"[paste {len(self._pastes) + 1}: {lines} line{'s' * (lines != 1)}]"
+        self._pastes[placeholder] = text
+        return placeholder
 
     def action_complete(self) -> None:
         self._composer.complete()
 
     def enter(self) -> None:
-        # At once, or keys that come right behind Enter would be sent with it.
+        # Send directly, not through a message, or keys typed just after Enter would be included.
         self._composer.send()

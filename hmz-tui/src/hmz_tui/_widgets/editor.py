@@ -1,4 +1,4 @@
-"""Text being typed, which grows with its lines."""
+"""A text area that grows with its content."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -23,7 +23,7 @@ class Editor(TextArea):
         pass
 
     @dataclass
-    class Left(Message):
+    class PassedEdge(Message):
         """An arrow key went past the first line (-1) or the last (1)."""
 
         direction: int
@@ -38,17 +38,17 @@ class Editor(TextArea):
         self.move_cursor(self.document.end)
 
     def put(self, text: str) -> None:
-        self.load_text(self.shown_as(text))
+        self.load_text(self.display_text(text))
         self.move_cursor(self.document.end)
 
-    def shown_as(self, text: str) -> str:
+    def display_text(self, text: str) -> str:
         return strip_control_codes(text)
 
     def enter(self) -> None:
         self.post_message(self.Entered())
 
     async def on_key(self, event: events.Key) -> None:
-        # Not left to the bindings, which would let letters typed later overtake a backspace.
+        # Handle keys here: bindings run later, so a letter could overtake an earlier backspace.
         if action := self.ACTIONS.get(event.key):
             event.stop()
             event.prevent_default()
@@ -64,22 +64,24 @@ class Editor(TextArea):
     def on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()
-        self._type(self.shown_as(event.text.replace("\r\n", "\n").replace("\r", "\n")))
+        self._insert_at_cursor(
+            self.display_text(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+        )
 
     def action_new_line(self) -> None:
-        self._type("\n")
+        self._insert_at_cursor("\n")
 
     def action_cursor_up(self, select: bool = False) -> None:
         if select or not self.navigator.is_first_wrapped_line(self.cursor_location):
             super().action_cursor_up(select)
         else:
-            self.post_message(self.Left(-1))
+            self.post_message(self.PassedEdge(-1))
 
     def action_cursor_down(self, select: bool = False) -> None:
         if select or not self.navigator.is_last_wrapped_line(self.cursor_location):
             super().action_cursor_down(select)
         else:
-            self.post_message(self.Left(1))
+            self.post_message(self.PassedEdge(1))
 
-    def _type(self, text: str) -> None:
+    def _insert_at_cursor(self, text: str) -> None:
         self.replace(text, *self.selection, maintain_selection_offset=False)

@@ -11,17 +11,20 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Button, Static
 
-from hmz_tui._fields import Field, Unfit
+from hmz_tui._fields import Field, FormError
 from hmz_tui._widgets.editor import Editor
 from hmz_tui._widgets.panel import Panel
 from hmz_tui._widgets.text import ACCENT, cell, styled
 
 _Result = TypeVar("_Result")
-_WIDEST_LABEL = 24
+_MAX_LABEL_WIDTH = 24
 
 
 class Form(Panel[_Result]):
-    """Each action makes the result from the values, or raises `Unfit`. The first is the usual."""
+    """Has a button for each action, which returns the result or raises `FormError`.
+
+    The first action is the default.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,shift+tab", "step(-1)"),
@@ -45,14 +48,14 @@ class Form(Panel[_Result]):
         self.hint = f"↑↓ move · ←→ choose · enter next · ctrl+s {next(iter(actions)).lower()}"
         self.hint += " · esc back"
         self._heading = styled(title, "bold") + styled(f" · {about}", "dim")
-        width = min(max((len(field.label) for field in fields), default=0), _WIDEST_LABEL)
+        width = min(max((len(field.label) for field in fields), default=0), _MAX_LABEL_WIDTH)
         self._rows = [_Row(field, width) for field in fields]
         self._actions = actions
         self._buttons = [Button(Content(f"[ {one} ]"), name=one, compact=True) for one in actions]
-        self._stops: list[Widget] = [*(row.control for row in self._rows), *self._buttons]
+        self._focus_order: list[Widget] = [*(row.control for row in self._rows), *self._buttons]
         self._problem = Static(classes="problem")
-        self._start = next((row for row in self._rows if row.field.key == start_at), None)
-        self._complain(problems or {})
+        self._first_row = next((row for row in self._rows if row.field.key == start_at), None)
+        self._show_problems(problems or {})
 
     def compose(self) -> ComposeResult:
         yield Static(self._heading, classes="heading")
@@ -68,16 +71,18 @@ class Form(Panel[_Result]):
             yield Horizontal(*self._buttons)
 
     def take_focus(self) -> None:
-        if self._start:
-            self._start.control.focus()
+        if self._first_row:
+            self._first_row.control.focus()
         else:
             super().take_focus()
 
     def action_step(self, direction: int) -> None:
-        if self.app.focused in self._stops:
-            at = self._stops.index(self.app.focused) + direction
-            # Not `focus()`, which is put off: a second arrow could start from the same field.
-            self.screen.set_focus(self._stops[at % len(self._stops)], scroll_visible=False)
+        if self.app.focused in self._focus_order:
+            at = self._focus_order.index(self.app.focused) + direction
+            # `focus()` is deferred, so a quick second arrow key would start from the same field.
+            self.screen.set_focus(
+                self._focus_order[at % len(self._focus_order)], scroll_visible=False
+            )
 
     def action_step_button(self, direction: int) -> None:
         if self.app.focused in self._buttons[::-direction][1:]:
@@ -87,13 +92,13 @@ class Form(Panel[_Result]):
         action = self._actions[name or next(iter(self._actions))]
         try:
             self.close(action({row.field.key: row.control.text.strip() for row in self._rows}))
-        except Unfit as unfit:
-            self._complain(unfit.problems)
-            if wrong := [row for row in self._rows if row.field.key in unfit.problems]:
+        except FormError as error:
+            self._show_problems(error.problems)
+            if wrong := [row for row in self._rows if row.field.key in error.problems]:
                 wrong[0].control.focus()
                 self.call_after_refresh(wrong[0].scroll_visible, animate=False)
 
-    def on_editor_left(self, event: Editor.Left) -> None:
+    def on_editor_passed_edge(self, event: Editor.PassedEdge) -> None:
         self.action_step(event.direction)
 
     def on_editor_entered(self) -> None:
@@ -105,10 +110,10 @@ class Form(Panel[_Result]):
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.action_submit(event.button.name)
 
-    def _complain(self, problems: Mapping[str, str]) -> None:
+    def _show_problems(self, problems: Mapping[str, str]) -> None:
         others = dict(problems)
         for row in self._rows:
-            row.complain(others.pop(row.field.key, None))
+            row.show_problem(others.pop(row.field.key, None))
         self._problem.update(styled("\n".join(f"! {text}" for text in others.values()), "red"))
         self._problem.display = bool(others)
 
@@ -134,7 +139,7 @@ class _Row(Horizontal):
         yield self._label
         yield Vertical(self.control, self._note)
 
-    def complain(self, problem: str | None) -> None:
+    def show_problem(self, problem: str | None) -> None:
         notes = [styled(f"! {problem}", "red")] if problem else []
         notes += [styled(self.field.help, "dim")] if self.field.help else []
         self._note.update(Content("\n").join(notes))
@@ -153,8 +158,8 @@ class _Row(Horizontal):
 
 class _Choice(Widget, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("left", "turn(-1)"),
-        Binding("right,space", "turn(1)"),
+        Binding("left", "cycle(-1)"),
+        Binding("right,space", "cycle(1)"),
         Binding("enter", "enter"),
     ]
 
@@ -169,7 +174,7 @@ class _Choice(Widget, can_focus=True):
             for value, label in self._choices.items()
         )
 
-    def action_turn(self, direction: int) -> None:
+    def action_cycle(self, direction: int) -> None:
         values = list(self._choices)
         self.text = values[(values.index(self.text) + direction) % len(values)]
         self.refresh()
@@ -178,7 +183,7 @@ class _Choice(Widget, can_focus=True):
         self.post_message(Editor.Entered())
 
     def on_key(self, event: events.Key) -> None:
-        """A letter chooses the first that starts with it, as y and n do."""
+        """Select the first choice that starts with the typed letter, such as y for yes."""
         for value, label in self._choices.items():
             if event.is_printable and label.startswith(event.character or ""):
                 self.text = value

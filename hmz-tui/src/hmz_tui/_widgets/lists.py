@@ -15,13 +15,13 @@ from hmz_tui._widgets.panel import Panel
 from hmz_tui._widgets.picker import Picker
 from hmz_tui._widgets.text import cell, status_cell, styled
 
-Verb: TypeAlias = Literal["open", "resume", "stop"]
+RunAction: TypeAlias = Literal["open", "resume", "stop"]
 
 
 class FlowList(Panel[FlowEntry]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("left,shift+tab", "turn(-1)"),
-        Binding("right,tab", "turn(1)"),
+        Binding("left,shift+tab", "switch_place(-1)"),
+        Binding("right,tab", "switch_place(1)"),
     ]
 
     hint = "←→ places · ↑↓ flows · enter sets it up, or copies it here · esc back"
@@ -46,9 +46,9 @@ class FlowList(Panel[FlowEntry]):
         yield self._detail
 
     def on_mount(self) -> None:
-        self.action_turn(0)
+        self.action_switch_place(0)
 
-    def action_turn(self, direction: int) -> None:
+    def action_switch_place(self, direction: int) -> None:
         places = self._places
         self._place = places[(places.index(self._place) + direction) % len(places)]
         tabs = [
@@ -64,8 +64,10 @@ class FlowList(Panel[FlowEntry]):
         if entry and entry.problem:
             detail = styled(entry.problem, "red")
         elif entry:
-            hidden = f" (${entry.name} means a nearer flow.)" if entry.shadowed else ""
-            detail = styled(entry.description + hidden, "dim")
+            shadow_note = (
+                f" (${entry.name} runs the one in an earlier place.)" if entry.shadowed else ""
+            )
+            detail = styled(entry.description + shadow_note, "dim")
         self._detail.update(detail)
 
     def on_picker_picked(self) -> None:
@@ -78,16 +80,18 @@ class FlowList(Panel[FlowEntry]):
         return cell(entry.name, column) + styled(*about)
 
 
-class RunList(Panel[tuple[Verb, RunSummary]]):
-    """`verb` is what Enter does."""
+class RunList(Panel[tuple[RunAction, RunSummary]]):
+    """A list of runs. Enter chooses `action` for the selected run."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("r", "choose('resume')")]
 
-    def __init__(self, title: str, runs: Sequence[RunSummary], verb: Verb, index: int = 0) -> None:
+    def __init__(
+        self, title: str, runs: Sequence[RunSummary], action: RunAction, index: int = 0
+    ) -> None:
         super().__init__()
-        self.hint = f"↑↓ runs · enter {verb}s{' · r resumes' * (verb == 'open')} · esc back"
+        self.hint = f"↑↓ runs · enter {action}s{' · r resumes' * (action == 'open')} · esc back"
         self._title = title
-        self._verb = verb
+        self._action = action
         self._runs: Picker[RunSummary] = Picker(_run_row, empty="Nothing has run yet.")
         self._runs.show(runs, index)
         self._detail = Static(classes="detail")
@@ -106,15 +110,15 @@ class RunList(Panel[tuple[Verb, RunSummary]]):
             self._detail.update(styled(f"{where}\n{brief(run.error or run.task)}", "dim"))
 
     def on_picker_picked(self) -> None:
-        self.action_choose(self._verb)
+        self.action_choose(self._action)
 
-    def action_choose(self, verb: Verb) -> None:
+    def action_choose(self, action: RunAction) -> None:
         if run := self._runs.current:
-            self.close((verb, run))
+            self.close((action, run))
 
 
-class RunBar(Panel[Verb], can_focus=True):
-    """Under a run that is only being looked at."""
+class RunBar(Panel[RunAction], can_focus=True):
+    """Replaces the input while a recorded run is being viewed."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("r", "choose('resume')"),
@@ -122,26 +126,30 @@ class RunBar(Panel[Verb], can_focus=True):
     ]
 
     def __init__(
-        self, run: RunSummary, offer: Callable[[], Verb | None], confirm: Callable[[], bool]
+        self,
+        run: RunSummary,
+        available_action: Callable[[], RunAction | None],
+        confirm: Callable[[], bool],
     ) -> None:
-        """`offer` says what can be done with it now, and `confirm` whether a stop is meant."""
+        """`confirm` is called before a stop, and returns True if the stop should happen."""
         super().__init__()
         self._run = run
-        self._offer = offer
+        self._available_action = available_action
         self._confirm = confirm
 
     @property
     def hint(self) -> str:  # type: ignore[override]
-        offers = {"stop": " · s twice stops it", "resume": " · r resumes it"}
-        return f"page up scrolls · ctrl+t monitor{offers.get(self._offer() or '', '')} · esc back"
+        hints = {"stop": " · s twice stops it", "resume": " · r resumes it"}
+        action_hint = hints.get(self._available_action() or "", "")
+        return f"page up scrolls · ctrl+t monitor{action_hint} · esc back"
 
     def compose(self) -> ComposeResult:
         run = self._run
         yield Static(styled(f"{run.name}  ", "bold") + styled(f"run {run.id}", "dim"))
 
-    def action_choose(self, verb: Verb) -> None:
-        if verb == self._offer() and (verb != "stop" or self._confirm()):
-            self.close(verb)
+    def action_choose(self, action: RunAction) -> None:
+        if action == self._available_action() and (action != "stop" or self._confirm()):
+            self.close(action)
 
 
 def _run_row(run: RunSummary, width: int) -> Content:

@@ -1,4 +1,4 @@
-"""What stands in for the input until it has an answer."""
+"""The base of the lists and forms that replace the input until they have a result."""
 
 import asyncio
 from typing import ClassVar, Generic, TypeVar

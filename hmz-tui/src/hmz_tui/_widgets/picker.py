@@ -1,4 +1,4 @@
-"""A list with a pointer. Only the rows in sight are drawn, so it can change many times a second."""
+"""A selectable list. Only visible rows are drawn, so it can be updated many times a second."""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Generic, TypeVar
@@ -32,11 +32,11 @@ class Picker(Widget, Generic[_Item], can_focus=True):
         pass
 
     def __init__(self, row: Callable[[_Item, int], Content], *, empty: str = "") -> None:
-        """`row` draws an item in a width."""
+        """`row(item, width)` renders one item. `empty` is shown when there are no items."""
         super().__init__()
         self.items: Sequence[_Item] = ()
         self.index = 0
-        self.has_pointer = True
+        self.shows_selection = True
         self._row = row
         self._empty = empty
         self._top = 0
@@ -57,16 +57,16 @@ class Picker(Widget, Generic[_Item], can_focus=True):
         if not self.items:
             return styled(f"  {self._empty}", "dim")
         width, height = self.size
-        is_cut = len(self.items) > height > 1
-        height -= is_cut
+        has_overflow = len(self.items) > height > 1
+        height -= has_overflow
         self._top = max(min(self._top, self.index, len(self.items) - height), 0)
         self._top = max(self._top, self.index - height + 1)
         rows = []
         for index, item in enumerate(self.items[self._top : self._top + height], self._top):
             row = self._row(item, width - 2).truncate(max(width - 2, 1), ellipsis=True)
-            is_pointed = self.has_pointer and index == self.index
-            rows.append(styled("> ", ACCENT) + row.stylize("bold") if is_pointed else "  " + row)
-        if is_cut:
+            is_selected = self.shows_selection and index == self.index
+            rows.append(styled("> ", ACCENT) + row.stylize("bold") if is_selected else "  " + row)
+        if has_overflow:
             above, below = self._top, len(self.items) - self._top - height
             more = [f"{arrow} {n} more" for arrow, n in (("↑", above), ("↓", below)) if n]
             rows.append(styled("  " + " · ".join(more), "dim"))
@@ -82,9 +82,9 @@ class Picker(Widget, Generic[_Item], can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         if (offset := event.get_content_offset(self)) is not None:
-            is_more = len(self.items) > self.size.height == offset.y + 1
+            is_overflow_row = len(self.items) > self.size.height == offset.y + 1
             self.action_move(self._top + offset.y - self.index)
-            if not is_more:
+            if not is_overflow_row:
                 self.action_pick()
 
     def on_mouse_scroll_up(self) -> None:

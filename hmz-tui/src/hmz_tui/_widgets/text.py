@@ -24,15 +24,15 @@ def styled(text: str, style: str = "") -> Content:
     return Content.styled(text, _COLOURS.get(style, style)) if style else Content(text)
 
 
-def sentence(row: str, style: str) -> Content:
-    """As `styled`, but a colour that is faint on white goes only on the mark that starts `row`."""
+def styled_row(row: str, style: str) -> Content:
+    """Style a row. A colour that is hard to read on white is applied only to its marker."""
     if style not in _FAINT_ON_WHITE:
         return styled(row, style)
     return styled(row[:1], style) + styled(row[1:]) if row[1:2] == " " else styled(row)
 
 
 def cell(text: str, width: int, style: str = "") -> Content:
-    """One line of exactly this width."""
+    """Return `text` as one line, padded or cut to exactly `width`."""
     line = styled(text.replace("\n", " ").replace("\t", " "), style)
     return line.truncate(max(width, 1), ellipsis=True, pad=True)
 

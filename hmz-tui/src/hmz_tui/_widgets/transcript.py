@@ -1,4 +1,4 @@
-"""The transcript. Only the lines in sight are wrapped, so its length costs nothing."""
+"""The transcript widget. Only visible lines are wrapped, so a long transcript is no slower."""
 
 import re
 from bisect import bisect_right
@@ -10,11 +10,11 @@ from textual.content import Content
 from textual.widget import Widget
 
 from hmz.plugins import strip_control_codes
-from hmz_tui._scrollback import MOST_LINES, Line
+from hmz_tui._scrollback import MAX_LINES, Line
 from hmz_tui._view import RunView
-from hmz_tui._widgets.text import cell, sentence, styled
+from hmz_tui._widgets.text import cell, styled, styled_row
 
-_HANGING = re.compile(r"[●✻■>?!·] | *")
+_LINE_PREFIX = re.compile(r"[●✻■>?!·] | *")
 _WHEEL_ROWS = 3
 _CONSOLE = Console()
 
@@ -25,7 +25,7 @@ class TranscriptView(Widget):
         self._view = view
         self._session: int | None = None
         self._bottom: tuple[int, int] | None = None
-        """While scrolled back: the serial of the last line in sight, and its rows out of sight."""
+        """While scrolled back: the last visible line's serial, and how many of its rows are cut."""
 
     def show(self, view: RunView, session: int | None) -> None:
         self._view, self._session = view, session
@@ -50,15 +50,15 @@ class TranscriptView(Widget):
         rows = [styled("↓ more below · page down", "dim")] if self._bottom else self._draft_rows()
         while index >= 0 and len(rows) < height:
             wrapped = self._rows(lines[index])
-            in_sight = wrapped[: max(len(wrapped) - hidden, 1)]
-            rows[:0] = [sentence(row, lines[index].style) for row in in_sight]
+            visible = wrapped[: max(len(wrapped) - hidden, 1)]
+            rows[:0] = [styled_row(row, lines[index].style) for row in visible]
             index, hidden = index - 1, 0
         return Content("\n").join(rows[-height:])
 
     def _lines(self) -> list[Line]:
         scrollback = self._view.scrollback
         lines = scrollback.lines(self._view.source(self._session))
-        if scrollback.written > MOST_LINES:
+        if scrollback.written > MAX_LINES:
             lines.insert(0, Line(0, "· Earlier lines are in `hmz runs show`.", "dim", None))
         return lines
 
@@ -95,7 +95,7 @@ class TranscriptView(Widget):
         self.refresh()
 
     def _draft_rows(self) -> list[Content]:
-        """One session's words in full, or a line for each of several."""
+        """Render the text still streaming: in full for one session, or a row each for several."""
         (width, height), roles = self.size, self._view.working()
         drafts = {
             session: text
@@ -121,10 +121,10 @@ class TranscriptView(Widget):
 
 @lru_cache(maxsize=512)
 def _wrapped(text: str, width: int) -> tuple[str, ...]:
-    """Later rows are indented like the first, so that an agent's cannot pass for one of ours."""
+    """Wrap with a hanging indent, so that an agent's text cannot pass for a line of hmz's own."""
     if text.isascii() and len(text) <= width:
         return (text,)
-    match = _HANGING.match(text)
-    lead = match[0][: width // 2] if match else ""
-    rows = Text(text[len(lead) :]).wrap(_CONSOLE, max(width - len(lead), 2), overflow="fold")
-    return tuple((" " * len(lead) if at else lead) + row.plain for at, row in enumerate(rows))
+    match = _LINE_PREFIX.match(text)
+    prefix = match[0][: width // 2] if match else ""
+    rows = Text(text[len(prefix) :]).wrap(_CONSOLE, max(width - len(prefix), 2), overflow="fold")
+    return tuple((" " * len(prefix) if at else prefix) + row.plain for at, row in enumerate(rows))

@@ -1,4 +1,4 @@
-"""What the prompt remembers of one project: each flow's setup, and what was typed."""
+"""The prompt's saved state for one project: each flow's setup, and the input history."""
 
 import hashlib
 import os
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-_MOST_ENTRIES = 200
-_LONGEST_ENTRY = 20_000
+_MAX_HISTORY_ENTRIES = 200
+_MAX_ENTRY_LENGTH = 20_000
 
 
 class Setup(BaseModel):
@@ -22,71 +22,71 @@ class Setup(BaseModel):
     budget: dict[str, str] = {}
 
     def has(self, key: str) -> bool:
-        """Whether a form's key, such as `param.rounds`, is set."""
+        """Return True if the form key, such as `param.rounds`, has a value."""
         kind, _, name = key.partition(".")
         tables = {"env": self.envs, "param": self.params, "budget": self.budget}
         return name in tables.get(kind, self.agents)
 
 
-class _Kept(BaseModel):
+class _StateFile(BaseModel):
     project: str
     flows: dict[str, Setup] = {}
     history: list[str] = []
 
 
-class Memory:
-    """Read afresh for each change, since another prompt may be open in the same project."""
+class ProjectState:
+    """Reads its file again before each change, since another prompt may share the project."""
 
     def __init__(self, state: Path, project: Path, warn: Callable[[str], None]) -> None:
         name = f"{project.name[:40]}-{hashlib.sha256(bytes(project)).hexdigest()[:12]}"
         self.file = state / "prompt" / f"{name}.json"
-        self._kept = _Kept(project=ascii(str(project))[1:-1])
+        self._state = _StateFile(project=ascii(str(project))[1:-1])
         self._warn = warn
         self._is_saving = True
         self._read()
 
     @property
     def history(self) -> list[str]:
-        return self._kept.history
+        return self._state.history
 
     def setup(self, flow: str) -> Setup:
-        return self._kept.flows.get(flow, Setup()).model_copy(deep=True)
+        return self._state.flows.get(flow, Setup()).model_copy(deep=True)
 
-    def keep_setup(self, flow: str, setup: Setup) -> None:
-        with self._changing() as kept:
-            kept.flows[flow] = setup
+    def save_setup(self, flow: str, setup: Setup) -> None:
+        with self._editing() as stored:
+            stored.flows[flow] = setup
 
-    def keep_typed(self, text: str) -> None:
-        if len(text) <= _LONGEST_ENTRY:
-            with self._changing() as kept:
-                others = [entry for entry in kept.history if entry != text]
-                kept.history = [*others, text][-_MOST_ENTRIES:]
+    def add_to_history(self, text: str) -> None:
+        if len(text) <= _MAX_ENTRY_LENGTH:
+            with self._editing() as stored:
+                others = [entry for entry in stored.history if entry != text]
+                stored.history = [*others, text][-_MAX_HISTORY_ENTRIES:]
 
     def _read(self) -> None:
         try:
             if self._is_saving:
-                self._kept = _Kept.model_validate_json(self.file.read_bytes())
+                self._state = _StateFile.model_validate_json(self.file.read_bytes())
         except FileNotFoundError:
             pass
         except OSError as error:
-            self._give_up(f"cannot be read ({error.strerror})")
+            self._stop_saving(f"cannot be read ({error.strerror})")
         except ValidationError:
-            self._give_up("is damaged: mend or delete it")
+            self._stop_saving("is damaged: fix or delete it")
 
     @contextmanager
-    def _changing(self) -> Iterator[_Kept]:
+    def _editing(self) -> Iterator[_StateFile]:
         self._read()
-        yield self._kept
+        yield self._state
         if self._is_saving:
             try:
                 self.file.parent.mkdir(parents=True, exist_ok=True)
-                descriptor, draft = tempfile.mkstemp(dir=self.file.parent)
+                descriptor, temporary = tempfile.mkstemp(dir=self.file.parent)
                 with open(descriptor, "w", encoding="utf-8") as file:
-                    file.write(self._kept.model_dump_json(indent=2))
-                os.replace(draft, self.file)
+                    file.write(self._state.model_dump_json(indent=2))
+                os.replace(temporary, self.file)
             except OSError as error:
-                self._give_up(f"cannot be written ({error.strerror})")
+                self._stop_saving(f"cannot be written ({error.strerror})")
 
-    def _give_up(self, problem: str) -> None:
+    def _stop_saving(self, problem: str) -> None:
         self._is_saving = False
         self._warn(f"{self.file} {problem}. Choices made now will last only until you quit.")

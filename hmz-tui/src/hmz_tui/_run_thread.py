@@ -1,4 +1,4 @@
-"""A run on a thread and an event loop of its own, and the person that it asks."""
+"""Running a flow on its own thread and event loop, and passing its questions to the UI."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -12,12 +12,14 @@ from hmz.flows import RecordError, SessionError
 from hmz.plugins import Question, events
 from hmz.sdk import Run
 from hmz.sdk.display import error_message, flow_traceback
-from hmz_tui._threads import on_a_thread
+from hmz_tui._threads import start_thread
 from hmz_tui._view import CHAT, RunView
 
 
 @dataclass(eq=False)
-class Asked:
+class PendingQuestion:
+    """A question from the run, and the future that receives its answer."""
+
     question: Question
     reply: Future[str | BaseModel | None] = field(default_factory=Future)
 
@@ -28,48 +30,49 @@ class Asked:
 
 
 class PromptPerson:
-    """Asked on a run's thread, and answered on the screen's, oldest question first."""
+    """Queues questions from the run's thread, for the UI thread to answer, oldest first."""
 
     def __init__(self) -> None:
         self.away = False
-        self._waiting: list[Asked] = []
+        self._waiting: list[PendingQuestion] = []
 
     @property
-    def asked(self) -> Asked | None:
+    def pending(self) -> PendingQuestion | None:
         return next((one for one in self._waiting.copy() if not one.reply.done()), None)
 
     async def ask(self, question: Question) -> str | BaseModel | None:
-        asked = Asked(question)
-        self._waiting.append(asked)
+        pending = PendingQuestion(question)
+        self._waiting.append(pending)
         try:
-            return None if self.away else await asyncio.wrap_future(asked.reply)
+            return None if self.away else await asyncio.wrap_future(pending.reply)
         finally:
-            self._waiting.remove(asked)
+            self._waiting.remove(pending)
 
-    def leave(self) -> None:
+    def go_away(self) -> None:
+        """Give the waiting questions their defaults, and later ones too."""
         self.away = True
-        for asked in self._waiting.copy():
-            asked.answer(None)
+        for pending in self._waiting.copy():
+            pending.answer(None)
 
 
-class Running:
-    """Starts at once. `past` is what a resumed run has done already, for `view` to show first."""
+class RunThread:
+    """Starts the run when created. `view` first gets `past_events`, the record of a resumed run."""
 
     def __init__(
         self,
-        make: Callable[..., Run],
+        make_run: Callable[..., Run],
         view: RunView,
         person: PromptPerson,
-        past: Iterable[events.Event] = (),
+        past_events: Iterable[events.Event] = (),
     ) -> None:
         self.view = view
         self.is_stopping = False
-        self.can_go_on = False
-        """Whether this is a chat that the person stopped, and may carry on by typing."""
-        self.run = make(person=person, observers=[self._observe], echo_prints=False, chdir=True)
+        self.can_continue = False
+        """Whether this is a chat that the user interrupted, and can resume by typing."""
+        self.run = make_run(person=person, observers=[self._observe], echo_prints=False, chdir=True)
         self._person = person
         self._loop: asyncio.AbstractEventLoop | None = None
-        self.ended = on_a_thread(lambda: self._perform(past))
+        self.ended = start_thread(lambda: self._run_to_end(past_events))
 
     @property
     def is_chat(self) -> bool:
@@ -77,14 +80,14 @@ class Running:
 
     @property
     def is_idle_chat(self) -> bool:
-        """Whether this is a chat that only waits for its next message."""
-        asked = self._person.asked
-        return self.is_chat and asked is not None and not asked.question.prompt
+        """Whether this is a chat that is waiting for its next message."""
+        pending = self._person.pending
+        return self.is_chat and pending is not None and not pending.question.prompt
 
     def stop(self) -> None:
         if not self.is_stopping:
-            # With nobody there, a chat keeps the stopped message to send again.
-            self.can_go_on = self.is_chat and self.view.is_resumable and not self._person.away
+            # Not while away: such a chat would resume by sending the interrupted message again.
+            self.can_continue = self.is_chat and self.view.is_resumable and not self._person.away
         self.is_stopping = True
         self.run.stop()
 
@@ -98,21 +101,23 @@ class Running:
         self._loop = asyncio.get_running_loop()
         self.view.add(event)
 
-    def _perform(self, past: Iterable[events.Event]) -> None:
-        # Resuming reports a damaged record itself.
+    def _run_to_end(self, past_events: Iterable[events.Event]) -> None:
+        # If the record is damaged, resuming it reports that.
         with suppress(RecordError):
-            for event in past:
+            for event in past_events:
                 self.view.add(event)
         self.view.end()
         try:
             self.run.run()
         except BaseException as error:
-            # This frame is no part of the flow.
-            self._explain(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+            # Drop this frame from the traceback: it is not the flow's.
+            self._show_error(
+                error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+            )
         finally:
             self.view.end()
 
-    def _explain(self, error: BaseException) -> None:
+    def _show_error(self, error: BaseException) -> None:
         status = self.run.status
         if status is None or (line := error_message(self.run)) is None:
             self.view.scrollback.write(flow_traceback(error), "red")

@@ -1,0 +1,264 @@
+"""Starting, resuming, steering and stopping the prompt's run. There is one at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from hmz.flows import InputError
+from hmz.plugins import events
+from hmz.sdk import Hmz, Run, RunSummary, read_budget
+from hmz.sdk.display import spent_of
+from hmz_tui._agent_clis import clis_on_path, install_advice
+from hmz_tui._fields import FormError, model_fields, read_model
+from hmz_tui._project_state import ProjectState, Setup
+from hmz_tui._run_thread import PendingQuestion, PromptPerson, RunThread
+from hmz_tui._setup import (
+    FlowRequirements,
+    budget_fields,
+    build_budget,
+    limits_as_text,
+    read_limits,
+    setup_key,
+)
+from hmz_tui._threads import in_background
+from hmz_tui._view import CHAT, RunView
+from hmz_tui._widgets.form import Form
+
+if TYPE_CHECKING:
+    from hmz_tui._app import PromptApp
+
+_STOP_TIMEOUT_SECONDS = 15
+_POLL_SECONDS = 0.02
+
+
+class RunController:
+    """Controls the current run. Methods raise `FlowException` with a message for the user."""
+
+    def __init__(self, app: PromptApp, hmz: Hmz, agent: str | None) -> None:
+        self.hmz = hmz
+        self.person = PromptPerson()
+        self.view = RunView(app.scrollback)
+        self.state = ProjectState(hmz.folders.state, hmz.folder, app.warn)
+        self.chat_agent = agent
+        """The agent from `-a`, until the user chooses another one for the chat."""
+        self._app = app
+        self._agent = agent
+        self._last_run: RunThread | None = None
+        self._has_waited = False
+        self._settings_bytes = _read_if_present(hmz.settings_file)
+
+    @property
+    def running(self) -> RunThread | None:
+        return self._last_run if self._last_run and not self._last_run.ended.done() else None
+
+    @property
+    def stopped_chat(self) -> RunThread | None:
+        """The interrupted chat that the next message would resume, if any."""
+        last = self._last_run
+        is_open = last and last.can_continue and last.run.status in (None, "stopped")
+        return last if is_open and not self.person.away else None
+
+    def reload_settings(self) -> None:
+        """Reload the settings if their file changed, so that fixing them needs no restart."""
+        if (contents := _read_if_present(self.hmz.settings_file)) != self._settings_bytes:
+            hmz = Hmz(self.hmz.folder)
+            _ = hmz.settings
+            self.hmz, self._settings_bytes = hmz, contents
+
+    def default_chat_agent(self) -> str | None:
+        """Return the agent that a new chat would use, or None if there is none."""
+        saved = self.state.setup(setup_key(self.hmz, CHAT)).agents.values()
+        choices = [self.chat_agent, *saved, self.hmz.settings.agent, *clis_on_path(self.hmz)]
+        return next(filter(None, choices), None)
+
+    def saved_setup(self, requirements: FlowRequirements) -> Setup:
+        saved = self.state.setup(requirements.key)
+        if requirements.flow.name != CHAT:
+            return requirements.adapt(saved, self._agent)
+        if self.chat_agent:
+            saved.agents.clear()
+        return requirements.adapt(saved, self.default_chat_agent())
+
+    async def start(self, ref: str, task: str) -> bool:
+        """Start a flow, first asking for any setup it lacks. Return False if that is cancelled."""
+        self._require_idle()
+        self.reload_settings()
+        if ref == CHAT and self.default_chat_agent() is None:
+            raise InputError(install_advice(self.hmz))
+        requirements = await in_background(partial(FlowRequirements, self.hmz, ref))
+        setup: Setup | None = (saved := self.saved_setup(requirements))
+        if problems := requirements.problems(saved):
+            fields = requirements.fields(saved, problems)
+            wrong = {key: text for key, text in problems.items() if saved.has(key)}
+            actions = {"Start": partial(requirements.read, saved)}
+            about = "needs these settings, which will be remembered"
+            # Do not start at an unset role: its field already shows a suitable CLI.
+            unset = (key for key in problems if not key.startswith("agent."))
+            first = next(iter(wrong or unset), None)
+            form = Form(requirements.flow.title, about, fields, actions, wrong, start_at=first)
+            setup = await self._app.ask(form)
+        if setup is None:
+            return False
+        self.state.save_setup(requirements.key, setup)
+        budget = build_budget(setup.budget, self.hmz.settings.default_budget)
+        await self.end_chat()
+        make_run = partial(self.hmz.run, ref, task, setup.agents, setup.envs, setup.params, budget)
+        self._launch(make_run, self.hmz.folder, RunView(self._app.scrollback))
+        return True
+
+    async def resume(self, run: RunSummary) -> None:
+        self._require_idle()
+        self.reload_settings()
+        if run.status in ("done", "running", "unreadable"):
+            raise InputError(run.error or f"Run {run.id} is {run.status}: /runs shows it.")
+        limits = await self._ask_for_larger_limits(run)
+        if limits is None:
+            return
+        await self.end_chat()
+        params = [f"budget.{name}={text}" for name, text in limits.items()]
+        make_run = partial(self.hmz.resume, run.id, params=params)
+        if self.view.started and self.view.started.run == run.id:
+            self._launch(make_run, run.folder, self.view)
+        else:
+            past_events = self.hmz.runs.events(run.id)
+            self._launch(make_run, run.folder, RunView(self._app.scrollback), past_events)
+
+    async def continue_chat(self, chat: RunThread, text: str) -> bool:
+        """Resume a stopped chat with `text` as its next message. Return True if it was sent."""
+        await asyncio.wrap_future(chat.ended)
+        try:
+            await self.resume(self.hmz.runs.get(chat.run.id))
+        except InputError:
+            chat.can_continue = False
+            raise
+        while running := self.running:
+            if running.is_idle_chat and (pending := self.person.pending):
+                pending.answer(text)
+                return True
+            await asyncio.sleep(_POLL_SECONDS)
+        return False
+
+    async def steer(self, running: RunThread, text: str, session: int | None) -> None:
+        working = running.view.working()
+        if session is None and len(working) > 1:
+            raise InputError(f"{len(working)} sessions are working: choose one with ctrl+t.")
+        session = session or next(iter(working), None)
+        if session not in working:
+            raise InputError("No turn is running, so there is nothing to steer.")
+        await running.steer(session, text)
+
+    async def answer_with_form(self, pending: PendingQuestion, schema: type[BaseModel]) -> None:
+        """Answer a question through a form, which closes if the run withdraws the question."""
+        actions = {"Answer": partial(read_model, schema)}
+        form = Form(
+            schema.__name__, f"for {pending.question.role}", model_fields(schema, {}), actions
+        )
+        withdrawn = asyncio.wrap_future(pending.reply)
+        withdrawn.add_done_callback(lambda _: form.close(None))
+        if (answer := await self._app.ask(form)) is not None:
+            pending.answer(answer)
+
+    def stop(self) -> None:
+        if self.running is None:
+            raise InputError("No run is running.")
+        self.running.stop()
+
+    async def end_chat(self) -> None:
+        """End an idle chat, so that another run can start."""
+        self._require_idle()
+        if (running := self.running) and (pending := self.person.pending):
+            pending.answer("")
+            await asyncio.wrap_future(running.ended)
+        if self._last_run:
+            self._last_run.can_continue = False
+
+    async def stop_and_wait(self) -> None:
+        """Stop the run, and wait for it to end or for the stop timeout."""
+        self._has_waited = True
+        if running := self.running:
+            running.stop()
+            await asyncio.wait([asyncio.wrap_future(running.ended)], timeout=_STOP_TIMEOUT_SECONDS)
+
+    def shut_down(self) -> bool:
+        """Block as `stop_and_wait` does, unless that was called. Return True if the run ended."""
+        if (running := self.running) and not self._has_waited:
+            running.stop()
+            concurrent.futures.wait([running.ended], _STOP_TIMEOUT_SECONDS)
+        return self.running is None
+
+    def exit_summary(self) -> str:
+        """Return the summary of the last run, to print after the app has closed."""
+        if (
+            self._last_run is None
+            or self.view.started is None
+            or self._last_run.run.status == "refused"
+        ):
+            return ""
+        run = self._last_run.run
+        ending = f"{self.view.started.name} {run.status or 'did not stop in time'}"
+        can_continue = self.view.is_resumable and run.status not in ("done", "spent")
+        next_step = (
+            f"To resume: hmz resume {run.id}"
+            if can_continue
+            else f"To read it: hmz runs show {run.id}"
+        )
+        return f"{ending} · {self.view.spend()}\n{next_step}"
+
+    def _launch(
+        self,
+        make_run: Callable[..., Run],
+        folder: str | Path,
+        view: RunView,
+        past_events: Iterable[events.Event] = (),
+    ) -> None:
+        # Keep the flow's relative paths valid. If the folder is gone, the run reports that.
+        with suppress(OSError):
+            os.chdir(folder)
+        self._last_run, self.view = RunThread(make_run, view, self.person, past_events), view
+        self._app.pane.show(view)
+
+    def _require_idle(self) -> None:
+        if self.running and not self.running.is_idle_chat:
+            raise InputError("A run is still running: /stop it first, or wait for it.")
+
+    async def _ask_for_larger_limits(self, run: RunSummary) -> Mapping[str, str] | None:
+        """Ask for a larger budget. Return {} if some is left, or None if the user cancels."""
+        started = await in_background(partial(_last_start, self.hmz, run.id))
+        if started is None or not (run.status == "spent" or _is_budget_spent(run, started.budget)):
+            return {}
+
+        def read(values: Mapping[str, str]) -> Mapping[str, str]:
+            given = read_limits(values)
+            budget = read_budget(given)
+            if spent := [name for name in given if budget.limit(name) <= run.usage[name]]:
+                raise FormError({f"budget.{name}": "this much is spent already" for name in spent})
+            return dict.fromkeys(limits_as_text(started.budget), "inf") | given
+
+        fields = budget_fields(limits_as_text(started.budget), self.hmz.settings.default_budget)
+        about = f"has spent {spent_of(run.usage, started.budget)}"
+        return await self._app.ask(Form(run.name, about, fields, {"Resume": read}))
+
+
+def _last_start(hmz: Hmz, run: str) -> events.RunStarted | None:
+    starts = [one for one in hmz.runs.events(run) if isinstance(one, events.RunStarted)]
+    return starts[-1] if starts else None
+
+
+def _is_budget_spent(run: RunSummary, budget: Mapping[str, Any]) -> bool:
+    """Return True if a limit was reached, as it can be in a run that was stopped or crashed."""
+    return any(used >= budget[name] for name, used in run.usage.items() if name in budget)
+
+
+def _read_if_present(file: Path) -> bytes | None:
+    with suppress(OSError):
+        return file.read_bytes()
+    return None
