@@ -8,8 +8,8 @@ import pytest
 
 from hmz_env_local import LocalMachine
 
-# An orphan in a session of its own, deaf to SIGTERM and with no variables. It prints its pid.
-_STRAY = """
+# Leaves an orphan that has its own session, ignores SIGTERM and has no variables. Prints its pid.
+_ORPHAN_SCRIPT = """
 import os, signal
 if os.fork() == 0:
     os.setsid()
@@ -23,9 +23,9 @@ if os.fork() == 0:
 
 
 class Processes:
-    """Looks at processes from outside the machine."""
+    """Inspects processes with `ps`, independently of the machine under test."""
 
-    stray = shlex.join([sys.executable, "-ISc", _STRAY])
+    orphan = shlex.join([sys.executable, "-ISc", _ORPHAN_SCRIPT])
 
     def is_alive(self, pid):
         try:
@@ -36,12 +36,12 @@ class Processes:
     def parent(self, pid):
         return psutil.Process(int(pid)).ppid()
 
-    async def start_with_stray(self, machine, **options):
-        """A program that ignores SIGTERM, its pid, and the pid of the stray that it left."""
-        script = f"trap '' TERM; echo $$ $({self.stray}); exec sleep 300"
+    async def start_with_orphan(self, machine, **options):
+        """Start a program that ignores SIGTERM. Return it, its pid and its orphan's pid."""
+        script = f"trap '' TERM; echo $$ $({self.orphan}); exec sleep 300"
         process = await machine.start(["bash", "-c", script], cwd="/", **options)
-        program, stray = map(int, (await process.stdout.receive()).split())
-        return process, program, stray
+        program, orphan = map(int, (await process.stdout.receive()).split())
+        return process, program, orphan
 
     async def supervisor(self, machine):
         script = "import os, psutil; print(psutil.Process(os.getppid()).ppid())"

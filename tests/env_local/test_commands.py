@@ -15,7 +15,7 @@ from hmz.flows.errors import (
 )
 from hmz.plugins import limits
 
-ODD = "a b 'c' \"d\" $e `f` \\ é 日本\n*"
+SPECIAL_CHARACTERS = "a b 'c' \"d\" $e `f` \\ é 日本\n*"
 
 
 async def test_status_and_streams_are_kept_apart(machine):
@@ -28,11 +28,19 @@ async def test_a_signal_gives_a_negative_status(machine):
 
 
 async def test_odd_arguments_and_folders_arrive_exactly(machine, tmp_path):
-    folder = tmp_path / ODD
+    folder = tmp_path / SPECIAL_CHARACTERS
     folder.mkdir()
-    argv = ["sh", "-c", 'printf "%s|" "$(pwd -P)" "$@"', "sh", ODD, "", os.fsdecode(b"\xff")]
+    argv = [
+        "sh",
+        "-c",
+        'printf "%s|" "$(pwd -P)" "$@"',
+        "sh",
+        SPECIAL_CHARACTERS,
+        "",
+        os.fsdecode(b"\xff"),
+    ]
     done = await machine.run(argv, cwd=str(folder))
-    assert done.stdout == f"{folder}|{ODD}||".encode() + b"\xff|"
+    assert done.stdout == f"{folder}|{SPECIAL_CHARACTERS}||".encode() + b"\xff|"
 
 
 async def test_binary_data_far_larger_than_any_buffer_passes_both_ways(machine):
@@ -40,9 +48,9 @@ async def test_binary_data_far_larger_than_any_buffer_passes_both_ways(machine):
     assert (await machine.run(["cat"], cwd="/", input=data)).stdout == data
 
 
-async def test_variables_are_the_machines_with_the_callers_laid_over(machine, variables):
+async def test_the_callers_variables_override_the_machines(machine, variables):
     done = await machine.run(["env"], cwd="/", variables={"HOME": None, "NEW": "a=b"})
-    lines = {line for line in done.stdout.decode().splitlines() if "HMZ_KEEPER" not in line}
+    lines = {line for line in done.stdout.decode().splitlines() if "HMZ_SUBREAPER" not in line}
     assert lines == {f"PATH={variables['PATH']}", "NEW=a=b"}
     assert (machine.home, machine.variables) == (variables["HOME"], variables)
 
@@ -79,7 +87,7 @@ async def test_what_cannot_start_has_a_typed_error(machine, tmp_path):
         assert raised.type is kind
 
 
-async def test_an_unread_flood_blocks_only_its_own_source(machine, tmp_path):
+async def test_unread_output_blocks_only_its_own_process(machine, tmp_path):
     script = "echo begun >&2; head -c 3000000 /dev/zero; touch finished"
     flood = await machine.start(["sh", "-c", script], cwd=str(tmp_path))
     assert await flood.stderr.receive() == b"begun\n"
@@ -90,15 +98,15 @@ async def test_an_unread_flood_blocks_only_its_own_source(machine, tmp_path):
 
 
 async def test_unread_input_blocks_only_its_sender(machine):
-    deaf = await machine.start(["sleep", "300"], cwd="/")
-    sending = asyncio.ensure_future(deaf.stdin.send(bytes(2_000_000)))
+    non_reader = await machine.start(["sleep", "300"], cwd="/")
+    sending = asyncio.ensure_future(non_reader.stdin.send(bytes(2_000_000)))
     assert (await machine.run("echo ok", cwd="/")).stdout == b"ok\n"
     assert not sending.done()
-    await deaf.end()
+    await non_reader.end()
     with pytest.raises(anyio.BrokenResourceError):
         await sending
     with pytest.raises(anyio.BrokenResourceError):
-        await deaf.stdin.send(b"late")
+        await non_reader.stdin.send(b"late")
 
 
 async def test_output_is_still_there_after_the_end(machine):

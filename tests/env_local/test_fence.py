@@ -1,4 +1,4 @@
-"""The fence for real, as this user and, when that is root, as an ordinary one."""
+"""Tests the real fence as the current user and, when that is root, as `nobody` too."""
 
 import os
 import shlex
@@ -19,14 +19,14 @@ from hmz_env_local._supervisor.zones import zones_of
 
 NONE, READ, ALL = PermissionKind
 DEFAULT, READER = Permission(), Permission(local=READ)
-ALONE = Permission(user=NONE, system=NONE)
+WORKDIR_ONLY = Permission(user=NONE, system=NONE)
 NOBODY = 65534
 SYSTEM_PYTHON = "/usr/bin/python3"
 COMMIT = "echo more >>file && git commit -qam more"
 
 
-class Box(SupervisedMachine):
-    """A home folder that holds a repository, `work`, and a file, `private`."""
+class FencedMachine(SupervisedMachine):
+    """A machine whose home holds the repository `work` and the file `private`."""
 
     def __init__(self, top, user):
         who = {f"GIT_{a}_{b}": "t@t" for a in ("AUTHOR", "COMMITTER") for b in ("NAME", "EMAIL")}
@@ -44,17 +44,17 @@ class Box(SupervisedMachine):
         done = await self.run(f"set -e; {script}", cwd=str(self.top))
         assert done.status == 0, done.stderr
 
-    async def attempt(self, command, permission=DEFAULT, workdir=None, **opened):
-        """What went wrong; nothing if the command succeeded."""
+    async def run_fenced(self, command, permission=DEFAULT, workdir=None, **allowed):
+        """Run a command in the fence. Return its stderr if it fails, else ""."""
         argv = ["bash", "-c", command] if isinstance(command, str) else command
         workdir = str(workdir or self.work)
-        process = await self.start(argv, cwd=workdir, fence=Fence(permission, workdir, **opened))
-        complaint = b"".join([chunk async for chunk in process.stderr]).decode()
-        return "" if await process.wait() == 0 else complaint or "it failed"
+        process = await self.start(argv, cwd=workdir, fence=Fence(permission, workdir, **allowed))
+        stderr = b"".join([chunk async for chunk in process.stderr]).decode()
+        return "" if await process.wait() == 0 else stderr or "it failed"
 
-    async def refuses(self, command, *arguments, **options):
-        complaint = await self.attempt(command, *arguments, **options)
-        return any(words in complaint for words in ("denied", "not permitted", "cross-device"))
+    async def denies(self, command, *arguments, **options):
+        stderr = await self.run_fenced(command, *arguments, **options)
+        return any(words in stderr for words in ("denied", "not permitted", "cross-device"))
 
 
 @pytest.fixture(params=[None, NOBODY], ids=["this user", "nobody"])
@@ -65,7 +65,7 @@ async def box(request):
     with tempfile.TemporaryDirectory(dir="/tmp") as top:
         if user:
             os.chown(top, user, user)
-        box = Box(Path(top).resolve(), user)
+        box = FencedMachine(Path(top).resolve(), user)
         try:
             await box.connect()
             if not box.can_fence:
@@ -86,7 +86,7 @@ async def test_a_reader_reads_and_runs_but_cannot_write_by_any_route(box):
 
     before = contents()
     reading = "grep text file && git log && git status && cat ~/private >$TMPDIR/copy 2>/dev/null"
-    assert await box.attempt(reading, READER) == ""
+    assert await box.run_fenced(reading, READER) == ""
     routes = [
         *("echo x >file", "echo x >>file", "touch new", "mkdir new", "mkfifo new", "rm file"),
         *("mv file new", "mv file $TMPDIR/", "mv $TMPDIR/copy file", "mv ../work ../moved"),
@@ -97,21 +97,23 @@ async def test_a_reader_reads_and_runs_but_cannot_write_by_any_route(box):
     ]
     if landlock.abi() not in (1, 2):
         routes.append(f"{SYSTEM_PYTHON} -c 'import os; os.truncate(\"file\", 0)'")
-    assert [route for route in routes if not await box.refuses(route, READER)] == []
+    assert [route for route in routes if not await box.denies(route, READER)] == []
     assert contents() == before
 
 
-async def test_a_readers_workdir_stays_shut_under_a_writable_folder(box):
-    opened = {"workdir": box.work / "sub", "writable": (str(box.work), str(box.work / "sub"))}
-    assert await box.attempt("cat file; echo x >../file; touch ../.git/x", READER, **opened) == ""
+async def test_a_readers_workdir_stays_read_only_under_a_writable_folder(box):
+    allowed = {"workdir": box.work / "sub", "writable": (str(box.work), str(box.work / "sub"))}
+    assert (
+        await box.run_fenced("cat file; echo x >../file; touch ../.git/x", READER, **allowed) == ""
+    )
     for route in ("touch new", "echo x >file", "mv ../sub ../moved"):
-        assert await box.refuses(route, READER, **opened)
+        assert await box.denies(route, READER, **allowed)
 
 
 async def test_the_default_role_edits_and_commits_and_writes_nowhere_else(box):
-    assert await box.attempt(f"{COMMIT} && mv file sub/moved && cat ~/private") == ""
+    assert await box.run_fenced(f"{COMMIT} && mv file sub/moved && cat ~/private") == ""
     for path in ("~/private", "~/new", "~/../other/file", f"{box.run_folder}/new"):
-        assert await box.refuses(f"echo x >{path}")
+        assert await box.denies(f"echo x >{path}")
 
 
 @pytest.mark.slow
@@ -124,8 +126,10 @@ async def test_the_default_role_installs_into_a_venv(box):
         wheel.writestr("toy-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("toy-1.dist-info/RECORD", "")
     script = f"{shlex.quote(sys.executable)} -m venv v && v/bin/pip install -q --no-index *.whl"
-    assert await box.attempt(script) == ""
-    assert await box.attempt([f"{box.work}/v/bin/python", "-c", "import toy"], ALONE) == ""
+    assert await box.run_fenced(script) == ""
+    assert (
+        await box.run_fenced([f"{box.work}/v/bin/python", "-c", "import toy"], WORKDIR_ONLY) == ""
+    )
 
 
 async def test_commits_work_from_a_subfolder_a_worktree_and_a_submodule(box):
@@ -134,14 +138,14 @@ async def test_commits_work_from_a_subfolder_a_worktree_and_a_submodule(box):
         "git -c protocol.file.allow=always submodule -q add ~/library"
     )
     for workdir in ("work/sub", "linked", "linked/sub", "work/library"):
-        assert await box.attempt(COMMIT, workdir=box.top / "home" / workdir) == ""
-    assert await box.refuses("echo x >../file", workdir=box.work / "sub")
+        assert await box.run_fenced(COMMIT, workdir=box.top / "home" / workdir) == ""
+    assert await box.denies("echo x >../file", workdir=box.work / "sub")
 
 
-async def test_a_git_file_that_nothing_points_back_to_opens_nothing(box):
+async def test_a_git_file_that_nothing_points_back_to_grants_no_access(box):
     await box.prepare("echo gitdir: ~/work/.git >other/.git; ln -s ~/work/.git home/work/sub/.git")
     for workdir in (box.top / "other", box.work / "sub"):
-        assert await box.refuses("touch ~/work/.git/new", workdir=workdir)
+        assert await box.denies("touch ~/work/.git/new", workdir=workdir)
 
 
 async def test_each_scope_has_its_own_level(box):
@@ -155,21 +159,21 @@ async def test_each_scope_has_its_own_level(box):
     ]:
         permission = Permission(*levels)
         found = [
-            (not await box.refuses(f"cat {place}", permission))
-            + (not await box.refuses(f"echo x >>{place}", permission))
+            (not await box.denies(f"cat {place}", permission))
+            + (not await box.denies(f"echo x >>{place}", permission))
             for place in places
         ]
         assert found == list(levels)
 
 
-async def test_named_paths_are_made_and_opened(box):
-    opened = {"readable": ("~/private",), "writable": ("~/.state/cli",)}
+async def test_named_paths_are_created_and_allowed(box):
+    allowed = {"readable": ("~/private",), "writable": ("~/.state/cli",)}
     script = f"cat ~/private && touch ~/.state/cli/x && ls {box.run_folder} && {COMMIT}"
-    assert await box.attempt(script, ALONE, **opened) == ""
-    assert await box.refuses("echo x >~/private", ALONE, **opened)
+    assert await box.run_fenced(script, WORKDIR_ONLY, **allowed) == ""
+    assert await box.denies("echo x >~/private", WORKDIR_ONLY, **allowed)
 
 
-async def test_a_program_in_a_shut_home_finds_its_package_and_interpreter(box):
+async def test_a_program_in_an_unreadable_home_finds_its_package_and_interpreter(box):
     await box.prepare(
         "cd home; mkdir -p tools js/bin js/ssl node_modules/cli node_modules/dependency;"
         "cp /bin/sh js/bin/js; touch js/ssl/conf node_modules/dependency/main;"
@@ -177,13 +181,13 @@ async def test_a_program_in_a_shut_home_finds_its_package_and_interpreter(box):
         "printf '#!/usr/bin/env js\\ncat ~/js/ssl/conf ~/node_modules/dependency/main $1' >$c;"
         "chmod +x $c; ln -s ../$c tools/cli; ln -s ../js/bin/js tools/js"
     )
-    assert await box.attempt(["cli"], ALONE) == ""
-    assert await box.refuses(["cli", f"{box.home}/private"], ALONE)
+    assert await box.run_fenced(["cli"], WORKDIR_ONLY) == ""
+    assert await box.denies(["cli", f"{box.home}/private"], WORKDIR_ONLY)
 
 
 async def test_a_program_in_the_users_own_prefix_does_not_open_their_data(box):
     await box.prepare("mkdir -p ~/.local/{bin,share}; cp /bin/ls ~/.local/bin")
-    assert await box.refuses([f"{box.home}/.local/bin/ls", f"{box.home}/.local/share"], ALONE)
+    assert await box.denies([f"{box.home}/.local/bin/ls", f"{box.home}/.local/share"], WORKDIR_ONLY)
 
 
 async def test_sockets_terminals_and_caches_work(box):
@@ -192,16 +196,16 @@ async def test_sockets_terminals_and_caches_work(box):
         "import multiprocessing, os, socket; os.openpty(); multiprocessing.Lock();"
         "socket.socket(socket.AF_UNIX).bind(os.environ['TMPDIR'] + '/' + 's' * 60)"
     )
-    assert await box.attempt([SYSTEM_PYTHON, "-c", python]) == ""
-    assert await box.attempt("mkdir $npm_config_cache $XDG_CACHE_HOME/tool") == ""
-    assert await box.attempt("ls $XDG_CACHE_HOME/{tool,ms-playwright/browser}") == ""
-    assert await box.refuses(f"cd {box.run_folder}/../*/xdg_cache_home/tool; touch x", READER)
+    assert await box.run_fenced([SYSTEM_PYTHON, "-c", python]) == ""
+    assert await box.run_fenced("mkdir $npm_config_cache $XDG_CACHE_HOME/tool") == ""
+    assert await box.run_fenced("ls $XDG_CACHE_HOME/{tool,ms-playwright/browser}") == ""
+    assert await box.denies(f"cd {box.run_folder}/../*/xdg_cache_home/tool; touch x", READER)
 
 
 @pytest.mark.skipif(landlock.abi() < 6, reason="needs Landlock's signal scope")
 async def test_a_fenced_program_signals_only_its_own(box):
-    assert await box.attempt("sleep 300 & kill $!") == ""
-    assert await box.refuses("kill -0 $PPID")
+    assert await box.run_fenced("sleep 300 & kill $!") == ""
+    assert await box.denies("kill -0 $PPID")
 
 
 async def test_what_the_system_refuses_is_a_typed_error(box):
@@ -212,8 +216,8 @@ async def test_what_the_system_refuses_is_a_typed_error(box):
         await box.read(f"{box.top}/other/file")
     with pytest.raises(EnvPermissionDenied):
         await box.write(f"{box.top}/other/new", b"")
-    with pytest.raises(EnvPermissionDenied, match="which the fence opens"):
-        await box.attempt("true", writable=(f"{box.top}/other/new",))
+    with pytest.raises(EnvPermissionDenied, match="which the fence makes writable"):
+        await box.run_fenced("true", writable=(f"{box.top}/other/new",))
 
 
 def test_a_seatbelt_profile_puts_deeper_zones_last():

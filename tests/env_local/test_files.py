@@ -45,7 +45,7 @@ async def test_many_files_at_once(machine, tmp_path):
     assert await asyncio.gather(*map(machine.read, paths)) == [path.encode() for path in paths]
 
 
-async def test_faults_are_typed_and_name_the_path(machine, tmp_path):
+async def test_errors_are_typed_and_name_the_path(machine, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(EnvFileNotFound, match=f"cannot read {tmp_path}/gone"):
         await machine.read(f"{tmp_path}/gone")

@@ -27,9 +27,11 @@ async def test_roles_share_one_machine_until_the_run_ends(kind, tmp_path):
         "~": tmp_path / "home",
         "/usr": "/usr",
     }
-    opened = await asyncio.gather(*(kind.open(EnvRequest(role="r", workdir=w)) for w in workdirs))
-    assert [each.workdir for each in opened] == list(map(str, workdirs.values()))
-    (machine,) = {each.machine for each in opened}
+    workspaces = await asyncio.gather(
+        *(kind.open(EnvRequest(role="r", workdir=w)) for w in workdirs)
+    )
+    assert [each.workdir for each in workspaces] == list(map(str, workdirs.values()))
+    (machine,) = {each.machine for each in workspaces}
     assert os.path.isdir(machine.run_folder)
     await kind.aclose(finished=False)
     assert not os.path.exists(os.path.dirname(machine.run_folder))

@@ -1,4 +1,4 @@
-"""This machine as an hmz environment, and the supervisor that other machines can run too."""
+"""The `local` environment of hmz, and the process supervisor that remote machines also run."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -11,34 +11,43 @@ import anyio.to_thread
 from hmz.flows.errors import EnvUnavailable, InputError
 from hmz.plugins import RUN_MARK, EnvKind, EnvRequest, Services, Workspace, run_shielded
 from hmz_env_local._machine import SupervisedMachine
+from hmz_env_local._orphans import OrphanKiller, get_orphan_killer
 from hmz_env_local._supervisor import folders
 from hmz_env_local._supervisor.host import describe
-from hmz_env_local._supervisor.wire import Refusal
-from hmz_env_local._sweeping import Sweeper, own_sweeper
+from hmz_env_local._supervisor.wire import RequestError
 
-# What hmz's own interpreter may need to start, whatever the machine's variables are.
+# hmz's own interpreter may need these to start, so they are passed on whatever `variables` holds.
 _LOADER_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
 class LocalMachine(SupervisedMachine):
-    """The machine that hmz runs on. Make one with `open`."""
+    """The machine that hmz runs on. Create one with `open`, and release it with `aclose`."""
 
-    _is_parent = True
+    _supervisor_is_child = True
 
     @classmethod
     async def open(cls, variables: Mapping[str, str] | None = None) -> Self:
-        """`variables`, with their HOME and PATH, are the machine's. None means `os.environ`."""
+        """Start a supervisor on this machine, and return the machine.
+
+        Args:
+            variables: The environment variables that its processes inherit, including HOME and
+                PATH. Defaults to `os.environ`.
+
+        Raises:
+            EnvUnavailable: No temporary folder can be created.
+        """
         variables = dict(os.environ if variables is None else variables)
-        # What the machine starts is its keepers' to end.
+        # The subreapers stop this machine's processes, so the orphan killer must not.
         variables.pop(RUN_MARK, None)
         loader = {name: os.environ[name] for name in _LOADER_PATHS if name in os.environ}
         machine = cls("this machine", launch_variables={**variables, **loader})
         try:
-            machine._adopt(describe(variables, folders.make_root(variables)))
-        except Refusal as refusal:
-            raise EnvUnavailable(str(refusal)) from None
+            machine._apply_description(describe(variables, folders.make_root(variables)))
+        except RequestError as error:
+            raise EnvUnavailable(str(error)) from None
         try:
-            # The supervisor starts up while the caller gets on; the first use waits for it.
+            # Do not wait for the handshake: the supervisor starts in the background, and the first
+            # call waits for it.
             await machine._launch()
         except BaseException:
             await machine.aclose()
@@ -46,42 +55,44 @@ class LocalMachine(SupervisedMachine):
         return machine
 
     async def launch_command(self, python_arguments: Sequence[str]) -> Sequence[str]:
+        """Return the command that runs hmz's own interpreter with `python_arguments`."""
         return [sys.executable, *python_arguments]
 
     async def aclose(self) -> None:
+        """Stop every process and remove `run_folder`. Calling it again does nothing."""
         try:
             await super().aclose()
         finally:
-            # A supervisor that was killed has left the folder for a successor.
+            # A killed supervisor leaves its folder behind for the next one to reuse.
             if self._root and os.path.exists(self._root):
                 await run_shielded(anyio.to_thread.run_sync(folders.remove, self._root))
 
 
 class LocalKind(EnvKind):
-    """All the local roles of a run share one machine."""
+    """Opens local workspaces. All the local roles of a run share one machine."""
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._machine: LocalMachine | None = None
-        self._sweeper: Sweeper | None = None
-        self._opening = asyncio.Lock()
+        self._orphan_killer: OrphanKiller | None = None
+        self._open_lock = asyncio.Lock()
 
     async def open(self, request: EnvRequest) -> Workspace:
         if request.where:
             raise InputError(
-                f"{request.role}: local is this machine, so it takes no @{request.where}: "
+                f"{request.role}: local means this machine, so it takes no @{request.where}: "
                 f"write -e {request.role}=local or -e {request.role}=local/PATH"
             )
         workdir = os.path.abspath(self.services.folder / os.path.expanduser(request.workdir))
         if not os.path.isdir(workdir):
-            fault = "is not a folder" if os.path.exists(workdir) else "does not exist"
-            raise EnvUnavailable(f"{request.role}: the workdir {workdir} {fault}")
-        async with self._opening:
+            problem = "is not a folder" if os.path.exists(workdir) else "does not exist"
+            raise EnvUnavailable(f"{request.role}: the workdir {workdir} {problem}")
+        async with self._open_lock:
             if self._machine is None:
                 self._machine = await LocalMachine.open()
-                if sweeper := own_sweeper():
-                    self._sweeper = sweeper
-                    sweeper.run_began()
+                if killer := get_orphan_killer():
+                    self._orphan_killer = killer
+                    killer.run_started()
         return Workspace(machine=self._machine, workdir=workdir, backend="local", is_local=True)
 
     async def aclose(self, *, finished: bool) -> None:
@@ -89,6 +100,7 @@ class LocalKind(EnvKind):
             if self._machine is not None:
                 await self._machine.aclose()
         finally:
-            if self._sweeper is not None:
-                # Not asyncio's few threads, which may all be waiting on what is to be swept.
-                await run_shielded(anyio.to_thread.run_sync(self._sweeper.run_ended))
+            if self._orphan_killer is not None:
+                # Use anyio's threads: asyncio's small pool may be full of threads that are waiting
+                # for the very processes to be killed.
+                await run_shielded(anyio.to_thread.run_sync(self._orphan_killer.run_ended))

@@ -1,4 +1,4 @@
-"""A machine that is reached through a supervisor, however that is launched."""
+"""`SupervisedMachine`: a machine controlled through a supervisor process."""
 
 import asyncio
 import os
@@ -10,28 +10,30 @@ from typing import Any
 
 from hmz.flows.errors import EnvConnectionError, EnvError, EnvUnavailable
 from hmz.plugins import Fence, Machine, Process, Resources, run_shielded
-from hmz_env_local._link import Link
+from hmz_env_local._bootstrap import bootstrap_line, python_arguments
+from hmz_env_local._connection import Connection
 from hmz_env_local._process import SupervisedProcess
-from hmz_env_local._programs import program, python_arguments
 
-# Each takes a fork of the supervisor.
-_ERRANDS_AT_ONCE = 8
+# Each file operation forks the supervisor.
+_MAX_CONCURRENT_FILE_OPS = 8
 
 
 class SupervisedMachine(Machine):
-    """A machine on which Python 3.8 or later runs hmz's supervisor, with nothing installed.
+    """Base class for a machine that runs hmz's supervisor. It needs only Python 3.8 or later.
 
-    A subclass says how to run Python there. Await `connect` before reading any attribute, and
-    `aclose` at the end. A supervisor that loses its link ends its processes and removes
-    `run_folder`; the next one makes that folder again, under the same name.
+    A subclass implements `launch_command`. Await `connect` before reading any attribute, and
+    `aclose` when done. A supervisor that loses its connection stops its processes and removes
+    `run_folder`. The next supervisor recreates that folder at the same path.
 
-    `name` stands for the machine in errors. `launch_variables` are the launch command's, by
-    default hmz's own. Give `patience` for a link that crosses a network: both ends give it up after
-    that many seconds of silence, and the launch command dies with hmz. The launch itself may take
-    `launch_patience` seconds, by default as many.
+    Args:
+        name: What to call the machine in error messages.
+        launch_variables: The launch command's environment variables. Defaults to hmz's own.
+        patience: Seconds of silence after which both ends drop the connection. Set it when the
+            connection crosses a network. It also makes the launch command exit when hmz dies.
+        launch_patience: Seconds that the launch may take. Defaults to `patience`.
     """
 
-    _is_parent = False
+    _supervisor_is_child = False
 
     def __init__(
         self,
@@ -43,34 +45,43 @@ class SupervisedMachine(Machine):
     ) -> None:
         self._name = name
         self._launch_variables = launch_variables
-        self._patience = patience
-        self._launch_patience = launch_patience or patience
-        self._is_released = False
+        self._silence_timeout = patience
+        self._launch_timeout = launch_patience or patience
+        self._is_closed = False
         self._root: str | None = None
-        self._link: Link | None = None
-        self._launching = asyncio.Lock()
-        self._errands = asyncio.Semaphore(_ERRANDS_AT_ONCE)
+        self._connection: Connection | None = None
+        self._launch_lock = asyncio.Lock()
+        self._file_op_slots = asyncio.Semaphore(_MAX_CONCURRENT_FILE_OPS)
 
     @abstractmethod
     async def launch_command(self, python_arguments: Sequence[str]) -> Sequence[str]:
-        """The command, run here, that runs Python there with its stdin and stdout passed through.
+        """Return a local command that runs Python on the machine with `python_arguments`.
 
-        It is asked for at each connection. It may print anything before Python starts.
+        The command must pass stdin and stdout through, and may print anything before Python starts.
+        This method is called for every new connection.
         """
 
     def explain_loss(self, complaint: str) -> EnvError:
-        """The error for a link that failed or broke, given the end of the command's stderr."""
-        reason = complaint or "its supervisor ended"
-        return EnvConnectionError(f"the link to {self._name} was lost: {reason}")
+        """Return the error to raise when the connection fails or is lost.
+
+        Args:
+            complaint: The end of the launch command's stderr.
+        """
+        reason = complaint or "its supervisor exited"
+        return EnvConnectionError(f"the connection to {self._name} was lost: {reason}")
 
     async def connect(self) -> None:
-        """Reach the machine, unless it is reached already. Every other method does so too."""
-        await self._connected()
+        """Connect to the machine if not yet connected. Other methods connect on demand too.
+
+        Raises:
+            EnvError: The connection failed (see `explain_loss`), or the machine is closed.
+        """
+        await self._get_connection()
 
     async def aclose(self) -> None:
-        """End every process and remove `run_folder`. It may be called twice."""
-        self.available, self._is_released = False, True
-        await run_shielded(self._hang_up())
+        """Stop every process and remove `run_folder`. Calling it again does nothing."""
+        self.available, self._is_closed = False, True
+        await run_shielded(self._disconnect())
 
     async def start(
         self,
@@ -82,9 +93,9 @@ class SupervisedMachine(Machine):
     ) -> Process:
         if not argv:
             raise EnvError("the command is empty: name a program to run")
-        link = await self._connected()
+        connection = await self._get_connection()
         return await SupervisedProcess.start(
-            link,
+            connection,
             argv=list(argv),
             cwd=cwd,
             inherited=self.variables,
@@ -95,68 +106,70 @@ class SupervisedMachine(Machine):
 
     async def which(self, program: str) -> str | None:
         await self.connect()
-        found: str | None = await self._errand("which", program=program, variables=self.variables)
+        found: str | None = await self._file_op("which", program=program, variables=self.variables)
         return found
 
     async def read(self, path: str) -> bytes:
-        data: bytes = await self._errand("read", path=path)
+        data: bytes = await self._file_op("read", path=path)
         return data
 
     async def write(self, path: str, data: bytes, *, executable: bool = False) -> None:
-        # A write that was abandoned could land after a later one.
-        await run_shielded(self._errand("write", data, path=path, executable=executable))
+        # Shielded, because a cancelled write could otherwise overwrite a later one.
+        await run_shielded(self._file_op("write", data, path=path, executable=executable))
 
     async def make_folder(self, path: str) -> None:
-        await self._errand("make_folder", path=path)
+        await self._file_op("make_folder", path=path)
 
     async def resources(self) -> Resources:
         await self.connect()
-        return Resources(**await self._errand("resources", variables=self.variables))
+        return Resources(**await self._file_op("resources", variables=self.variables))
 
-    async def _errand(self, name: str, data: bytes | None = None, **arguments: object) -> Any:
-        async with self._errands:
-            link = await self._connected()
-            return await link.ask(name, data, arguments=arguments)
+    async def _file_op(self, name: str, data: bytes | None = None, **arguments: object) -> Any:
+        async with self._file_op_slots:
+            connection = await self._get_connection()
+            return await connection.request(name, data, arguments=arguments)
 
-    def _adopt(self, description: Mapping[str, Any]) -> None:
+    def _apply_description(self, description: Mapping[str, Any]) -> None:
         self._root = description["root"]
         self.home = description["home"]
         self.variables = description["variables"]
         self.run_folder = description["run_folder"]
         self.can_fence = description["can_fence"]
 
-    async def _connected(self) -> Link:
-        link = await self._launch()
-        description = await link.greeting()
+    async def _get_connection(self) -> Connection:
+        connection = await self._launch()
+        description = await connection.handshake()
         if self._root is None:
-            self._adopt(description)
-        return link
+            self._apply_description(description)
+        return connection
 
-    async def _launch(self) -> Link:
-        async with self._launching:
-            if self._link is not None and self._link.is_closing:
-                await self._link.aclose()
-                self._link = None
-            if self._is_released:
-                raise EnvUnavailable(f"{self._name} has been released: its run is over")
-            if self._link is None:
-                command, first_line = await self._plan_launch()
-                self._link = Link(self.explain_loss)
-                await run_shielded(self._link.open(command, self._launch_variables, first_line))
-            return self._link
+    async def _launch(self) -> Connection:
+        async with self._launch_lock:
+            if self._connection is not None and self._connection.is_closing:
+                await self._connection.aclose()
+                self._connection = None
+            if self._is_closed:
+                raise EnvUnavailable(f"{self._name} is closed: its run has ended")
+            if self._connection is None:
+                command, first_line = await self._build_launch()
+                self._connection = Connection(self._name, self.explain_loss)
+                await run_shielded(
+                    self._connection.open(command, self._launch_variables, first_line)
+                )
+            return self._connection
 
-    async def _plan_launch(self) -> tuple[Sequence[str], bytes]:
+    async def _build_launch(self) -> tuple[Sequence[str], bytes]:
         command = list(await self.launch_command(python_arguments("hmz-supervisor")))
-        parent = os.getpid() if self._is_parent else None
-        server = program("server", self._root, parent, self._patience)
-        if self._patience is None:
+        parent = os.getpid() if self._supervisor_is_child else None
+        server = bootstrap_line("server", self._root, parent, self._silence_timeout)
+        if self._silence_timeout is None:
             return command, server
-        relay = program(
-            "relay", command, server, os.getpid(), self._patience, self._launch_patience
+        relay = bootstrap_line(
+            "relay", command, server, os.getpid(), self._silence_timeout, self._launch_timeout
         )
         return [sys.executable, *python_arguments("hmz-relay")], relay
 
-    async def _hang_up(self) -> None:
-        async with self._launching:
-            if self._link is not None:
-                await self._link.aclose()
+    async def _disconnect(self) -> None:
+        async with self._launch_lock:
+            if self._connection is not None:
+                await self._connection.aclose()

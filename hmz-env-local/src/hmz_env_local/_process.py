@@ -1,6 +1,7 @@
-"""A supervised process and its three streams, as hmz sees them."""
+"""The hmz side of a supervised process and its stdin, stdout and stderr."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -9,15 +10,17 @@ from anyio.abc import ByteReceiveStream, ByteSendStream
 
 from hmz.flows.errors import EnvError
 from hmz.plugins import Process, run_shielded
-from hmz_env_local._link import Link
+from hmz_env_local._connection import Connection
 from hmz_env_local._supervisor import wire
+
+log = logging.getLogger("hmz.env.process")
 
 
 class _Input(ByteSendStream):
-    """A send returns once the process's pipe has taken it. A cancelled one still arrives whole."""
+    """Stdin. `send` returns once the pipe accepts the data, and delivers it even if cancelled."""
 
-    def __init__(self, link: Link, process: int) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, process: int) -> None:
+        self._connection = connection
         self._process = process
         self._is_closed = False
 
@@ -25,29 +28,29 @@ class _Input(ByteSendStream):
         if self._is_closed:
             raise anyio.ClosedResourceError
         try:
-            await self._link.ask("input", item, process=self._process)
+            await self._connection.request("input", item, process=self._process)
         except EnvError as error:
             raise anyio.BrokenResourceError from error
 
     async def aclose(self) -> None:
         self._is_closed = True
-        self._link.tell("close", process=self._process, stream=0)
+        self._connection.send("close", process=self._process, stream=0)
 
 
 class _Output(ByteReceiveStream):
-    """The supervisor sends at most a window more than has been read here."""
+    """Stdout or stderr. The supervisor sends at most `WINDOW_BYTES` ahead of the reader."""
 
-    def __init__(self, link: Link, process: int, stream: int) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, process: int, stream: int) -> None:
+        self._connection = connection
         self._address: dict[str, Any] = {"process": process, "stream": stream}
         self._buffer = bytearray()
         self._changed = asyncio.Event()
-        self._unreported = 0
+        self._unacknowledged = 0
         self._has_ended = False
         self._is_closed = False
 
     def feed(self, data: bytes) -> None:
-        """No data means the end."""
+        """Buffer `data` for `receive`. Empty data marks the end of the stream."""
         self._buffer += data
         self._has_ended |= not data
         self._changed.set()
@@ -62,65 +65,78 @@ class _Output(ByteReceiveStream):
             raise anyio.EndOfStream
         chunk = bytes(self._buffer[:max_bytes])
         del self._buffer[:max_bytes]
-        self._unreported += len(chunk)
-        if self._unreported >= wire.WINDOW_BYTES // 2:
-            self._link.tell("credit", size=self._unreported, **self._address)
-            self._unreported = 0
+        self._unacknowledged += len(chunk)
+        if self._unacknowledged >= wire.WINDOW_BYTES // 2:
+            self._connection.send("credit", size=self._unacknowledged, **self._address)
+            self._unacknowledged = 0
         return chunk
 
     async def aclose(self) -> None:
         self._is_closed = True
         self._changed.set()
-        self._link.tell("close", **self._address)
+        self._connection.send("close", **self._address)
 
 
 class SupervisedProcess(Process):
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._number = next(link.numbers)
-        self._outputs = {stream: _Output(link, self._number, stream) for stream in (1, 2)}
+    def __init__(self, connection: Connection, label: str) -> None:
+        self._connection = connection
+        self._label = label
+        self._id = next(connection.ids)
+        self._outputs = {stream: _Output(connection, self._id, stream) for stream in (1, 2)}
         self._status: int | None = None
         self._exited = asyncio.Event()
         self._gone = asyncio.Event()
-        self.stdin = _Input(link, self._number)
+        self.stdin = _Input(connection, self._id)
         self.stdout, self.stderr = self._outputs.values()
 
     @classmethod
-    async def start(cls, link: Link, **launch: object) -> Self:
-        process = cls(link)
-        link.listeners[process._number] = process
+    async def start(
+        cls, connection: Connection, *, argv: list[str], cwd: str, **options: object
+    ) -> Self:
+        # Log only the program and folder: arguments and variables may hold secrets.
+        process = cls(connection, f"{argv[0]} in {cwd}")
+        connection.listeners[process._id] = process
+        launch = {"argv": argv, "cwd": cwd, **options}
+        log.debug("starting process %d: %s", process._id, process._label)
         try:
-            await link.ask("start", process=process._number, launch=launch)
+            await connection.request("start", process=process._id, launch=launch)
         except asyncio.CancelledError:
             await run_shielded(process.end(grace=0))
             raise
-        except Exception:
-            link.listeners.pop(process._number, None)
+        except Exception as error:
+            log.debug("could not start %s: %s", process._label, error)
+            connection.listeners.pop(process._id, None)
             raise
         return process
 
     async def wait(self) -> int:
         await self._exited.wait()
         if self._status is None:
-            raise self._link.loss()
+            raise self._connection.loss_error()
         return self._status
 
     async def end(self, grace: float = 2.0) -> None:
         if not self._gone.is_set():
-            self._link.tell("end", process=self._number, grace=grace)
+            self._connection.send("end", process=self._id, grace=grace)
             await self._gone.wait()
 
-    def hear(self, message: Mapping[str, Any], data: bytes) -> None:
+    def on_message(self, message: Mapping[str, Any], data: bytes) -> None:
         if "stream" in message:
             self._outputs[message["stream"]].feed(data)
         elif "status" in message:
             self._status = message["status"]
+            log.debug("process %d exited with status %d: %s", self._id, self._status, self._label)
             self._exited.set()
         else:
-            del self._link.listeners[self._number]
-            self.lose()
+            del self._connection.listeners[self._id]
+            self._finish()
 
-    def lose(self) -> None:
+    def on_disconnect(self) -> None:
+        if self._status is None:
+            log.debug("process %d was lost with its connection: %s", self._id, self._label)
+        self._finish()
+
+    def _finish(self) -> None:
         for output in self._outputs.values():
             output.feed(b"")
         self._exited.set()

@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the `local` environment kind with hmz."""
 
 from hmz.plugins import EnvKindSpec, hookimpl
 

@@ -1,4 +1,4 @@
-"""The first code that the supervisor's Python runs: it makes the rest importable from memory."""
+"""The first code that the supervisor runs. It makes the other modules importable from memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a fence opens, worked out once for both Landlock and Seatbelt."""
+"""Computes the paths that a fence allows, for both Landlock and Seatbelt."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import os
 import zlib
 from contextlib import suppress
 
-from . import folders, landlock, seatbelt, tree, wire
-from .needs import SYSTEM, devices, git_folders, installation
+from . import folders, landlock, process_tree, seatbelt, wire
+from .required_paths import SYSTEM, devices, git_folders, installation
 from .zones import ALL, NONE, READ, zones_of
 
-# Only what its tool makes again unasked. CARGO_HOME, say, also holds programs and logins.
+# Only caches that their tool rebuilds on its own. CARGO_HOME, for example, is left out because it
+# also holds programs and logins.
 _CACHES = (
     "XDG_CACHE_HOME",
     "PIP_CACHE_DIR",
@@ -21,12 +22,12 @@ _CACHES = (
     "GOCACHE",
     "CCACHE_DIR",
 )
-# Kept under XDG_CACHE_HOME, yet installed on purpose: the moved cache links back to them.
+# These live under XDG_CACHE_HOME but are installed by hand, so the redirected cache links to them.
 _INSTALLED_IN_CACHE = ("ms-playwright", "Cypress", "huggingface", "pypoetry/virtualenvs")
 
 
-class Enclosure:
-    """One fence on this machine. Equal fences share a TMPDIR, so caches stay warm over a run."""
+class Sandbox:
+    """One fence on this machine. Identical fences share a TMPDIR, and so share their caches."""
 
     def __init__(self, fence: wire.Message, home: str, root: str) -> None:
         self._fence = fence
@@ -35,45 +36,48 @@ class Enclosure:
         )
         self._home = os.path.realpath(home)
         self._root = root
-        self._temporary = os.path.join(root, f"{zlib.crc32(ascii(fence).encode()):08x}")
-        os.makedirs(self._temporary, 0o700, exist_ok=True)
+        self._tmpdir = os.path.join(root, f"{zlib.crc32(ascii(fence).encode()):08x}")
+        os.makedirs(self._tmpdir, 0o700, exist_ok=True)
 
     def variables(self, inherited: dict[str, str]) -> dict[str, str]:
-        """What to change in the machine's variables, for tools to work inside the fence."""
-        changes = dict.fromkeys(["TMPDIR", *{"TMP", "TEMP"} & set(inherited)], self._temporary)
-        # zsh keeps its here-documents by this, and not by TMPDIR.
-        changes["TMPPREFIX"] = os.path.join(self._temporary, "zsh")
+        """Return the environment variables to override so that tools work inside the fence."""
+        changes = dict.fromkeys(["TMPDIR", *{"TMP", "TEMP"} & set(inherited)], self._tmpdir)
+        # zsh writes here-documents under TMPPREFIX, not TMPDIR.
+        changes["TMPPREFIX"] = os.path.join(self._tmpdir, "zsh")
         if self._user < ALL:
-            changes.update({name: os.path.join(self._temporary, name.lower()) for name in _CACHES})
+            changes.update({name: os.path.join(self._tmpdir, name.lower()) for name in _CACHES})
             usual = inherited.get("XDG_CACHE_HOME") or os.path.join(self._home, ".cache")
             _link_installed(usual, changes["XDG_CACHE_HOME"])
         if self._user == NONE:
-            # git stops at a settings file that it can see and cannot read.
+            # git fails if its config file exists but is unreadable.
             changes["GIT_CONFIG_GLOBAL"] = os.devnull
         return changes
 
     def enter(
         self, program: str, argv: list[str], variables: dict[str, str]
     ) -> tuple[str, list[str]]:
-        """Fence this process in, or else the program. Returns what to execute."""
-        opened = [(self._expand(path), READ) for path in self._fence["readable"]]
-        opened += [(self._prepare(path), ALL) for path in self._fence["writable"]]
+        """Apply the fence, and return the program and arguments to execute.
+
+        Linux restricts this process itself. macOS wraps the program in `sandbox-exec`.
+        """
+        allowed = [(self._expand(path), READ) for path in self._fence["readable"]]
+        allowed += [(self._ensure_exists(path), ALL) for path in self._fence["writable"]]
         if self._system == ALL:
             return program, argv
         workdir = os.path.realpath(self._fence["workdir"])
-        opened += [(folders.run_folder(self._root), READ), (self._temporary, ALL)]
-        opened += [(path, ALL) for path in devices()]
-        opened += [(path, self._local) for path in git_folders(workdir)]
+        allowed += [(folders.run_folder(self._root), READ), (self._tmpdir, ALL)]
+        allowed += [(path, ALL) for path in devices()]
+        allowed += [(path, self._local) for path in git_folders(workdir)]
         if self._system == NONE:
             needed = (*SYSTEM, *installation(program, variables, self._home))
-            opened += [(path, READ) for path in needed]
+            allowed += [(path, READ) for path in needed]
         zones = zones_of(
             self._fence["permission"],
             self._home,
             workdir,
-            [(os.path.realpath(path), level) for path, level in opened],
+            [(os.path.realpath(path), level) for path, level in allowed],
         )
-        if not tree.IS_LINUX:
+        if not process_tree.IS_LINUX:
             return seatbelt.PROGRAM, seatbelt.command(zones, [program, *argv[1:]])
         landlock.restrict(zones)
         return program, argv
@@ -81,19 +85,20 @@ class Enclosure:
     def _expand(self, path: str) -> str:
         return self._home + path[1:] if path == "~" or path.startswith("~/") else path
 
-    def _prepare(self, path: str) -> str:
+    def _ensure_exists(self, path: str) -> str:
         path = self._expand(path)
         if not os.path.exists(path):
             try:
                 os.makedirs(os.path.realpath(path), 0o700, exist_ok=True)
             except OSError as error:
-                refusal = wire.refusal_of(error, f"make {path}, which the fence opens")
-                raise wire.Refusal(refusal["refusal"], refusal["reason"]) from None
+                reply = wire.error_reply(error, f"create {path}, which the fence makes writable")
+                raise wire.RequestError(reply["error"], reply["reason"]) from None
         return path
 
 
 def _link_installed(usual_cache: str, moved_cache: str) -> None:
-    # Only into a cache that is new: in one that a fenced process has had, a folder may be a link.
+    # Link only into a newly created cache. A fenced process could have replaced a folder of an
+    # existing one with a symlink.
     with suppress(OSError):
         os.mkdir(moved_cache)
         for name in _INSTALLED_IN_CACHE:

@@ -1,4 +1,4 @@
-"""A run's private root on this machine. It holds the run folder, and a TMPDIR for each fence."""
+"""A run's private root folder, which holds the run folder and a TMPDIR for each fence."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-# Programs make sockets in TMPDIR, and a socket's whole path has room for about 100 bytes.
+# Prefer a short path: programs create sockets in TMPDIR, and a socket path is limited to about 100
+# bytes.
 _SHORT_PATH = 20
 
 
@@ -30,20 +31,23 @@ def make_root(variables: Mapping[str, str]) -> str:
             os.mkdir(root, 0o700)
             os.mkdir(run_folder(root), 0o700)
             return root
-    raise wire.Refusal(
+    raise wire.RequestError(
         wire.UNAVAILABLE,
-        f"cannot make a folder in {' or '.join(places)}: set TMPDIR to one that is writable",
+        f"cannot create a folder in {' or '.join(places)}: set TMPDIR to a writable one",
     )
 
 
-def claim(root: str) -> int:
-    """Hold `root`, making it again if need be, so that an earlier supervisor leaves it alone."""
+def lock(root: str) -> int:
+    """Create `root` if needed, and return a descriptor that holds a shared lock on it.
+
+    The lock keeps an earlier supervisor from removing the folder.
+    """
     while True:
         with suppress(FileExistsError):
             os.mkdir(root, 0o700)
         fd = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         if os.fstat(fd).st_uid != os.geteuid():
-            raise wire.Refusal(wire.UNAVAILABLE, f"{root} now belongs to another user")
+            raise wire.RequestError(wire.UNAVAILABLE, f"{root} now belongs to another user")
         # Not every file system has locks.
         with suppress(OSError):
             fcntl.flock(fd, fcntl.LOCK_SH)
@@ -53,18 +57,18 @@ def claim(root: str) -> int:
         os.close(fd)
 
 
-def take_over(root: str, seconds: float) -> int:
-    """Tell a supervisor that still serves `root` to go, and wait at most `seconds` until it has.
+def stop_previous_supervisor(root: str, seconds: float) -> int:
+    """Tell any supervisor still using `root` to exit, and wait up to `seconds` for it.
 
-    Returns the pipe on which this one will be told the same.
+    Returns the FIFO on which a later supervisor will tell this one to exit.
     """
     path = os.path.join(root, "notice")
     deadline = time.monotonic() + seconds
     # Opening fails once the pipe has no reader.
     with suppress(OSError):
         while time.monotonic() < deadline:
-            with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as notice:
-                notice.write(b".")
+            with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as stop_fifo:
+                stop_fifo.write(b".")
             time.sleep(0.05)
     with suppress(FileNotFoundError):
         os.unlink(path)
@@ -72,10 +76,10 @@ def take_over(root: str, seconds: float) -> int:
     return os.open(path, os.O_RDWR)
 
 
-def release(root: str, claim: int) -> None:
-    """Remove `root`, unless a later supervisor holds it."""
+def release(root: str, lock_fd: int) -> None:
+    """Remove `root`, unless a later supervisor has locked it."""
     try:
-        fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(lock_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return
     except OSError:
@@ -84,7 +88,7 @@ def release(root: str, claim: int) -> None:
 
 
 def remove(root: str) -> None:
-    """Remove as much as can be, following no link. Some tools make their folders read-only."""
+    """Remove as much of `root` as possible, read-only folders included. Follow no symlinks."""
     found = [root]
     for folder in found:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""What this machine is and has."""
+"""Describes this machine: its home, variables, limits, CPUs, memory and GPUs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import resource
 from contextlib import suppress
 
 from . import folders, landlock, seatbelt
-from .paths import lineage, read_text, which
+from .paths import path_and_parents, read_text, which
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ def describe(variables: Mapping[str, str], root: str) -> dict[str, object]:
 
 
 def raise_file_limit() -> None:
-    """Each process takes five files here, and the usual limit is 256 or 1,024."""
+    """Raise the open-file limit. Each process needs five, and the default is 256 or 1,024."""
     soft, hard = _FILE_LIMITS
-    # macOS reports no hard limit, yet refuses more than this.
+    # macOS reports no hard limit, but rejects values above this.
     most = 10240 if hard == resource.RLIM_INFINITY else hard
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
@@ -45,18 +45,20 @@ def resources(variables: Mapping[str, str]) -> dict[str, int]:
     gpus = _gpu_memories(variables)
     return {
         "cpu_count": len(affinity(0)) if affinity else os.cpu_count() or 1,
-        "memory": min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_memory_caps()]),
+        "memory": min(
+            [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_memory_limits()]
+        ),
         "gpu_count": len(gpus),
         "gpu_memory": min(gpus, default=0),
     }
 
 
-def _memory_caps() -> Iterator[int]:
-    """The limits of this process's control group and of those above it."""
+def _memory_limits() -> Iterator[int]:
+    """Yield the memory limits of this process's cgroup and of its ancestors."""
     for line in read_text("/proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         name = "memory.limit_in_bytes" if controllers else "memory.max"
-        for folder in lineage(group):
+        for folder in path_and_parents(group):
             cap = read_text(f"/sys/fs/cgroup/{controllers}{folder}/{name}")
             if cap.isdigit():
                 yield int(cap)

@@ -1,4 +1,4 @@
-"""A process as the supervisor holds it: three streams, and a line to its keeper."""
+"""The supervisor's side of a process: its three streams, and the pipes to its subreaper."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections import deque
 from contextlib import ExitStack, suppress
 
 from . import wire
-from .keeper import Keeper
-from .loop import CHUNK_BYTES, Loop, Outlet, fork
+from .loop import CHUNK_BYTES, Loop, NonBlockingWriter, fork
+from .subreaper import Subreaper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,45 +17,48 @@ if TYPE_CHECKING:
 
     Send = Callable[[wire.Message, bytes | None], None]
 
-_LARGEST_PIPE_BYTES = 1024 * 1024
+_MAX_PIPE_BYTES = 1024 * 1024
 
 
 class _Input:
-    """The process's stdin. Each write is answered once the pipe has taken all of it."""
+    """The process's stdin. Each write is acknowledged once the pipe has accepted all of it."""
 
     def __init__(self, loop: Loop, send: Send, fd: int) -> None:
         self._send = send
-        self._outlet = Outlet(loop, fd, self._answer)
+        self._writer = NonBlockingWriter(loop, fd, self._acknowledge)
         self._writes: deque[tuple[int, int]] = deque()
-        self._offered = 0
+        self._queued_bytes = 0
         self._is_closing = False
 
     def write(self, request: int, data: bytes) -> None:
-        self._offered += len(data)
-        self._writes.append((request, self._offered))
-        self._outlet.write(data)
-        self._answer()
+        self._queued_bytes += len(data)
+        self._writes.append((request, self._queued_bytes))
+        self._writer.write(data)
+        self._acknowledge()
 
     def close(self) -> None:
         self._is_closing = True
-        self._answer()
+        self._acknowledge()
 
     def abandon(self) -> None:
-        self._outlet.close()
-        self._answer()
+        self._writer.close()
+        self._acknowledge()
 
-    def _answer(self) -> None:
-        while self._writes and self._writes[0][1] <= self._outlet.written:
+    def _acknowledge(self) -> None:
+        while self._writes and self._writes[0][1] <= self._writer.written:
             self._send({"id": self._writes.popleft()[0]}, None)
         if self._is_closing and not self._writes:
-            self._outlet.close()
-        while self._writes and not self._outlet.is_open:
-            refusal = {"refusal": wire.FAILED, "reason": "the process has closed its input"}
-            self._send({"id": self._writes.popleft()[0], **refusal}, None)
+            self._writer.close()
+        while self._writes and not self._writer.is_open:
+            failure = {"error": wire.FAILED, "reason": "the process has closed its input"}
+            self._send({"id": self._writes.popleft()[0], **failure}, None)
 
 
 class _Output:
-    """Its stdout or stderr, read only as far as hmz has room, so that a flood blocks its source."""
+    """The process's stdout or stderr.
+
+    It is read only while hmz has buffer space (credit), so a process that prints too fast blocks.
+    """
 
     def __init__(self, loop: Loop, send: Callable[[bytes], None], fd: int) -> None:
         os.set_blocking(fd, False)
@@ -72,8 +75,8 @@ class _Output:
             self._loop.watch(self._fd, self._forward_some)
 
     def drain(self) -> None:
-        """Send what the pipe still holds, room or not, and close it."""
-        self._credit = _LARGEST_PIPE_BYTES
+        """Send what is left in the pipe, ignoring the credit limit, and close it."""
+        self._credit = _MAX_PIPE_BYTES
         with suppress(BlockingIOError):
             while self._is_open and self._credit:
                 self._forward()
@@ -95,7 +98,7 @@ class _Output:
         if not data:
             self.close()
         elif not self._credit:
-            self._loop.ignore(self._fd)
+            self._loop.unwatch(self._fd)
 
 
 class Job:
@@ -107,7 +110,11 @@ class Job:
         root: str,
         on_gone: Callable[[bool], None],
     ) -> None:
-        """`on_gone` is told whether the keeper ended its processes, rather than being killed."""
+        """Fork a subreaper that starts the requested program.
+
+        `on_gone` is called when the subreaper exits: with True if it stopped its processes itself,
+        and False if it was killed.
+        """
         with ExitStack() as theirs, ExitStack() as ours:
             their_ends, our_ends = [], []
             for we_write in (True, False, False, True, False):
@@ -116,23 +123,25 @@ class Job:
                 our_ends.append(writer if we_write else reader)
                 theirs.callback(os.close, their_ends[-1])
                 ours.callback(os.close, our_ends[-1])
-            self.keeper = fork(Keeper(request["launch"], root, *their_ends).run, their_ends)
+            self.subreaper_pid = fork(
+                Subreaper(request["launch"], root, *their_ends).run, their_ends
+            )
             ours.pop_all()
-        stdin, stdout, stderr, orders, self._reports = our_ends
+        stdin, stdout, stderr, commands, self._reports = our_ends
         self._loop = loop
         self._send = send
         self._on_gone = on_gone
-        self._number = request["process"]
-        self._unanswered = request["id"]
+        self._id = request["process"]
+        self._start_request_id = request["id"]
         self._has_exited = False
         self._decoder = wire.Decoder()
-        self._orders = Outlet(loop, orders, lambda: None)
+        self._commands = NonBlockingWriter(loop, commands, lambda: None)
         self._input = _Input(loop, send, stdin)
         self._outputs = {
-            1: _Output(loop, lambda data: self._tell(data, stream=1), stdout),
-            2: _Output(loop, lambda data: self._tell(data, stream=2), stderr),
+            1: _Output(loop, lambda data: self._send_event(data, stream=1), stdout),
+            2: _Output(loop, lambda data: self._send_event(data, stream=2), stderr),
         }
-        loop.watch(self._reports, self._hear_keeper)
+        loop.watch(self._reports, self._on_report)
 
     def handle(self, message: wire.Message, data: bytes) -> None:
         op = message["op"]
@@ -148,35 +157,37 @@ class Job:
             self._outputs[message["stream"]].close()
 
     def end(self, grace: float) -> None:
-        self._orders.write(wire.encode({"grace": grace}))
+        self._commands.write(wire.encode({"grace": grace}))
 
-    def _tell(self, data: bytes | None = None, **news: object) -> None:
-        self._send({"process": self._number, **news}, data)
+    def _send_event(self, data: bytes | None = None, **fields: object) -> None:
+        self._send({"process": self._id, **fields}, data)
 
-    def _answer(self, reply: wire.Message) -> None:
-        if self._unanswered is not None:
-            self._send({"id": self._unanswered, **reply}, None)
-            self._unanswered = None
+    def _reply_to_start(self, reply: wire.Message) -> None:
+        if self._start_request_id is not None:
+            self._send({"id": self._start_request_id, **reply}, None)
+            self._start_request_id = None
 
-    def _hear_keeper(self) -> None:
+    def _on_report(self) -> None:
         received = os.read(self._reports, CHUNK_BYTES)
         for report, _ in self._decoder.feed(received):
             if "status" in report:
                 self._has_exited = True
-                self._tell(status=report["status"])
+                self._send_event(status=report["status"])
             else:
-                self._answer(report)
+                self._reply_to_start(report)
         if not received:
             self._finish()
 
     def _finish(self) -> None:
         self._loop.close(self._reports)
-        self._orders.close()
-        self._on_gone(os.waitpid(self.keeper, 0)[1] == 0)
-        self._answer({"refusal": wire.FAILED, "reason": "the process was killed as it started"})
+        self._commands.close()
+        self._on_gone(os.waitpid(self.subreaper_pid, 0)[1] == 0)
+        self._reply_to_start(
+            {"error": wire.FAILED, "reason": "the process was killed as it started"}
+        )
         self._input.abandon()
         for output in self._outputs.values():
             output.drain()
         if not self._has_exited:
-            self._tell(status=-signal.SIGKILL)
-        self._tell()
+            self._send_event(status=-signal.SIGKILL)
+        self._send_event()

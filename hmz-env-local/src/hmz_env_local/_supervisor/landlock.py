@@ -1,4 +1,4 @@
-"""The fence on Linux. See landlock(7)."""
+"""Enforces the fence on Linux. See landlock(7)."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import struct
 from contextlib import suppress
 
 from .paths import is_within
-from .tree import IS_LINUX, LIBC, prctl
+from .process_tree import IS_LINUX, LIBC, prctl
 from .zones import ALL, NONE, READ, level_at
 
 TYPE_CHECKING = False
@@ -17,36 +17,36 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_ASK_VERSION = 1
+_GET_VERSION = 1
 _PATH_BENEATH = 1
 _PR_SET_NO_NEW_PRIVS = 38
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
 _MAKE_DEVICES = 1 << 6 | 1 << 11
 _REFER, _TRUNCATE = 1 << 13, 1 << 14
-_FIRST_RIGHTS = _REFER - 1
+_ABI_1_RIGHTS = _REFER - 1
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 _SCOPE_SIGNAL = 2
 
 
 def abi() -> int:
-    """The kernel's version of Landlock, or 0 if it has none."""
+    """Return the kernel's Landlock ABI version, or 0 if Landlock is unavailable."""
     try:
-        return _call(_CREATE_RULESET, None, 0, _ASK_VERSION) if IS_LINUX else 0
+        return _call(_CREATE_RULESET, None, 0, _GET_VERSION) if IS_LINUX else 0
     except OSError:
         return 0
 
 
 def restrict(zones: dict[str, int]) -> None:
-    """Hold this process, and all that it starts, to `zones`."""
+    """Restrict this process and its future descendants to `zones`."""
     version = abi()
-    handled = _FIRST_RIGHTS | (_REFER if version >= 2 else 0) | (_TRUNCATE if version >= 3 else 0)
+    handled = _ABI_1_RIGHTS | (_REFER if version >= 2 else 0) | (_TRUNCATE if version >= 3 else 0)
     rights = {READ: _EXECUTE | _READ_FILE | _READ_DIR, ALL: handled & ~_MAKE_DEVICES}
-    # So that an agent's `pkill python` takes neither hmz nor the supervisor.
+    # Scope signals, so that an agent's `pkill python` cannot kill hmz or the supervisor.
     attributes = struct.pack("=QQQ", handled, 0, _SCOPE_SIGNAL if version >= 6 else 0)
     ruleset = _call(_CREATE_RULESET, attributes, len(attributes), 0)
     for zone in zones:
-        for path, level in _grants(zone, zones):
+        for path, level in _rules_for(zone, zones):
             if level != NONE:
                 _allow(ruleset, path, rights[level])
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
@@ -54,8 +54,12 @@ def restrict(zones: dict[str, int]) -> None:
     os.close(ruleset)
 
 
-def _grants(path: str, zones: dict[str, int]) -> Iterator[tuple[str, int]]:
-    """A rule covers all beneath it, so a narrower zone is left out by granting its siblings."""
+def _rules_for(path: str, zones: dict[str, int]) -> Iterator[tuple[str, int]]:
+    """Yield the (path, level) rules that implement the zone at `path`.
+
+    A Landlock rule covers a whole subtree. To exclude a more restricted zone inside it, each of
+    that zone's siblings gets its own rule.
+    """
     level = level_at(path, zones)
     narrowest = min([level, *(zones[zone] for zone in zones if is_within(zone, path))])
     yield path, narrowest
@@ -64,7 +68,7 @@ def _grants(path: str, zones: dict[str, int]) -> Iterator[tuple[str, int]]:
             for name in os.listdir(path):
                 child = os.path.join(path, name)
                 if child not in zones and not os.path.islink(child):
-                    yield from _grants(child, zones)
+                    yield from _rules_for(child, zones)
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:

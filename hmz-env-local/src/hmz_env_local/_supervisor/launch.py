@@ -1,11 +1,11 @@
-"""From a request to a running program: its folder, its variables, its fence, and exec."""
+"""Starts a program: sets its working directory, variables and fence, then calls exec."""
 
 from __future__ import annotations
 
 import os
 import signal
 
-from . import fence, host, tree, wire
+from . import fence, host, process_tree, wire
 from .loop import fork, write_all
 from .paths import which
 
@@ -15,59 +15,61 @@ if TYPE_CHECKING:
 
 
 def spawn(request: wire.Message, root: str, streams: Sequence[int]) -> int:
-    """Start the program as a child, and return once it has been executed."""
+    """Start the program as a child, and return its pid once exec has succeeded."""
     reader, writer = os.pipe()
 
     def child() -> None:
         try:
             _execute(request, root, streams)
         except Exception as error:
-            write_all(writer, wire.encode(wire.refusal_of(error, f"run {request['argv'][0]}")))
+            write_all(writer, wire.encode(wire.error_reply(error, f"run {request['argv'][0]}")))
 
     pid = fork(child, [*streams, writer])
     os.close(writer)
     with open(reader, "rb") as failures:
         for failure, _ in wire.Decoder().feed(failures.read()):
             os.waitpid(pid, 0)
-            raise wire.Refusal(failure["refusal"], failure["reason"])
+            raise wire.RequestError(failure["error"], failure["reason"])
     return pid
 
 
 def _execute(request: wire.Message, root: str, streams: Sequence[int]) -> None:
     os.setsid()
-    tree.die_with_parent()
+    process_tree.die_with_parent()
     argv, cwd = request["argv"], request["cwd"]
-    _enter(cwd)
+    _change_directory(cwd)
     inherited = request["inherited"]
     if "PWD" in inherited:
         inherited["PWD"] = cwd
-    program = _locate(argv[0], _overlay(inherited, request["variables"]))
+    program = _locate(argv[0], _merge_variables(inherited, request["variables"]))
     if request["fence"] is not None:
-        enclosure = fence.Enclosure(request["fence"], request["home"], root)
-        inherited.update(enclosure.variables(inherited))
-        program, argv = enclosure.enter(program, argv, _overlay(inherited, request["variables"]))
+        sandbox = fence.Sandbox(request["fence"], request["home"], root)
+        inherited.update(sandbox.variables(inherited))
+        program, argv = sandbox.enter(
+            program, argv, _merge_variables(inherited, request["variables"])
+        )
     for target, fd in enumerate(streams):
         os.dup2(fd, target)
     host.restore_file_limit()
-    # What is ignored or blocked stays so across exec, as under `nohup`.
+    # Reset signals: ignored and blocked ones are inherited across exec, as with `nohup`.
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         if signal.getsignal(number) not in (signal.SIG_DFL, None):
             signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        os.execve(program, argv, _overlay(inherited, request["variables"]))
+        os.execve(program, argv, _merge_variables(inherited, request["variables"]))
     except FileNotFoundError:
-        raise wire.Refusal(
-            wire.MISSING, f"cannot run {program}: the interpreter that it names is missing"
+        raise wire.RequestError(
+            wire.MISSING, f"cannot run {program}: its interpreter is missing"
         ) from None
 
 
-def _enter(cwd: str) -> None:
+def _change_directory(cwd: str) -> None:
     try:
         os.chdir(cwd)
     except OSError as error:
         kind = wire.DENIED if isinstance(error, PermissionError) else wire.UNAVAILABLE
-        raise wire.Refusal(kind, f"cannot work in {cwd}: {error.strerror}") from None
+        raise wire.RequestError(kind, f"cannot work in {cwd}: {error.strerror}") from None
 
 
 def _locate(program: str, variables: dict[str, str]) -> str:
@@ -76,9 +78,9 @@ def _locate(program: str, variables: dict[str, str]) -> str:
         return program
     found = which(program, variables)
     if found is None:
-        raise wire.Refusal(wire.MISSING, f"cannot run {program}: it is not on PATH")
+        raise wire.RequestError(wire.MISSING, f"cannot run {program}: it is not on PATH")
     return found
 
 
-def _overlay(inherited: dict[str, str], changes: dict[str, str | None]) -> dict[str, str]:
+def _merge_variables(inherited: dict[str, str], changes: dict[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in {**inherited, **changes}.items() if value is not None}

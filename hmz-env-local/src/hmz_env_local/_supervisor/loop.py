@@ -1,4 +1,4 @@
-"""Waiting on many pipes at once, and forking away from them."""
+"""A small event loop over pipes, a non-blocking writer, and a fork that closes inherited files."""
 
 from __future__ import annotations
 
@@ -25,16 +25,16 @@ class Loop:
             event = selectors.EVENT_WRITE if writing else selectors.EVENT_READ
             self._selector.register(fd, event, callback)
 
-    def ignore(self, fd: int) -> None:
+    def unwatch(self, fd: int) -> None:
         if fd in self._selector.get_map():
             self._selector.unregister(fd)
 
     def close(self, fd: int) -> None:
-        self.ignore(fd)
+        self.unwatch(fd)
         os.close(fd)
 
     def on_signals(self, numbers: Collection[int], callback: Callable[[int], None]) -> None:
-        """Call back from `turn`, not from wherever a signal lands."""
+        """Call `callback` for these signals from `run_once`, not from the signal handler."""
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -43,15 +43,15 @@ class Loop:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
         self.watch(reader, lambda: callback(os.read(reader, 1)[0]))
 
-    def turn(self, timeout: float | None) -> None:
+    def run_once(self, timeout: float | None) -> None:
         for key, _ in self._selector.select(timeout):
-            # An earlier callback may have closed it, and its number may have been used again.
+            # An earlier callback may have closed this descriptor, and its number may be reused.
             if self._selector.get_map().get(key.fd) is key:
                 key.data()
 
 
-class Outlet:
-    """Writes to a pipe without ever waiting for it."""
+class NonBlockingWriter:
+    """Writes to a pipe without blocking, and buffers what does not fit yet."""
 
     def __init__(self, loop: Loop, fd: int, on_progress: Callable[[], None]) -> None:
         os.set_blocking(fd, False)
@@ -84,26 +84,27 @@ class Outlet:
         if self.backlog:
             self._loop.watch(self._fd, self._flush, writing=True)
         elif self.is_open:
-            self._loop.ignore(self._fd)
+            self._loop.unwatch(self._fd)
         self._on_progress()
 
 
 def fork(work: Callable[[], None], keep: Collection[int]) -> int:
-    """Do `work` in a child with stop signals blocked, and no file but stderr and `keep`.
+    """Run `work` in a child process, and return its pid.
 
-    A stray copy of a pipe would hide its closing, which is how each side learns of a death.
+    The child has stop signals blocked and inherits only stderr and the descriptors in `keep`. Each
+    process detects another's death by a pipe closing, and a leaked copy would keep it open.
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         pid = os.fork()
         if pid == 0:
-            _be_child(work, keep)
+            _run_child(work, keep)
         return pid
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _be_child(work: Callable[[], None], keep: Collection[int]) -> None:
+def _run_child(work: Callable[[], None], keep: Collection[int]) -> None:
     try:
         signal.set_wakeup_fd(-1)
         null = os.open(os.devnull, os.O_RDWR)
@@ -122,7 +123,7 @@ def _be_child(work: Callable[[], None], keep: Collection[int]) -> None:
 
 
 def write_all(fd: int, data: bytes) -> None:
-    """Write to a blocking pipe, whose reader may have gone."""
+    """Write all of `data` to a blocking pipe. Ignore a broken pipe."""
     rest = memoryview(data)
     with suppress(BrokenPipeError):
         while rest:

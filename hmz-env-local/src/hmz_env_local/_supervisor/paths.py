@@ -1,4 +1,4 @@
-"""Small questions about paths."""
+"""Path helpers."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ def which(program: str, variables: Mapping[str, str]) -> str | None:
     return None
 
 
-def lineage(path: str) -> list[str]:
-    """`path`, then each folder above it."""
+def path_and_parents(path: str) -> list[str]:
+    """Return `path` and each of its parents, nearest first."""
     parent = os.path.dirname(path)
-    return [path] if parent == path else [path, *lineage(parent)]
+    return [path] if parent == path else [path, *path_and_parents(parent)]
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -28,7 +28,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def read_text(path: str) -> str:
-    """How a regular file starts, stripped; nothing if there is none or it cannot be read."""
+    """Return the first 64 KiB of a regular file, stripped, or "" if it cannot be read."""
     if not os.path.isfile(path):
         return ""
     try:

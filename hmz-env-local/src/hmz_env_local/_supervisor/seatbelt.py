@@ -1,11 +1,11 @@
-"""The fence on macOS: a profile for `sandbox-exec`, in which the last rule that matches wins."""
+"""Enforces the fence on macOS with a `sandbox-exec` profile. The last matching rule wins."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from .paths import lineage
+from .paths import path_and_parents
 from .zones import ALL, READ
 
 PROGRAM = "/usr/bin/sandbox-exec"
@@ -25,11 +25,12 @@ def profile(zones: dict[str, int]) -> str:
         for operation, needed in (("file-read-data", READ), ("file-write*", ALL)):
             verdict = "allow" if level >= needed else "deny"
             rules.append(f"({verdict} {operation} (subpath {_quoted(path)}))")
-    # Rules go by path, so renaming a folder above a zone would carry its files out of it.
+    # Forbid renaming a restricted zone's parents: rules match by path, so a rename would move its
+    # files out of the zone.
     narrow = [path for path, level in zones.items() if level < ALL]
-    for folder in sorted({folder for path in narrow for folder in lineage(path)[1:]}):
+    for folder in sorted({folder for path in narrow for folder in path_and_parents(path)[1:]}):
         rules.append(f"(deny file-write-unlink (literal {_quoted(folder)}))")
-    # The loader reads "/", and terminals are made on demand.
+    # The dynamic loader reads "/", and terminal devices are created on demand.
     rules.append('(allow file-read-data (literal "/"))')
     rules.append('(allow file-read-data file-write* (subpath "/dev/fd") (regex #"^/dev/ttys"))')
     return "\n".join(rules)

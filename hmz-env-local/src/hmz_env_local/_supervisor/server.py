@@ -1,4 +1,4 @@
-"""The supervisor's main loop. It only moves bytes: whatever could block is done in a fork."""
+"""The supervisor's main loop. It only forwards bytes: anything that could block runs in a fork."""
 
 from __future__ import annotations
 
@@ -7,38 +7,43 @@ import signal
 import time
 from contextlib import suppress
 
-from . import errands, folders, host, tree, wire
+from . import file_ops, folders, host, process_tree, wire
 from .jobs import Job
-from .keeper import GRACE_SECONDS
-from .loop import CHUNK_BYTES, STOP_SIGNALS, Loop, Outlet, fork, write_all
+from .loop import CHUNK_BYTES, STOP_SIGNALS, Loop, NonBlockingWriter, fork, write_all
+from .subreaper import GRACE_SECONDS
 
 _TICK_SECONDS = 0.5
 
 
-def serve(root: str | None, parent: int | None, patience: float | None) -> None:
-    """Serve until stdin closes, `parent` dies, or nothing is heard for `patience` seconds.
+def serve(root: str | None, parent: int | None, silence_timeout: float | None) -> None:
+    """Serve until stdin closes, `parent` dies, or nothing arrives for `silence_timeout` seconds.
 
-    `root` is the private folder of an earlier supervisor of the same run. Across a network that
-    one may not know yet that its link is gone, and its processes must end before ours start.
+    `root` is the private folder of an earlier supervisor of the same run, if any. Across a network,
+    that supervisor may not have noticed its lost connection yet, so it is stopped before this one
+    starts any process.
     """
     os.chdir("/")
-    # Inherited as ignored, it would have children reaped before their status is read.
+    # If SIGCHLD were inherited as ignored, children would be reaped before their status is read.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    tree.adopt_orphans()
+    process_tree.adopt_orphans()
     host.raise_file_limit()
     try:
         root = root or folders.make_root(os.environ)
-        claim = folders.claim(root)
-        notice = None if patience is None else folders.take_over(root, GRACE_SECONDS + 2)
-    except (OSError, wire.Refusal) as error:
-        write_all(1, wire.OPENING + wire.encode(wire.refusal_of(error, f"use {root}")))
+        lock_fd = folders.lock(root)
+        stop_fifo = (
+            None
+            if silence_timeout is None
+            else folders.stop_previous_supervisor(root, GRACE_SECONDS + 2)
+        )
+    except (OSError, wire.RequestError) as error:
+        write_all(1, wire.START_MARKER + wire.encode(wire.error_reply(error, f"use {root}")))
         return
     server = _Server(root)
     try:
-        server.run(parent, patience, notice)
+        server.run(parent, silence_timeout, stop_fifo)
     finally:
-        server.end_everything()
-        folders.release(root, claim)
+        server.stop_all()
+        folders.release(root, lock_fd)
     os._exit(0)
 
 
@@ -47,85 +52,90 @@ class _Server:
         self._root = root
         self._loop = Loop()
         self._decoder = wire.Decoder()
-        self._output = Outlet(self._loop, 1, lambda: None)
+        self._output = NonBlockingWriter(self._loop, 1, lambda: None)
         self._jobs: dict[int, Job] = {}
-        self._errands: set[int] = set()
-        self._last_heard = time.monotonic()
+        self._file_op_pids: set[int] = set()
+        self._last_received = time.monotonic()
         self._is_stopping = False
 
-    def run(self, parent: int | None, patience: float | None, notice: int | None) -> None:
+    def run(self, parent: int | None, silence_timeout: float | None, stop_fifo: int | None) -> None:
         self._loop.on_signals(STOP_SIGNALS, self._stop)
         self._loop.watch(0, self._receive)
-        if notice is not None:
-            self._loop.watch(notice, lambda: self._stop(os.read(notice, 1)[0]))
-        self._output.write(wire.OPENING)
+        if stop_fifo is not None:
+            self._loop.watch(stop_fifo, lambda: self._stop(os.read(stop_fifo, 1)[0]))
+        self._output.write(wire.START_MARKER)
         self._send({"result": host.describe(os.environ, self._root)})
-        tick = min(_TICK_SECONDS, patience / wire.BEATS_OF_PATIENCE) if patience else _TICK_SECONDS
-        next_beat = 0.0
+        tick = (
+            min(_TICK_SECONDS, silence_timeout / wire.HEARTBEATS_PER_TIMEOUT)
+            if silence_timeout
+            else _TICK_SECONDS
+        )
+        next_heartbeat = 0.0
         while self._output.is_open and not self._is_stopping:
-            self._loop.turn(tick)
-            # A flow's own fork would keep the pipe open after hmz has died.
+            self._loop.run_once(tick)
+            # Check the parent too: a fork made by a flow keeps stdin open after hmz dies.
             if parent is not None and os.getppid() != parent:
                 return
-            if patience is not None:
+            if silence_timeout is not None:
                 now = time.monotonic()
-                if now - self._last_heard > patience:
+                if now - self._last_received > silence_timeout:
                     return
-                if now >= next_beat:
-                    next_beat = now + patience / wire.BEATS_OF_PATIENCE
+                if now >= next_heartbeat:
+                    next_heartbeat = now + silence_timeout / wire.HEARTBEATS_PER_TIMEOUT
                     self._send({})
 
-    def end_everything(self) -> None:
+    def stop_all(self) -> None:
         self._is_stopping = True
-        self._loop.ignore(0)
+        self._loop.unwatch(0)
         for job in self._jobs.values():
             job.end(GRACE_SECONDS)
         deadline = time.monotonic() + GRACE_SECONDS + 1
-        while (self._jobs or self._errands) and time.monotonic() < deadline:
-            self._loop.turn(0.05)
-        tree.kill_until(tree.is_childless, tree.descendants)
+        while (self._jobs or self._file_op_pids) and time.monotonic() < deadline:
+            self._loop.run_once(0.05)
+        process_tree.kill_until(process_tree.reap_children, process_tree.descendants)
 
     def _stop(self, cause: int = 0) -> None:
         self._is_stopping = True
 
     def _send(self, message: wire.Message, data: bytes | None = None) -> None:
-        # A command that is ended along with its supervisor was lost: it has no status to report.
+        # Send nothing during shutdown, so that hmz reports the processes killed by it as lost, not
+        # as having exited.
         if not self._is_stopping:
             self._output.write(wire.encode(message, data))
 
     def _receive(self) -> None:
-        # A socket that is both stdin and stdout has been made non-blocking.
+        # If stdin and stdout are one socket, making stdout non-blocking affected both.
         with suppress(BlockingIOError):
             received = os.read(0, CHUNK_BYTES)
             if not received:
                 self._stop()
-            self._last_heard = time.monotonic()
+            self._last_received = time.monotonic()
             for message, data in self._decoder.feed(received):
                 try:
                     self._handle(message, data)
-                except (OSError, wire.Refusal) as error:
-                    self._send({"id": message["id"], **wire.refusal_of(error, "start a process")})
+                except (OSError, wire.RequestError) as error:
+                    self._send({"id": message["id"], **wire.error_reply(error, "start a process")})
 
     def _handle(self, message: wire.Message, data: bytes | None) -> None:
         op = message["op"]
-        if op in errands.ERRANDS:
-            self._run_errand(message, data)
+        if op in file_ops.OPERATIONS:
+            self._run_file_op(message, data)
         elif op == "start":
             self._start(message)
-        elif op != "beat":
+        elif op != "heartbeat":
             job = self._jobs.get(message["process"])
             if job is not None:
                 job.handle(message, data or b"")
             elif "id" in message:
-                raise wire.Refusal(wire.FAILED, "the process has ended")
+                raise wire.RequestError(wire.FAILED, "the process has ended")
 
     def _start(self, message: wire.Message) -> None:
         number = message["process"]
 
-        def on_gone(was_tidy: bool) -> None:
+        def on_gone(exited_cleanly: bool) -> None:
             del self._jobs[number]
-            if not was_tidy:
-                self._kill_strays()
+            if not exited_cleanly:
+                self._kill_orphans()
 
         try:
             self._jobs[number] = Job(self._loop, self._send, message, self._root, on_gone)
@@ -133,29 +143,29 @@ class _Server:
             self._send({"process": number})
             raise
 
-    def _kill_strays(self) -> None:
-        """What a killed keeper held has passed to this process."""
-        sparing = self._errands | {job.keeper for job in self._jobs.values()}
+    def _kill_orphans(self) -> None:
+        """Kill the processes that this one adopted from a killed subreaper."""
+        excluding = self._file_op_pids | {job.subreaper_pid for job in self._jobs.values()}
 
         def are_gone() -> bool:
-            strays = tree.descendants(sparing)
-            for pid in strays:
+            orphans = process_tree.descendants(excluding)
+            for pid in orphans:
                 with suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
-            return not strays
+            return not orphans
 
-        tree.kill_until(are_gone, lambda: tree.descendants(sparing))
+        process_tree.kill_until(are_gone, lambda: process_tree.descendants(excluding))
 
-    def _run_errand(self, message: wire.Message, data: bytes | None) -> None:
+    def _run_file_op(self, message: wire.Message, data: bytes | None) -> None:
         reader, writer = os.pipe()
         try:
-            pid = fork(lambda: write_all(writer, errands.answer(message, data)), [writer])
+            pid = fork(lambda: write_all(writer, file_ops.perform(message, data)), [writer])
         except OSError:
             os.close(reader)
             raise
         finally:
             os.close(writer)
-        self._errands.add(pid)
+        self._file_op_pids.add(pid)
         reply: list[bytes] = []
 
         def collect() -> None:
@@ -163,11 +173,11 @@ class _Server:
             if reply[-1]:
                 return
             self._loop.close(reader)
-            self._errands.remove(pid)
+            self._file_op_pids.remove(pid)
             if os.waitpid(pid, 0)[1] == 0:
                 self._output.write(b"".join(reply))
             else:
-                reason = f"the process that was to {message['op']} was killed"
-                self._send({"id": message["id"], "refusal": wire.FAILED, "reason": reason})
+                reason = f"the process for the {message['op']} request was killed"
+                self._send({"id": message["id"], "error": wire.FAILED, "reason": reason})
 
         self._loop.watch(reader, collect)

@@ -1,8 +1,9 @@
-"""The frames between hmz and a supervisor: two lengths, a JSON object, and raw bytes.
+"""The protocol between hmz and a supervisor. A frame is two lengths, a JSON object and raw bytes.
 
-A request has an `op`, and an `id` if it wants a reply. The reply has that `id` with a `result`, a
-`refusal` or just bytes. News of a process has its number as `process`, with a `stream` and bytes
-(none at its end), or its exit `status`, or nothing more once all that it started is gone.
+A request has an `op`, and an `id` if it expects a reply. The reply has the same `id` and a
+`result`, an `error` or only bytes. A message about a process has its id in `process`, and one of: a
+`stream` with bytes (empty at end of file), the exit `status`, or nothing else, which means that the
+process and all its descendants are gone.
 """
 
 from __future__ import annotations
@@ -18,42 +19,46 @@ if TYPE_CHECKING:
 
     Message = dict[str, Any]
 
-OPENING = b"\0hmz-supervisor\0"
-"""Comes before the first frame. What precedes it is a login banner, or the like."""
+START_MARKER = b"\0hmz-supervisor\0"
+"""Precedes the first frame. Anything before it, such as a login banner, is discarded."""
 WINDOW_BYTES = 256 * 1024
-BEATS_OF_PATIENCE = 4
+HEARTBEATS_PER_TIMEOUT = 4
 
 MISSING, DENIED, UNAVAILABLE, FAILED = "missing", "denied", "unavailable", "failed"
 
 _LENGTHS = struct.Struct(">Iq")
-_LARGEST_MESSAGE_BYTES = 256 * 1024 * 1024
+_MAX_MESSAGE_BYTES = 256 * 1024 * 1024
 
 
-class Refusal(Exception):
-    """Why a request failed. hmz raises the `EnvError` that `kind` stands for."""
+class RequestError(Exception):
+    """A request failed. `kind` selects the `EnvError` subclass that hmz raises."""
 
     def __init__(self, kind: str, reason: str) -> None:
         super().__init__(reason)
         self.kind = kind
 
 
-def refusal_of(error: Exception, attempt: str) -> Message:
-    """The reply for `error`, which came of trying to do `attempt`."""
-    if isinstance(error, Refusal):
-        return {"refusal": error.kind, "reason": str(error)}
+def error_reply(error: Exception, attempt: str) -> Message:
+    """Return the reply for `error`. `attempt` completes the phrase "cannot ..."."""
+    if isinstance(error, RequestError):
+        return {"error": error.kind, "reason": str(error)}
     kind = FAILED
     if isinstance(error, (FileNotFoundError, NotADirectoryError)):
         kind = MISSING
     elif isinstance(error, PermissionError):
         kind = DENIED
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return {"refusal": kind, "reason": f"cannot {attempt}: {cause}"}
+    return {"error": kind, "reason": f"cannot {attempt}: {cause}"}
 
 
-def skip_noise(received: bytes) -> tuple[bytes | None, bytes]:
-    """What may be the start of `OPENING`; or, once that has come, None and what follows it."""
-    noise, found, rest = received.partition(OPENING)
-    return None if found else noise[-len(OPENING) :], rest
+def skip_banner(received: bytes) -> tuple[bytes | None, bytes]:
+    """Discard output up to `START_MARKER`.
+
+    Returns (None, the bytes after the marker) once it is found. Until then, returns (the tail that
+    may hold the start of the marker, b"").
+    """
+    banner, found, rest = received.partition(START_MARKER)
+    return None if found else banner[-len(START_MARKER) :], rest
 
 
 def encode(message: Message, data: bytes | None = None) -> bytes:
@@ -68,12 +73,12 @@ class Decoder:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> Iterator[tuple[Message, bytes | None]]:
-        """The frames that `data` completes. `ValueError` if it is not made of frames."""
+        """Add `data` and yield each complete frame. Raise `ValueError` on malformed input."""
         buffer = self._buffer
         buffer += data
         while len(buffer) >= _LENGTHS.size:
             text_size, data_size = _LENGTHS.unpack_from(buffer)
-            if text_size > _LARGEST_MESSAGE_BYTES:
+            if text_size > _MAX_MESSAGE_BYTES:
                 raise ValueError("not a frame")
             middle = _LENGTHS.size + text_size
             end = middle + max(data_size, 0)

@@ -1,29 +1,30 @@
-"""Zones: a level of access for each of some real paths. The deepest one over a file decides."""
+"""Zones map real paths to access levels. A file gets the level of the deepest zone above it."""
 
 from __future__ import annotations
 
-from .paths import is_within, lineage
+from .paths import is_within, path_and_parents
 
 NONE, READ, ALL = 0, 1, 2
 
 
 def zones_of(
-    permission: dict[str, int], home: str, workdir: str, opened: list[tuple[str, int]]
+    permission: dict[str, int], home: str, workdir: str, allowed: list[tuple[str, int]]
 ) -> dict[str, int]:
-    """The three scopes, widened by what is `opened`, outermost first.
+    """Return the zones for the three permission scopes plus `allowed` paths, outermost first.
 
-    An opening stops where it meets the home folder or the workdir. It may name the home folder
-    itself, or a path inside the workdir, but nothing opens the workdir as a whole.
+    An allowed path does not extend into the home folder or the workdir below it. It may be the home
+    folder itself or a path inside the workdir, but it never changes the workdir's own level.
     """
-    # A user with no home of their own has "/", which must not turn the machine into their home.
+    # Skip a home that is inside the workdir. A user without a home has "/", so set the system scope
+    # afterwards: otherwise the user scope would cover the whole machine.
     zones = {} if is_within(home, workdir) else {home: permission["user"]}
     zones["/"] = permission["system"]
     zones[workdir] = permission["local"]
-    for path, level in sorted(opened):
+    for path, level in sorted(allowed):
         if path != workdir and level > level_at(path, zones):
             zones[path] = level
     return dict(sorted(zones.items()))
 
 
 def level_at(path: str, zones: dict[str, int]) -> int:
-    return next(zones[folder] for folder in lineage(path) if folder in zones)
+    return next(zones[folder] for folder in path_and_parents(path) if folder in zones)

@@ -1,4 +1,4 @@
-"""How a bare Python is made to run one of the supervisor's modules."""
+"""Builds the arguments and input that make a bare Python run a supervisor module."""
 
 from functools import cache
 from pathlib import Path
@@ -7,20 +7,20 @@ from hmz_env_local._supervisor import wire
 
 
 def python_arguments(title: str) -> tuple[str, ...]:
-    """They have Python run the first line of its stdin. `title` is for people who run `ps`."""
+    """Return arguments that make Python run the first line of stdin. `title` shows in `ps`."""
     bootstrap = "import sys;exec(eval(sys.stdin.buffer.readline() or repr(str())))"
     return ("-I", "-S", "-X", "utf8", "-c", bootstrap, title)
 
 
-def program(module: str, *arguments: object) -> bytes:
-    """The line that calls `serve` in `module`."""
+def bootstrap_line(module: str, *arguments: object) -> bytes:
+    """Return a line of source that calls `module.serve(*arguments)`."""
     source = f"{_loader()}\nboot(SOURCES, {module!r}, *{arguments!r})"
     return f"{source!a}\n".encode()
 
 
 @cache
 def _loader() -> str:
-    """Source that defines `boot`, and the `SOURCES` of the supervisor's other modules."""
+    """Return source that defines `boot` and `SOURCES`, the text of the other modules."""
     sources = {
         file.stem: file.read_text("utf-8") for file in Path(wire.__file__).parent.glob("*.py")
     }

@@ -1,4 +1,4 @@
-"""A supervisor behind a launcher, as on another machine."""
+"""Tests a supervisor that is started through a launch command, as on a remote machine."""
 
 import ast
 import asyncio
@@ -14,11 +14,11 @@ from hmz.flows.errors import EnvConnectionError
 from hmz_env_local import SupervisedMachine, _supervisor
 
 _DETACH = "import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])"
-FAR_AWAY = shlex.join([sys.executable, "-c", _DETACH])
+IN_NEW_SESSION = shlex.join([sys.executable, "-c", _DETACH])
 
 
-class BehindShell(SupervisedMachine):
-    """Like ssh, it hands the command to a shell as one string."""
+class ShellMachine(SupervisedMachine):
+    """A machine that passes the command to a shell as one string, as ssh does."""
 
     def __init__(self, script, **options):
         super().__init__("the box", **options)
@@ -30,11 +30,11 @@ class BehindShell(SupervisedMachine):
 
 
 @pytest.fixture
-async def behind(variables):
+async def shell_machine(variables):
     machines = []
 
     def make(script, **options):
-        machines.append(BehindShell(script, launch_variables=variables, **options))
+        machines.append(ShellMachine(script, launch_variables=variables, **options))
         return machines[-1]
 
     yield make
@@ -42,8 +42,8 @@ async def behind(variables):
         await machine.aclose()
 
 
-async def test_the_greeting_comes_through_a_banner(behind, variables):
-    machine = behind("yes Welcome | head -c 200000; echo noise >&2; FAR=1 PYTHON")
+async def test_the_handshake_succeeds_after_a_banner(shell_machine, variables):
+    machine = shell_machine("yes Welcome | head -c 200000; echo noise >&2; FAR=1 PYTHON")
     await machine.connect()
     assert (machine.home, machine.variables["FAR"]) == (variables["HOME"], "1")
     assert (await machine.run("echo $FAR", cwd=machine.run_folder)).stdout == b"1\n"
@@ -51,28 +51,28 @@ async def test_the_greeting_comes_through_a_banner(behind, variables):
     assert not os.path.exists(machine.run_folder)
 
 
-async def test_a_launch_that_fails_says_why_each_time(behind):
-    machine = behind("echo no route >&2; exit 255")
+async def test_a_launch_that_fails_says_why_each_time(shell_machine):
+    machine = shell_machine("echo no route >&2; exit 255")
     for _ in range(2):
         with pytest.raises(EnvConnectionError, match=r"the box.*no route"):
             await machine.connect()
 
 
-async def test_a_launch_that_never_greets_is_given_up(behind):
+async def test_a_launch_that_never_responds_times_out(shell_machine):
     with pytest.raises(EnvConnectionError, match="has not answered"):
-        await behind("exec sleep 300", patience=0.2).connect()
+        await shell_machine("exec sleep 300", patience=0.2).connect()
 
 
 @pytest.mark.slow
-async def test_both_ends_give_up_a_silent_link(behind, processes, eventually, tmp_path):
-    # The first cat outlives the launcher and holds the pipe open, as a dead network does.
+async def test_both_ends_drop_a_silent_connection(shell_machine, processes, eventually, tmp_path):
+    # The first cat outlives the launch command and keeps the pipe open, like a dead network.
     pid_file = tmp_path / "relay"
-    machine = behind(
-        f"{FAR_AWAY} sh -c 'echo $$ >{pid_file}; exec cat' | {FAR_AWAY} PYTHON | cat",
+    machine = shell_machine(
+        f"{IN_NEW_SESSION} sh -c 'echo $$ >{pid_file}; exec cat' | {IN_NEW_SESSION} PYTHON | cat",
         patience=3,
         launch_patience=60,
     )
-    process, *pids = await processes.start_with_stray(machine)
+    process, *pids = await processes.start_with_orphan(machine)
     await asyncio.sleep(4)
     assert all(map(processes.is_alive, pids))
     supervisor, relay = await processes.supervisor(machine), int(pid_file.read_text())

@@ -1,11 +1,11 @@
-"""The paths that programs need, whatever their permission."""
+"""The paths that programs need in command to run, whatever the role's permission."""
 
 from __future__ import annotations
 
 import os
 import re
 
-from .paths import lineage, read_text, which
+from .paths import path_and_parents, read_text, which
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,19 +13,19 @@ if TYPE_CHECKING:
 
 SYSTEM = (
     *("/bin", "/sbin", "/usr", "/lib", "/lib32", "/lib64", "/proc", "/sys", "/etc"),
-    # Often a link into /run.
+    # Often a symlink into /run.
     "/etc/resolv.conf",
     *("/nix/store", "/run/current-system", "/snap", "/home/linuxbrew", "/opt/homebrew"),
     *("/System/Library", "/Library", "/private/var/db", "/Applications/Xcode.app"),
 )
 
-# Not all of /dev: root could write to a disk.
+# Only harmless devices: with all of /dev, root could write to a disk.
 _DEVICES = re.compile(
     r"null|zero|full|u?random|tty|ptmx|pts|shm|dtracehelper|nvidia.*|dri|kfd|dxg|accel.*"
 )
-_CODE_IN_A_PREFIX = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
-_DATA_IN_A_PREFIX = ("etc", "share", "ssl")
-_MOST_INTERPRETERS = 4
+_PREFIX_CODE_PATHS = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
+_PREFIX_DATA_PATHS = ("etc", "share", "ssl")
+_MAX_INTERPRETERS = 4
 
 
 def devices() -> list[str]:
@@ -33,27 +33,27 @@ def devices() -> list[str]:
 
 
 def installation(program: str, variables: Mapping[str, str], home: str) -> Iterator[str]:
-    """A program, the files installed with it, and the same for its interpreter."""
+    """Yield the installation paths of `program` and of its interpreter."""
     path: str | None = os.path.abspath(program)
-    for _ in range(_MOST_INTERPRETERS):
+    for _ in range(_MAX_INTERPRETERS):
         if path is None:
             return
-        # A virtual environment's python is a link out of it, and needs both ends.
+        # A virtual environment's python is a symlink out of it, and needs both locations.
         yield from _installed_with(path, home)
         yield from _installed_with(os.path.realpath(path), home)
         path = _interpreter(path, variables)
 
 
 def _installed_with(path: str, home: str) -> list[str]:
-    # The outermost, as npm hoists a package's dependencies out of it.
+    # Use the outermost node_modules, because npm hoists dependencies out of a package.
     above, packages, _ = path.partition("/node_modules/")
     if packages:
         return [above + packages]
     prefix, folder = os.path.split(os.path.dirname(path))
     if folder == "bin":
-        # In these two prefixes the data is the user's, not the program's.
+        # In ~ and ~/.local, the data folders hold the user's files, not the program's.
         is_personal = os.path.realpath(prefix) in (home, os.path.realpath(f"{home}/.local"))
-        parts = _CODE_IN_A_PREFIX + (() if is_personal else _DATA_IN_A_PREFIX)
+        parts = _PREFIX_CODE_PATHS + (() if is_personal else _PREFIX_DATA_PATHS)
         return [os.path.join(prefix, part) for part in parts]
     return [path]
 
@@ -67,11 +67,12 @@ def _interpreter(path: str, variables: Mapping[str, str]) -> str | None:
 
 
 def git_folders(workdir: str) -> list[str]:
-    """Where the repository around `workdir` keeps its history.
+    """Return the git folder of the repository that contains `workdir`, if there is one.
 
-    An agent can rewrite a `.git` file or link, so one counts only if its target points back.
+    An agent can rewrite a `.git` file or symlink. So a symlink is ignored, and a file is trusted
+    only if its target points back to it.
     """
-    for checkout in lineage(workdir):
+    for checkout in path_and_parents(workdir):
         entry = os.path.join(checkout, ".git")
         if os.path.islink(entry):
             return []

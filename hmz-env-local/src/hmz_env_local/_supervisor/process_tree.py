@@ -1,4 +1,4 @@
-"""Finding and killing all that descends from this process."""
+"""Finds and kills the descendants of this process."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ LIBC = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 # Fields of /proc/PID/stat, counted from the one after the name.
-_STATE, _PARENT, _BIRTH = 0, 1, 19
-# A process that is another user's, or is stuck in the kernel, is given up after these pauses.
-_PAUSES = (0.001, 0.002, 0.005, *[0.01] * 20, *[0.1] * 18)
+_STATE, _PARENT, _START_TIME = 0, 1, 19
+# Pauses between kill attempts. A process that outlasts them (another user's, or one stuck in the
+# kernel) is left alone.
+_KILL_PAUSES = (0.001, 0.002, 0.005, *[0.01] * 20, *[0.1] * 18)
 
 
 def prctl(option: int, value: int) -> bool:
@@ -29,7 +30,7 @@ def prctl(option: int, value: int) -> bool:
 
 
 def adopt_orphans() -> bool:
-    """Become the parent of every descendant whose own parent dies, where the system can."""
+    """Make this process adopt its orphaned descendants. Return False if unsupported."""
     return prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -37,21 +38,28 @@ def die_with_parent() -> None:
     prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def descendants(sparing: Collection[int] = ()) -> list[int]:
-    """This process's descendants, less those in `sparing` and theirs."""
-    parents = {pid: int(row[_PARENT]) for pid, row in _statuses()} if IS_LINUX else survey()[0]
-    return below([os.getpid()], {pid: parents[pid] for pid in parents if pid not in sparing})
+def descendants(excluding: Collection[int] = ()) -> list[int]:
+    """Return this process's descendants, except those in `excluding` and their descendants."""
+    parents = (
+        {pid: int(row[_PARENT]) for pid, row in _statuses()} if IS_LINUX else list_processes()[0]
+    )
+    return descendants_of(
+        [os.getpid()], {pid: parents[pid] for pid in parents if pid not in excluding}
+    )
 
 
 def marked(marker: str) -> list[int]:
-    """Without adoption: descendants, processes that have the variable `marker`, and theirs."""
-    parents, descriptions = survey()
-    bearers = [pid for pid, text in descriptions.items() if f"{marker}=".encode() in text]
-    return bearers + below([os.getpid(), *bearers], parents)
+    """Return descendants, plus processes that have the variable `marker` and their descendants.
+
+    This finds orphans on systems where they cannot be adopted.
+    """
+    parents, environments = list_processes()
+    matches = [pid for pid, text in environments.items() if f"{marker}=".encode() in text]
+    return matches + descendants_of([os.getpid(), *matches], parents)
 
 
-def is_childless(on_exit: Callable[[int, int], None] = lambda pid, status: None) -> bool:
-    """Reap the children that have exited, and say whether that was all of them."""
+def reap_children(on_exit: Callable[[int, int], None] = lambda pid, status: None) -> bool:
+    """Reap exited children, and return True if no child is left."""
     while True:
         try:
             pid, status = os.waitpid(-1, os.WNOHANG)
@@ -63,8 +71,8 @@ def is_childless(on_exit: Callable[[int, int], None] = lambda pid, status: None)
 
 
 def kill_until(is_done: Callable[[], bool], find: Callable[[], Iterable[int]]) -> None:
-    """Kill in rounds, as a process may fork between being found and being killed."""
-    for pause in _PAUSES:
+    """Kill what `find` returns until `is_done`. Repeat, as a process may fork before it dies."""
+    for pause in _KILL_PAUSES:
         if is_done():
             return
         for pid in find():
@@ -77,7 +85,7 @@ def send_signal(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def below(roots: list[int], parents: dict[int, int]) -> list[int]:
+def descendants_of(roots: list[int], parents: dict[int, int]) -> list[int]:
     children: dict[int, list[int]] = {}
     for pid, parent in parents.items():
         children.setdefault(parent, []).append(pid)
@@ -87,27 +95,27 @@ def below(roots: list[int], parents: dict[int, int]) -> list[int]:
     return found[len(roots) :]
 
 
-def birth(pid: int) -> int:
-    """When a process started, in ticks since boot. 0 where that is not known."""
+def start_time(pid: int) -> int:
+    """Return a process's start time in ticks since boot, or 0 if unknown."""
     status = _status(pid)
-    return int(status[_BIRTH]) if status else 0
+    return int(status[_START_TIME]) if status else 0
 
 
-def survey(since: int = 0) -> tuple[dict[int, int], dict[int, bytes]]:
-    """Each living process's parent, and text that holds its variables.
+def list_processes(since: int = 0) -> tuple[dict[int, int], dict[int, bytes]]:
+    """Return two maps by pid: each live process's parent, and text containing its variables.
 
-    Those whose `birth` was before `since` may be left out.
+    Processes whose `start_time` is before `since` may be left out.
     """
     if not IS_LINUX:
-        return _survey_by_ps()
-    parents, descriptions = {}, {}
+        return _list_processes_with_ps()
+    parents, environments = {}, {}
     for pid, status in _statuses():
-        if status[_STATE] != b"Z" and int(status[_BIRTH]) >= since:
-            parents[pid], descriptions[pid] = int(status[_PARENT]), _read_proc(pid, "environ")
-    return parents, descriptions
+        if status[_STATE] != b"Z" and int(status[_START_TIME]) >= since:
+            parents[pid], environments[pid] = int(status[_PARENT]), _read_proc(pid, "environ")
+    return parents, environments
 
 
-def _survey_by_ps() -> tuple[dict[int, int], dict[int, bytes]]:
+def _list_processes_with_ps() -> tuple[dict[int, int], dict[int, bytes]]:
     import subprocess
 
     command = ["/bin/ps", "axeww", "-o", "pid=", "-o", "ppid=", "-o", "stat=", "-o", "command="]

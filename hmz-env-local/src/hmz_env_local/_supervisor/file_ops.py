@@ -1,4 +1,4 @@
-"""The requests that need no process. Each is served in a fork, where it may block."""
+"""File operations and machine queries. Each runs in a fork, so it may block."""
 
 from __future__ import annotations
 
@@ -13,33 +13,35 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-def answer(request: wire.Message, data: bytes | None) -> bytes:
+def perform(request: wire.Message, data: bytes | None) -> bytes:
+    """Perform the operation that `request` names, and return the encoded reply."""
     op, arguments, reply = request["op"], request["arguments"], {"id": request["id"]}
     try:
-        result = ERRANDS[op](**arguments) if data is None else ERRANDS[op](data, **arguments)
+        result = OPERATIONS[op](**arguments) if data is None else OPERATIONS[op](data, **arguments)
     except Exception as error:
         attempt = f"{op.replace('_', ' ')} {arguments.get('path', '')}".strip()
-        return wire.encode({**reply, **wire.refusal_of(error, attempt)})
+        return wire.encode({**reply, **wire.error_reply(error, attempt)})
     if isinstance(result, bytes):
         return wire.encode(reply, result)
     return wire.encode({**reply, "result": result})
 
 
 def _read(path: str) -> bytes:
-    _mode_of_file(path)
+    _regular_file_mode(path)
     with open(path, "rb") as file:
         return file.read()
 
 
 def _write(data: bytes, path: str, executable: bool) -> None:
+    """Replace the file atomically, keeping its mode and, where allowed, its owner."""
     path = os.path.realpath(path)
     folder = os.path.dirname(path)
     _make_folder(folder)
     mode = None
     with suppress(FileNotFoundError):
-        mode = _mode_of_file(path)
-    draft = os.path.join(folder, f".hmz-{os.urandom(6).hex()}")
-    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600)
+        mode = _regular_file_mode(path)
+    temp_path = os.path.join(folder, f".hmz-{os.urandom(6).hex()}")
+    fd = os.open(temp_path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600)
     try:
         with open(fd, "wb") as file:
             file.write(data)
@@ -52,9 +54,9 @@ def _write(data: bytes, path: str, executable: bool) -> None:
                     os.fchown(fd, replaced.st_uid, replaced.st_gid)
             os.fchmod(fd, mode | (mode & 0o444) >> 2 if executable else mode)
             os.fsync(fd)
-        os.replace(draft, path)
+        os.replace(temp_path, path)
     except BaseException:
-        os.unlink(draft)
+        os.unlink(temp_path)
         raise
 
 
@@ -65,15 +67,18 @@ def _make_folder(path: str) -> None:
         raise OSError("a file is in the way") from None
 
 
-def _mode_of_file(path: str) -> int:
-    """A pipe or a device could be read for ever, and must not be replaced."""
+def _regular_file_mode(path: str) -> int:
+    """Return a regular file's mode. Refuse anything else.
+
+    Reading a pipe or a device could block forever, and neither may be replaced by a write.
+    """
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):
         raise OSError("it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
     return stat.S_IMODE(mode)
 
 
-ERRANDS: dict[str, Callable[..., object]] = {
+OPERATIONS: dict[str, Callable[..., object]] = {
     "read": _read,
     "write": _write,
     "make_folder": _make_folder,

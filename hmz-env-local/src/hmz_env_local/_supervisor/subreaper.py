@@ -1,7 +1,7 @@
-"""A keeper: the parent of one program, and of every orphan that the program leaves.
+"""The subreaper: the parent of one program, which also adopts that program's orphans.
 
-So its descendants are exactly what that program started. It lives until none is left, and ends
-them when it is told to, or when the supervisor dies.
+Its descendants are therefore exactly the processes that the program started. It runs until none is
+left, and stops them on request or when the supervisor dies.
 """
 
 from __future__ import annotations
@@ -10,14 +10,14 @@ import os
 import signal
 import time
 
-from . import launch, tree, wire
+from . import launch, process_tree, wire
 from .loop import CHUNK_BYTES, STOP_SIGNALS, Loop, write_all
 
 GRACE_SECONDS = 1.0
-"""What a program gets between SIGTERM and SIGKILL when its whole machine is going."""
+"""Seconds between SIGTERM and SIGKILL when the supervisor shuts down."""
 
 
-class Keeper:
+class Subreaper:
     def __init__(
         self,
         request: wire.Message,
@@ -25,13 +25,13 @@ class Keeper:
         stdin: int,
         stdout: int,
         stderr: int,
-        orders: int,
+        commands: int,
         reports: int,
     ) -> None:
         self._request = request
         self._root = root
         self._streams = (stdin, stdout, stderr)
-        self._orders = orders
+        self._commands = commands
         self._reports = reports
         self._decoder = wire.Decoder()
         self._program: int | None = None
@@ -39,36 +39,42 @@ class Keeper:
         self._deadline: float | None = None
 
     def run(self) -> None:
-        # Out of the supervisor's group, so that one signal cannot take both.
+        # Leave the supervisor's process group, so that one signal cannot kill both.
         os.setsid()
-        if not tree.adopt_orphans():
-            self._marker = f"HMZ_KEEPER_{os.urandom(8).hex()}"
+        if not process_tree.adopt_orphans():
+            self._marker = f"HMZ_SUBREAPER_{os.urandom(8).hex()}"
             self._request["variables"][self._marker] = "1"
         self._loop = Loop()
         self._loop.on_signals({signal.SIGCHLD, *STOP_SIGNALS}, self._on_signal)
-        self._loop.watch(self._orders, self._on_order)
+        self._loop.watch(self._commands, self._on_command)
         try:
             self._program = launch.spawn(self._request, self._root, self._streams)
         except Exception as error:
-            self._report(wire.refusal_of(error, f"run {self._request['argv'][0]}"))
+            self._report(wire.error_reply(error, f"run {self._request['argv'][0]}"))
             return
         for fd in self._streams:
             os.close(fd)
         self._report({})
-        while not self._is_alone():
+        while not self._all_exited():
             if self._deadline is None:
-                self._loop.turn(None)
+                self._loop.run_once(None)
             elif self._program is not None and time.monotonic() < self._deadline:
-                self._loop.turn(min(self._deadline - time.monotonic(), GRACE_SECONDS))
+                self._loop.run_once(min(self._deadline - time.monotonic(), GRACE_SECONDS))
             else:
-                tree.kill_until(self._is_alone, self._find)
+                process_tree.kill_until(self._all_exited, self._find)
                 return
 
     def _find(self) -> list[int]:
-        return tree.descendants() if self._marker is None else tree.marked(self._marker)
+        return (
+            process_tree.descendants()
+            if self._marker is None
+            else process_tree.marked(self._marker)
+        )
 
-    def _is_alone(self) -> bool:
-        return tree.is_childless(self._on_exit) and (self._marker is None or not self._find())
+    def _all_exited(self) -> bool:
+        return process_tree.reap_children(self._on_exit) and (
+            self._marker is None or not self._find()
+        )
 
     def _on_exit(self, pid: int, status: int) -> None:
         if pid == self._program:
@@ -79,18 +85,18 @@ class Keeper:
         if number in STOP_SIGNALS:
             self._end(GRACE_SECONDS)
 
-    def _on_order(self) -> None:
-        received = os.read(self._orders, CHUNK_BYTES)
-        for order, _ in self._decoder.feed(received):
-            self._end(order["grace"])
+    def _on_command(self) -> None:
+        received = os.read(self._commands, CHUNK_BYTES)
+        for command, _ in self._decoder.feed(received):
+            self._end(command["grace"])
         if not received:
-            self._loop.ignore(self._orders)
+            self._loop.unwatch(self._commands)
             self._end(GRACE_SECONDS)
 
     def _end(self, grace: float) -> None:
         deadline = time.monotonic() + grace
         if self._deadline is None and self._program is not None:
-            tree.send_signal(self._program, signal.SIGTERM)
+            process_tree.send_signal(self._program, signal.SIGTERM)
         if self._deadline is None or deadline < self._deadline:
             self._deadline = deadline
 

@@ -1,4 +1,4 @@
-"""Nothing outlives its process, its machine or hmz."""
+"""No process outlives its program, its machine or hmz."""
 
 import asyncio
 import os
@@ -12,11 +12,11 @@ import pytest
 from hmz.flows import Permission
 from hmz.flows.errors import EnvCommandTimeout, EnvConnectionError
 from hmz.plugins import Fence
-from hmz_env_local._supervisor import tree
+from hmz_env_local._supervisor import process_tree
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and subreapers")
 
-HMZ = """
+HMZ_SCRIPT = """
 import asyncio, os, sys, time
 from hmz.flows import Permission
 from hmz.plugins import Fence
@@ -37,7 +37,7 @@ asyncio.run(main())
 """
 
 
-async def test_end_gives_a_program_time_to_tidy_up(machine):
+async def test_end_gives_a_program_time_to_clean_up(machine):
     script = "trap 'echo bye; exit 7' TERM; echo ready; sleep 300 & wait"
     process = await machine.start(["bash", "-c", script], cwd="/")
     await process.stdout.receive()
@@ -47,8 +47,8 @@ async def test_end_gives_a_program_time_to_tidy_up(machine):
 
 
 async def test_end_kills_all_that_one_program_started_and_no_more(machine, processes):
-    process, *ended = await processes.start_with_stray(machine)
-    _, *spared = await processes.start_with_stray(machine)
+    process, *ended = await processes.start_with_orphan(machine)
+    _, *spared = await processes.start_with_orphan(machine)
     await process.end(grace=0.05)
     assert await process.wait() == -signal.SIGKILL
     assert not any(map(processes.is_alive, ended))
@@ -56,10 +56,10 @@ async def test_end_kills_all_that_one_program_started_and_no_more(machine, proce
 
 
 async def test_what_a_command_left_lives_until_the_machine_closes(machine, processes):
-    stray = int((await machine.run(processes.stray, cwd="/")).stdout)
-    assert processes.is_alive(stray)
+    orphan = int((await machine.run(processes.orphan, cwd="/")).stdout)
+    assert processes.is_alive(orphan)
     await machine.aclose()
-    assert not processes.is_alive(stray)
+    assert not processes.is_alive(orphan)
 
 
 async def test_a_timeout_kills_the_whole_tree(machine, processes, tmp_path):
@@ -89,39 +89,39 @@ async def test_a_cancelled_start_leaves_nothing(machine, processes):
 
 @pytest.mark.parametrize("flow", ["plain", "forks"])
 async def test_killing_hmz_ends_everything(variables, processes, eventually, flow):
-    command = [sys.executable, "-c", HMZ, processes.stray, flow]
+    command = [sys.executable, "-c", HMZ_SCRIPT, processes.orphan, flow]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=variables, text=True, **pipes) as hmz:
         try:
-            program, stray, temporary, run_folder = hmz.stdout.readline().split()
-            keeper = processes.parent(program)
-            supervisor = processes.parent(keeper)
+            program, orphan, temporary, run_folder = hmz.stdout.readline().split()
+            subreaper = processes.parent(program)
+            supervisor = processes.parent(subreaper)
             assert os.getsid(supervisor) != os.getsid(hmz.pid)
             assert os.path.isdir(temporary)
         finally:
             hmz.kill()
         await eventually(lambda: not processes.is_alive(supervisor))
-    assert not any(map(processes.is_alive, [program, stray, keeper]))
+    assert not any(map(processes.is_alive, [program, orphan, subreaper]))
     assert not any(map(os.path.exists, [temporary, run_folder]))
 
 
 async def test_a_killed_supervisor_leaves_nothing_and_is_replaced(machine, processes):
-    script = f"echo $({processes.stray}); exec sleep 300"
+    script = f"echo $({processes.orphan}); exec sleep 300"
     process = await machine.start(["bash", "-c", script], cwd="/")
-    stray = int(await process.stdout.receive())
+    orphan = int(await process.stdout.receive())
     os.kill(await processes.supervisor(machine), signal.SIGKILL)
     with pytest.raises(EnvConnectionError):
         await process.wait()
     await process.end()
-    assert not processes.is_alive(stray)
+    assert not processes.is_alive(orphan)
     assert (await machine.run(["true"], cwd=machine.run_folder)).status == 0
 
 
-async def test_a_supervisor_told_to_stop_tidies_up(machine, processes, eventually):
-    stray = int((await machine.run(processes.stray, cwd="/")).stdout)
+async def test_a_supervisor_told_to_stop_cleans_up(machine, processes, eventually):
+    orphan = int((await machine.run(processes.orphan, cwd="/")).stdout)
     os.kill(await processes.supervisor(machine), signal.SIGTERM)
     await eventually(lambda: not os.path.exists(machine.run_folder))
-    assert not processes.is_alive(stray)
+    assert not processes.is_alive(orphan)
 
 
 async def test_closing_after_the_supervisor_was_killed_removes_the_folders(machine, processes):
@@ -135,23 +135,23 @@ async def test_closing_after_the_supervisor_was_killed_removes_the_folders(machi
 
 
 @linux
-async def test_a_killed_keeper_leaves_nothing(machine, processes):
-    process, program, stray = await processes.start_with_stray(machine)
+async def test_a_killed_subreaper_leaves_nothing(machine, processes):
+    process, program, orphan = await processes.start_with_orphan(machine)
     other = await machine.start(["cat"], cwd="/")
     os.kill(processes.parent(program), signal.SIGKILL)
     assert await process.wait() == -signal.SIGKILL
-    assert not any(map(processes.is_alive, [program, stray]))
+    assert not any(map(processes.is_alive, [program, orphan]))
     await other.stdin.send(b"alive")
     assert await other.stdout.receive() == b"alive"
 
 
 def test_a_marker_finds_an_orphan_where_there_is_no_adoption():
-    marker = f"HMZ_KEEPER_{os.urandom(8).hex()}"
+    marker = f"HMZ_SUBREAPER_{os.urandom(8).hex()}"
     script = "sh -c 'echo $$; exec sleep 300 >&-' &"
     orphan = int(subprocess.check_output(["/bin/sh", "-c", script], env={marker: "1"}))
     try:
-        assert orphan in tree.marked(marker)
-        assert orphan not in tree.marked("HMZ_KEEPER_another")
+        assert orphan in process_tree.marked(marker)
+        assert orphan not in process_tree.marked("HMZ_SUBREAPER_another")
     finally:
         os.kill(orphan, signal.SIGKILL)
 
@@ -160,12 +160,12 @@ def test_a_marker_finds_an_orphan_where_there_is_no_adoption():
 @pytest.mark.slow
 async def test_hundreds_of_processes_leak_no_file_and_no_zombie(machine, processes, eventually):
     await machine.connect()
-    supervisor = machine._link._transport.get_pid()
+    supervisor = machine._connection._transport.get_pid()
 
-    def held():
+    def open_resources():
         children = {child.pid for child in psutil.Process(supervisor).children()}
         files = [len(os.listdir(f"/proc/{pid}/fd")) for pid in (supervisor, "self")]
-        return files, children, len(machine._link.listeners)
+        return files, children, len(machine._connection.listeners)
 
     async def use():
         for _ in range(8):
@@ -175,6 +175,6 @@ async def test_hundreds_of_processes_leak_no_file_and_no_zombie(machine, process
                 await machine.start(["no-such-program"], cwd="/")
             await machine.which("sh")
 
-    before = held()
+    before = open_resources()
     await asyncio.gather(*(use() for _ in range(16)))
-    await eventually(lambda: held() == before)
+    await eventually(lambda: open_resources() == before)
