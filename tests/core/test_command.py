@@ -241,3 +241,15 @@ def test_the_help_lists_plugins_commands_and_an_unknown_one_gets_its_near_match(
         "",
         "hmz exce: error: there is no such command: did you mean 'exec'?\n",
     )
+
+
+def test_a_trace_names_its_tracks_as_perfetto_expects(hmz, project):
+    hmz("exec", "-f", "goal", "-a", "fake/m", "go")
+    assert hmz("runs", "trace", "-o", "trace.json")[0] == 0
+    entries = json.loads((project / "trace.json").read_text())["traceEvents"]
+    assert [(one["name"], one["args"]["name"]) for one in entries if one["ph"] == "M"] == [
+        ("process_name", "calls"),
+        ("process_name", "sessions"),
+        ("thread_name", "goal:goal"),
+        ("thread_name", "worker on fake/m"),
+    ]

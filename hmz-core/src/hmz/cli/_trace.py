@@ -110,4 +110,4 @@ class _Timeline:
 
 
 def _name_entry(kind: str, pid: int, tid: int, name: str) -> dict[str, Any]:
-    return {"ph": "M", "pid": pid, "tid": tid, "name": f"{kind}_name_entry", "args": {"name": name}}
+    return {"ph": "M", "pid": pid, "tid": tid, "name": f"{kind}_name", "args": {"name": name}}
