@@ -6,7 +6,7 @@ import pytest
 
 from hmz.flows import HarnessThrottled, ModelUnavailable, PreToolUseHookResult
 from hmz_driver_acp._cli import Cli
-from hmz_testkit.conformance import CliUnderTest, Trial, tool
+from hmz_testkit.conformance import CliUnderTest, DriverHarness, tool
 
 pytestmark = pytest.mark.real
 
@@ -125,10 +125,10 @@ async def test_qwen_goes_on_after_a_cut_that_came_before_it_stored_anything(
 
 @pytest.mark.real("opencode")
 async def test_opencode_leaves_a_long_wait_for_a_limit_to_hmz(sealed):
-    trial = Trial(CliUnderTest("opencode"), sealed)
-    async with trial.running() as stage, asyncio.timeout(90):
+    harness = DriverHarness(CliUnderTest("opencode"), sealed)
+    async with harness.running() as stage, asyncio.timeout(90):
         with pytest.raises(HarnessThrottled, match="scripted usage limit") as raised:
             await stage.turn("Beluga. [[bash: true]] [[limit: 90000]]")
         assert raised.value.resets_at == pytest.approx(time.time() + 90000, abs=600)
         assert await stage.turn("[[say: later]]") == "later"
-        assert trial.model.was_told("Beluga.")
+        assert harness.model.was_told("Beluga.")

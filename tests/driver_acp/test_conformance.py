@@ -3,7 +3,7 @@ import pytest
 from hmz_testkit.conformance import CliUnderTest, DriverSuite, tool
 
 # A session is a process of 500 MB, and ten take a minute to start on two cores.
-CROWD = 2
+CONCURRENT_TURNS = 2
 UNKNOWN_EVENT = {
     "jsonrpc": "2.0",
     "method": "session/update",
@@ -22,7 +22,7 @@ class TestQwen(DriverSuite):
                 "agent", description="help", prompt=task, run_in_background=False
             ),
             unknown_event=UNKNOWN_EVENT,
-            crowd=CROWD,
+            concurrent_turns=CONCURRENT_TURNS,
         )
 
 
@@ -37,5 +37,5 @@ class TestOpencode(DriverSuite):
                 "task", description="help", prompt=task, subagent_type="general"
             ),
             unknown_event=UNKNOWN_EVENT,
-            crowd=CROWD,
+            concurrent_turns=CONCURRENT_TURNS,
         )

@@ -1,15 +1,15 @@
 import pytest
 
-from hmz_testkit.conformance import CliUnderTest, Trial
+from hmz_testkit.conformance import CliUnderTest, DriverHarness
 
 
 @pytest.fixture
 def codex(sealed):
     """A model that calls its tools one by one."""
-    return Trial(CliUnderTest("codex/gpt-5.5"), sealed)
+    return DriverHarness(CliUnderTest("codex/gpt-5.5"), sealed)
 
 
 @pytest.fixture
 def code_mode(sealed):
     """The default model, which calls its tools from JavaScript."""
-    return Trial(CliUnderTest("codex"), sealed)
+    return DriverHarness(CliUnderTest("codex"), sealed)

@@ -59,8 +59,10 @@ async def test_a_cancel_ends_its_own_detached_commands_and_no_other_sessions(cod
     mine, theirs, foreground = Sleeper(), Sleeper(), Sleeper()
     async with codex.running() as stage:
         other = await stage.agent.spawn()
-        await stage.turn(f"[[bash: {theirs.as_stray}; sleep 0.5]]", other)
-        turn = asyncio.create_task(stage.turn(f"[[bash: {mine.as_stray}; {foreground.command}]]"))
+        await stage.turn(f"[[bash: {theirs.orphan_command}; sleep 0.5]]", other)
+        turn = asyncio.create_task(
+            stage.turn(f"[[bash: {mine.orphan_command}; {foreground.command}]]")
+        )
         for sleeper in (mine, theirs, foreground):
             await sleeper.started()
         turn.cancel()
