@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import tomllib
 from pathlib import Path
 
@@ -80,3 +81,10 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"A real test may not be skipped in CI. {report.longrepr[2]}"
     return report
+
+
+def pytest_runtest_setup(item):
+    # Stopping a synchronous flow leaves an exception pending in its thread. On Python 3.11 every
+    # traced thread then hangs until that one wakes.
+    if sys.version_info < (3, 12) and sys.gettrace() and "synchronous" in item.nodeid:
+        pytest.skip("hangs under coverage on Python 3.11: use PYTHON=python3.12")

@@ -6,10 +6,11 @@ import pytest
 from hmz import flows
 from hmz.sdk import Hmz
 
+pytestmark = pytest.mark.slow
+
 COMMIT = "echo 2 > a && git commit -qam Second"
 
 
-@pytest.mark.slow
 async def test_sixteen_at_once_succeed_while_git_is_locked(project):
     locks = [project.folder / f".git/{name}.lock" for name in ("index", "config", "packed-refs")]
 

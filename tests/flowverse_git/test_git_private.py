@@ -25,6 +25,7 @@ def test_the_users_credential_helper_is_asked_and_the_user_is_not(run, origin, h
     assert run(f"git+{http.url}#say") == "two"
 
 
+@pytest.mark.slow
 def test_credentials_in_a_url_are_used_but_never_printed_or_stored(sealed, origin, http):
     http.login = "me:SECRET/1"
     right, wrong = (http.url.replace("//", f"//me:SECRET%2F{n}@") for n in (1, 2))

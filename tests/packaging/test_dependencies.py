@@ -16,10 +16,7 @@ MEMBERS = sorted(
     src.parent for glob in ("hmz-*/src", "flowverses/*/src") for src in ROOT.glob(glob)
 )
 # These are loaded through entry points.
-USED_WITHOUT_IMPORT = {
-    "hmz-core": {"rich"},
-    "hmz-testkit": {"hmz-driver-fake", "hmz-env-local", "pytest-asyncio"},
-}
+USED_WITHOUT_IMPORT = {"hmz-testkit": {"hmz-driver-fake", "hmz-env-local", "pytest-asyncio"}}
 
 each_member = pytest.mark.parametrize("folder", MEMBERS, ids=lambda folder: folder.name)
 

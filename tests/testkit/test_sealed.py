@@ -115,6 +115,7 @@ class TestMissing(DriverSuite):
 """
 
 
+@pytest.mark.slow
 def test_ci_accepts_what_is_not_declared_but_not_a_missing_cli(sealed):
     shutil.copy(Path(__file__).parents[1] / "conftest.py", sealed.project)
     (sealed.project / "test_suites.py").write_text(SUITES)
