@@ -33,16 +33,16 @@ def skip_ahead(seconds):
     loop.time = lambda: now() + seconds
 
 
-class Says:
+class StubStep:
     def __init__(self, key, answer):
         self.id = AgentId(type="agent", key=key)
         self.answer = answer
-        self.heard = []
+        self.received = []
         self.was_cancelled = False
 
     async def run(self, ctx, inbox):
         for message in inbox:
-            self.heard.append(message.payload.data["text"])
+            self.received.append(message.payload.data["text"])
             if isinstance(self.answer, BaseException):
                 raise self.answer
             if self.answer is ...:
@@ -56,13 +56,13 @@ class Says:
 
 
 async def test_a_sequence_accumulates():
-    first, second = Says("first", "one"), Says("second", "two")
+    first, second = StubStep("first", "one"), StubStep("second", "two")
     pipeline = SequentialFlow(steps=[first, second], name="pipeline")
     async with Runtime() as runtime:
         for step in (*pipeline.steps, pipeline):
             await runtime.register(step)
         assert await runtime.ask(pipeline.id, "in") == {"text": "in\n\none\n\ntwo"}
-    assert (first.heard, second.heard) == (["in"], ["in\n\none"])
+    assert (first.received, second.received) == (["in"], ["in\n\none"])
     assert pipeline.id == AgentId(type="flow", key="pipeline")
 
 
@@ -76,10 +76,13 @@ async def test_a_sequence_accumulates():
     ],
 )
 async def test_a_sequence_stops_at_a_failed_step_however_deep(answer, kind):
-    failing, later = Says("failing", answer), Says("later", "x")
+    failing, later = StubStep("failing", answer), StubStep("later", "x")
     inner = SequentialFlow([failing], step_timeout=60)
-    assert await SequentialFlow([Says("a", "a"), inner, later])("in") == {"text": "", "error": kind}
-    assert later.heard == []
+    assert await SequentialFlow([StubStep("a", "a"), inner, later])("in") == {
+        "text": "",
+        "error": kind,
+    }
+    assert later.received == []
     assert failing.was_cancelled == (kind == "timeout")
 
 
@@ -93,13 +96,15 @@ async def test_a_sequence_stops_at_a_failed_step_however_deep(answer, kind):
     ],
 )
 async def test_a_parallel_merges(merge, answers, merged):
-    branches = [Says(str(number), answer) for number, answer in enumerate(answers)]
+    branches = [StubStep(str(number), answer) for number, answer in enumerate(answers)]
     assert await ParallelFlow(branches=branches, merge=merge)("in") == {"text": merged}
-    assert all(branch.heard == ["in"] for branch in branches)
+    assert all(branch.received == ["in"] for branch in branches)
 
 
 async def test_a_predicate_routes_and_one_that_raises_is_false(caplog):
-    router = ConditionalFlow(lambda text: int(text) > 0, Says("yes", "yes"), Says("no", "no"))
+    router = ConditionalFlow(
+        lambda text: int(text) > 0, StubStep("yes", "yes"), StubStep("no", "no")
+    )
     assert [(await router(text))["text"] for text in ("1", "0")] == ["yes", "no"]
     assert caplog.records == []
     assert await router("words") == {"text": "no"}
@@ -107,26 +112,26 @@ async def test_a_predicate_routes_and_one_that_raises_is_false(caplog):
 
 
 async def test_an_outer_timeout_cancels_the_innermost_step():
-    stuck = Says("stuck", ...)
+    stuck = StubStep("stuck", ...)
     outer = SequentialFlow([ParallelFlow([stuck])], step_timeout=60)
     assert await outer("in") == {"text": "", "error": "timeout"}
     assert stuck.was_cancelled
 
 
 async def test_a_step_that_is_not_registered_is_named():
-    pipeline = SequentialFlow([Says("forgotten", "x")])
+    pipeline = SequentialFlow([StubStep("forgotten", "x")])
     async with Runtime() as runtime:
         await runtime.register(pipeline)
         with pytest.raises(StepNotRegistered, match="agent/forgotten"):
             await runtime.ask(pipeline.id, "in")
         with pytest.raises(ValueError, match="flow/sequential_flow"):
-            await runtime.register(SequentialFlow([Says("other", "x")]))
+            await runtime.register(SequentialFlow([StubStep("other", "x")]))
 
 
-async def test_a_booted_step_hears_its_message_once_and_a_submitted_run_is_finished():
-    leaf = Says("leaf", "done")
+async def test_a_booted_step_receives_its_message_once_and_a_submitted_run_is_finished():
+    leaf = StubStep("leaf", "done")
 
-    class Boss:
+    class Parent:
         id = AgentId("agent", "boss")
 
         async def run(self, ctx, inbox):
@@ -136,10 +141,10 @@ async def test_a_booted_step_hears_its_message_once_and_a_submitted_run_is_finis
 
     async with Runtime() as runtime:
         await runtime.register(leaf)
-        await runtime.register(Boss())
-        assert await runtime.result(await runtime.submit(Boss.id, "a")) == {"text": "replied"}
-        await runtime.submit(Boss.id, "b")
-    assert leaf.heard == ["go", "go"]
+        await runtime.register(Parent())
+        assert await runtime.result(await runtime.submit(Parent.id, "a")) == {"text": "replied"}
+        await runtime.submit(Parent.id, "b")
+    assert leaf.received == ["go", "go"]
 
 
 @pytest.mark.parametrize(
@@ -192,20 +197,20 @@ async def test_the_panel_merges_those_who_answer():
 
 async def test_a_steps_own_budget_fails_only_that_step():
     @flow(agents=Agents, envs=EnvCollection, params=FlowParams)
-    async def frugal(task, *, agents, envs, params, ctx):
+    async def zero_budget(task, *, agents, envs, params, ctx):
         await agents["agent"].run(
             task, session=await agents["agent"].spawn(), budget=Budget(cost=0)
         )
 
     @flow(agents=Agents, envs=EnvCollection, params=FlowParams)
     async def both(task, *, agents, envs, params, ctx):
-        return await ParallelFlow([frugal, agents["agent"]], "|".join)(task, agents=agents)
+        return await ParallelFlow([zero_budget, agents["agent"]], "|".join)(task, agents=agents)
 
     assert await fakes.run_fake(both, "x", budget=Budget(cost=9)) == {"text": "|ok"}
 
 
-async def test_an_unregistered_step_is_not_mistaken_for_its_namesake():
-    outer = SequentialFlow([SequentialFlow([Says("leaf", "x")])])
+async def test_an_unregistered_step_is_not_mistaken_for_one_with_the_same_id():
+    outer = SequentialFlow([SequentialFlow([StubStep("leaf", "x")])])
     async with Runtime() as runtime:
         with pytest.raises(StepNotRegistered):
             await runtime.ask(await runtime.register(outer), "in")
@@ -215,4 +220,6 @@ async def test_a_predicate_may_be_async():
     async def never(text):
         return False
 
-    assert await ConditionalFlow(never, Says("a", "yes"), Says("b", "no"))("in") == {"text": "no"}
+    assert await ConditionalFlow(never, StubStep("a", "yes"), StubStep("b", "no"))("in") == {
+        "text": "no"
+    }

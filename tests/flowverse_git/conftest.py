@@ -58,21 +58,21 @@ def origin(sealed):
 
 @pytest.fixture
 def run(sealed):
-    """Runs a flow to its result. `run.warnings` are those of the last run."""
+    """Return a function that runs a flow. `run.warnings` holds the last run's warnings."""
 
-    def hear(event):
+    def on_event(event):
         if isinstance(event, events.Notice) and event.level == "warning":
             run.warnings.append(event.text)
 
     def run(ref, task="task"):
         run.warnings = []
-        return Hmz().run(ref, task, observers=[hear]).run()
+        return Hmz().run(ref, task, observers=[on_event]).run()
 
     return run
 
 
 class SmartHttp(BaseHTTPRequestHandler):
-    """git's own CGI program, behind a password if the server has a `login`."""
+    """Serves `git http-backend`, requiring a password if the server has a `login`."""
 
     def do_GET(self):
         server, (path, _, query) = self.server, self.path.partition("?")
@@ -104,7 +104,7 @@ class SmartHttp(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def http(sealed, origin):
-    """Clearing its `gate` holds back each pack, and sets `stalled`."""
+    """A git HTTP server. While `gate` is clear, it delays each pack and sets `stalled`."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), SmartHttp)
     server.url = f"http://127.0.0.1:{server.server_port}/verse.git"
     server.requests, server.login, server.speaks_v2 = [], "", True
@@ -124,7 +124,7 @@ def http(sealed, origin):
 
 @pytest.fixture
 def ssh(sealed, origin):
-    """The repository's URL on an sshd of our own, with the key and settings in `~/ssh`."""
+    """Start an sshd and yield the repository's URL on it. Keys and config are in `~/ssh`."""
     sshd, folder = sealed.require("sshd"), sealed.home / "ssh"
     folder.mkdir()
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -142,7 +142,7 @@ def ssh(sealed, origin):
         f"SetEnv HOME={sealed.home}\n"
     )
     origin.sh(f"git config --global core.sshCommand 'ssh -F {folder}/config'")
-    # Run as root, sshd insists on this folder.
+    # Run as root, sshd requires this folder.
     sealed.run("mkdir", "-p", "/run/sshd")
     log = folder / "log"
     log.touch()

@@ -5,19 +5,19 @@ from hmz.flows import FlowNotFound
 
 @pytest.fixture
 def prompted(sealed, monkeypatch):
-    """The file that appears if anything asks for a password."""
-    asker = sealed.home / "asker"
-    asker.write_text(f"#!/bin/sh\ntouch {sealed.home}/prompted\n")
-    asker.chmod(0o755)
+    """Return the path of a file that is created if anything prompts for a password."""
+    askpass = sealed.home / "askpass"
+    askpass.write_text(f"#!/bin/sh\ntouch {sealed.home}/prompted\n")
+    askpass.chmod(0o755)
     for name in ("GIT_ASKPASS", "SSH_ASKPASS"):
-        monkeypatch.setenv(name, str(asker))
+        monkeypatch.setenv(name, str(askpass))
     monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "force")
     return sealed.home / "prompted"
 
 
 def test_the_users_credential_helper_is_asked_and_the_user_is_not(run, origin, http, prompted):
     http.login = "me:p@ss"
-    with pytest.raises(FlowNotFound, match="wants credentials"):
+    with pytest.raises(FlowNotFound, match="credentials are missing or wrong"):
         run(f"git+{http.url}#say")
     assert not prompted.exists()
     helper = "!echo username=me; echo password=p@ss; :"
@@ -53,3 +53,15 @@ def test_ssh_takes_the_short_form_and_never_prompts(run, sealed, origin, ssh, pr
     with pytest.raises(FlowNotFound, match="Host key verification failed"):
         run(f"git+{ssh}#say")
     assert not prompted.exists()
+
+
+def test_fetches_are_logged_without_credentials(run, origin, http, caplog):
+    caplog.set_level("DEBUG", "hmz.flowverse.git")
+    http.login = "me:SECRET1"
+    right, wrong = (http.url.replace("//", f"//me:SECRET{n}@") for n in (1, 2))
+    with pytest.raises(FlowNotFound):
+        run(f"git+{wrong}#say")
+    run(f"git+{right}#say")
+    assert f"cannot fetch {http.url}: credentials are missing or wrong" in caplog.text
+    assert f"fetched {http.url}: commit {origin.second}" in caplog.messages
+    assert "SECRET" not in caplog.text

@@ -25,7 +25,7 @@ def test_a_flow_runs_at_a_branch_tag_or_commit(run, origin, url):
         assert run(f"git+{url}@{rev}#say:say") == "one"
 
 
-def test_a_commit_that_no_ref_names_is_had_even_from_a_remote_that_will_not_give_it_alone(
+def test_a_commit_that_no_ref_names_is_fetched_even_if_the_remote_refuses_a_shallow_fetch(
     run, origin, http
 ):
     http.speaks_v2 = False
@@ -72,14 +72,14 @@ def test_with_the_remote_down_a_cached_copy_runs_after_a_warning(run, http):
         run(f"git+{http.url}@v1#say")
 
 
-def test_a_silent_remote_is_given_up(run, http):
+def test_a_silent_remote_times_out(run, http):
     Hmz().settings_file.write_text("[plugins.git]\npatience = 0.5")
     http.gate.clear()
-    with pytest.raises(FlowNotFound, match=r"no answer came for 0\.5 seconds"):
+    with pytest.raises(FlowNotFound, match=r"did not answer for 0\.5 seconds"):
         run(f"git+{http.url}#say")
 
 
-def test_a_killed_fetch_and_two_at_once_leave_a_sound_cache(sealed, http):
+def test_a_killed_fetch_and_two_at_once_leave_a_valid_cache(sealed, http):
     command = ["hmz", "exec", "-f", f"git+{http.url}#say", "task"]
     http.gate.clear()
     with subprocess.Popen(command) as killed:
@@ -104,14 +104,14 @@ def test_a_killed_fetch_and_two_at_once_leave_a_sound_cache(sealed, http):
         "printf '040000 tree %s\\t..\\n' $(git rev-parse HEAD:flows) | git mktree",
     ],
 )
-def test_a_tree_that_climbs_out_is_refused(run, origin, craft):
+def test_a_tree_that_escapes_the_repository_is_refused(run, origin, craft):
     origin.sh(f"git branch crafted $(git commit-tree -m Crafted $({craft}))")
-    with pytest.raises(FlowRefError, match="leads out"):
+    with pytest.raises(FlowRefError, match="points outside the tree"):
         run(f"git+{origin.url}@crafted#say")
     assert list(Hmz().folders.cache.rglob("*.py")) == []
 
 
-def test_a_folder_that_climbs_out_is_refused(run, origin):
+def test_a_folder_that_escapes_the_repository_is_refused(run, origin):
     with pytest.raises(FlowRefError, match="inside the repository"):
         run(f"git+{origin.url}#../say")
 

@@ -13,9 +13,9 @@ def verse(sealed, capsys):
     def verse(*arguments, status=0):
         with pytest.raises(SystemExit) as ended:
             main(["verse", *arguments])
-        said = "".join(capsys.readouterr())
-        assert ended.value.code == status, said
-        return said
+        output = "".join(capsys.readouterr())
+        assert ended.value.code == status, output
+        return output
 
     return verse
 
@@ -52,7 +52,7 @@ def test_a_resumed_run_keeps_the_commit_that_it_began_with(verse, run, sealed, o
     assert Hmz().run("@team/relay", "say", resume=True).run() == "two"
 
 
-def test_a_cleared_cache_is_mended_as_the_warning_says(verse, run, origin):
+def test_a_cleared_cache_is_fixed_as_the_warning_says(verse, run, origin):
     verse("add", "team", origin.url)
     origin.publish("three")
     shutil.rmtree(Hmz().folders.cache)
@@ -75,9 +75,9 @@ def test_bad_input_is_refused_and_changes_nothing(verse, sealed, origin):
     verse("add", "team", f"git+{origin.url}@v1")
     before = verse("list", "--json")
     for arguments, cause in [
-        (("add", "team", origin.url), "added already"),
-        (("add", "official", origin.url), "another place"),
-        (("add", "../x", origin.url), "cannot be a name"),
+        (("add", "team", origin.url), "is already added"),
+        (("add", "official", origin.url), "is already in use"),
+        (("add", "../x", origin.url), "is not a valid name"),
         (("add", "x", str(sealed.project)), "needs a flows/ folder"),
         (("add", "x", "./nowhere"), "no git repository"),
         (("add", "x", f"{origin.url}#say"), "whole repository"),

@@ -31,7 +31,7 @@ async def test_the_judge_is_read_only_and_sees_only_what_passed():
     assert [f'number="{n}"' in session.prompts[0] for n in (1, 2, 3)] == [True, False, True]
 
 
-async def test_a_failed_attempt_does_not_sink_the_others(capsys):
+async def test_a_failed_attempt_does_not_stop_the_others(capsys):
     assert await best_of({"agent": [HarnessKilled, "ok", "ok"]}, checkout(failing={2}))
     assert "attempt 3 wins" in capsys.readouterr().out
 

@@ -53,14 +53,14 @@ async def test_a_resumed_chat_sends_what_was_not_answered(tmp_path):
 @pytest.mark.parametrize(("away", "sent_again"), [(False, []), (True, ["hello"])])
 async def test_a_stopped_message_is_sent_again_only_if_no_one_was_there(tmp_path, away, sent_again):
     async def interrupted(prompt):
-        going.cancel()
+        running.cancel()
         await asyncio.Event().wait()
 
     given = {"journal": tmp_path / "journal", "outworlder": fakes.FakeOutworlder("", away=away)}
-    going = asyncio.ensure_future(
+    running = asyncio.ensure_future(
         fakes.run_fake("chat", "hello", agents={"agent": interrupted}, **given)
     )
-    await asyncio.wait([going])
+    await asyncio.wait([running])
     after = fakes.FakeAgentDriver()
     await fakes.run_fake("chat", "hello", agents={"agent": after}, resume=True, **given)
     assert after.prompts == sent_again

@@ -11,7 +11,7 @@ async def take_turns(flow, turns, agents, **options):
         )
 
 
-def heard(agent):
+def prompts_by_session(agent):
     return [session.prompts for session in agent.sessions]
 
 
@@ -26,7 +26,7 @@ def heard(agent):
 async def test_a_loop_runs_until_the_budget_is_spent(flow, sessions):
     agent = fakes.FakeAgentDriver()
     await take_turns(flow, 3, {"agent": agent})
-    assert heard(agent) == sessions
+    assert prompts_by_session(agent) == sessions
 
 
 @pytest.mark.parametrize("flow", ["ralph_loop", "stateful_ralph", "continue_loop"])
@@ -35,7 +35,7 @@ async def test_a_failed_turn_ends_a_loop(flow):
         await fakes.run_fake(flow, "task", agents={"agent": ["ok", HarnessDropped("gone")]})
 
 
-async def test_a_ralph_loop_lets_go_of_old_sessions():
+async def test_a_ralph_loop_releases_old_sessions():
     agent = fakes.FakeAgentDriver()
     await take_turns("ralph_loop", 50, {"agent": agent})
     assert agent.peak <= 2
@@ -49,7 +49,7 @@ async def test_a_resumed_loop_keeps_its_conversation(flow, prompt, tmp_path):
     before, after = fakes.FakeAgentDriver(), fakes.FakeAgentDriver()
     await take_turns(flow, 1, {"agent": before}, journal=tmp_path / "journal")
     await take_turns(flow, 1, {"agent": after}, journal=tmp_path / "journal", resume=True)
-    assert heard(after) == [[prompt]]
+    assert prompts_by_session(after) == [[prompt]]
     assert after.sessions[0].id == before.sessions[0].id
 
 
@@ -59,7 +59,7 @@ async def test_an_unfinished_first_turn_is_given_again(flow, tmp_path):
     with pytest.raises(RuntimeError):
         await fakes.run_fake(flow, "task", agents={"agent": before}, journal=tmp_path / "journal")
     await take_turns(flow, 1, {"agent": after}, journal=tmp_path / "journal", resume=True)
-    assert heard(after) == [["task"]]
+    assert prompts_by_session(after) == [["task"]]
 
 
 async def test_the_chasers_alternate_across_a_resume(tmp_path):

@@ -7,7 +7,7 @@ ACCEPTED = {"done": True, "notes": ""}
 REJECTED = {"done": False, "notes": "no tests"}
 
 
-async def test_one_actor_hears_fresh_read_only_reviewers():
+async def test_one_actor_receives_fresh_read_only_reviewers():
     actor = fakes.FakeAgentDriver(reply=["first report", "second report"])
     reviewer = fakes.FakeAgentDriver(reply=[REJECTED, ACCEPTED])
 

@@ -3,7 +3,7 @@ import pytest
 from hmz.flows import HarnessKilled, ParamsError
 from hmz.sdk import fakes
 
-GREEN = (0, "", "")
+PASSED = (0, "", "")
 
 
 async def until(agent, outcomes, *, params=None, **options):
@@ -16,14 +16,14 @@ async def until(agent, outcomes, *, params=None, **options):
 
 async def test_the_first_round_is_taken_before_any_check():
     agent = fakes.FakeAgentDriver()
-    assert await until(agent, [GREEN]) is True
+    assert await until(agent, [PASSED]) is True
     assert agent.prompts == ["task"]
 
 
-async def test_each_fresh_round_hears_the_end_of_the_last_failure():
+async def test_each_fresh_round_receives_the_end_of_the_last_failure():
     agent = fakes.FakeAgentDriver()
     long_failure = (1, "START" + "x" * 9000 + "END", "a warning")
-    assert await until(agent, [long_failure, (2, "second", ""), GREEN]) is True
+    assert await until(agent, [long_failure, (2, "second", ""), PASSED]) is True
     _, [second], [third] = (session.prompts for session in agent.sessions)
     assert second.startswith("task\n")
     assert second.endswith("END\na warning")

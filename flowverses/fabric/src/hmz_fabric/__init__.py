@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-_HOMES = {
+_MODULES = {
     "AgentId": "_messages",
     "AgentStep": "_steps",
     "ConditionalFlow": "_combinators",
@@ -40,8 +40,8 @@ if TYPE_CHECKING:
     from hmz_fabric._runtime import RunContext, Runtime, StepNotRegistered
     from hmz_fabric._steps import AgentStep, FlowStep, Step
 else:
-    # Every hmz command imports this package for its plugin, and needs none of these.
+    # Import lazily: every hmz command loads this package for its plugin, and needs none of these.
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

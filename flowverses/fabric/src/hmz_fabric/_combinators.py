@@ -1,4 +1,4 @@
-"""Steps made of steps."""
+"""Combinators: steps that run other steps in sequence, in parallel or on a condition."""
 
 import asyncio
 import inspect
@@ -10,17 +10,17 @@ from typing import Any, Literal
 
 from hmz.plugins import run_shielded
 from hmz_fabric._messages import AgentId, DataPayload, Message
-from hmz_fabric._runtime import OpenRuntime, RunContext, log
+from hmz_fabric._runtime import ImplicitRuntime, RunContext, log
 from hmz_fabric._steps import StepLike
 
 _MERGES: dict[str, Callable[[list[str]], str]] = {
     "concat": "\n\n".join,
-    # Of equal counts, `most_common` gives the one that it met first.
+    # On a tie, `most_common` returns the text that came first.
     "vote": lambda texts: Counter(texts).most_common(1)[0][0],
 }
 
 
-async def _called(function: Callable[[Any], object], argument: object) -> object:
+async def _call_maybe_async(function: Callable[[Any], object], argument: object) -> object:
     answer = function(argument)
     return await answer if inspect.isawaitable(answer) else answer
 
@@ -34,6 +34,7 @@ class _Combinator(ABC):
         return AgentId(type="flow", key=self.name)
 
     async def run(self, ctx: RunContext, inbox: list[Message]) -> None:
+        """Run the combinator on each message in `inbox`, and reply with the result."""
         for message in inbox:
             await ctx.reply(message, await self._answer(ctx, message.text))
 
@@ -44,8 +45,11 @@ class _Combinator(ABC):
         agents: Mapping[str, object] | None = None,
         envs: Mapping[str, object] | None = None,
     ) -> dict[str, Any]:
-        """The reply to `task`, with nothing to register. `agents` and `envs` are as `Runtime`'s."""
-        async with OpenRuntime(agents=agents, envs=envs) as runtime:
+        """Run the combinator on `task` and return its reply. Its steps need no registering.
+
+        `agents` and `envs` are passed to steps that are loaded flows, as in `Runtime`.
+        """
+        async with ImplicitRuntime(agents=agents, envs=envs) as runtime:
             return await runtime.ask(self, task)
 
     @abstractmethod
@@ -61,7 +65,14 @@ class _Combinator(ABC):
 
 @dataclass
 class SequentialFlow(_Combinator):
-    """Each step is given the input and all that was said since. The first failure is the reply."""
+    """Run `steps` in order, giving each the input plus all earlier replies.
+
+    The first step that fails or exceeds `step_timeout` seconds ends the sequence, and its error is
+    the reply.
+
+    Raises:
+        ValueError: `steps` is empty.
+    """
 
     steps: Sequence[StepLike]
     name: str = "sequential_flow"
@@ -83,7 +94,14 @@ class SequentialFlow(_Combinator):
 
 @dataclass
 class ParallelFlow(_Combinator):
-    """Every branch is given the input at once. One that fails says `""` to the merge."""
+    """Run all `branches` on the input concurrently, and merge their replies.
+
+    `merge` is "concat", "vote" (the most common reply) or a function of the list of replies. A
+    branch that fails or exceeds `step_timeout` seconds contributes `""`.
+
+    Raises:
+        ValueError: `branches` is empty, or `merge` is none of those.
+    """
 
     branches: Sequence[StepLike]
     merge: Literal["concat", "vote"] | Callable[[list[str]], str] = "concat"
@@ -98,20 +116,23 @@ class ParallelFlow(_Combinator):
             raise ValueError(f'merge is "concat", "vote" or a function, not {self.merge!r}')
 
     async def _answer(self, ctx: RunContext, text: str) -> dict[str, Any]:
-        asking = [asyncio.create_task(self._ask(ctx, branch, text)) for branch in self.branches]
+        tasks = [asyncio.create_task(self._ask(ctx, branch, text)) for branch in self.branches]
         try:
-            replies = await asyncio.gather(*asking)
+            replies = await asyncio.gather(*tasks)
         finally:
-            for task in asking:
+            for task in tasks:
                 task.cancel()
-            await run_shielded(asyncio.wait(asking))
+            await run_shielded(asyncio.wait(tasks))
         merge = self.merge if callable(self.merge) else _MERGES[self.merge]
-        return {"text": await _called(merge, [reply["text"] for reply in replies])}
+        return {"text": await _call_maybe_async(merge, [reply["text"] for reply in replies])}
 
 
 @dataclass
 class ConditionalFlow(_Combinator):
-    """The input goes to one of two steps. A predicate that raises counts as false."""
+    """Send the input to `if_true` or `if_false`, depending on `predicate(input)`.
+
+    A predicate that raises is logged as a warning and counts as false.
+    """
 
     predicate: Callable[[str], bool]
     if_true: StepLike
@@ -122,8 +143,8 @@ class ConditionalFlow(_Combinator):
 
     async def _answer(self, ctx: RunContext, text: str) -> dict[str, Any]:
         try:
-            holds = bool(await _called(self.predicate, text))
+            condition = bool(await _call_maybe_async(self.predicate, text))
         except Exception as error:
             log.warning("the predicate of %s raised %r, so it takes if_false", self.name, error)
-            holds = False
-        return await self._ask(ctx, self.if_true if holds else self.if_false, text)
+            condition = False
+        return await self._ask(ctx, self.if_true if condition else self.if_false, text)

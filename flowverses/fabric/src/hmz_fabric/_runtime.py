@@ -1,4 +1,4 @@
-"""Running steps as tasks, and carrying their replies."""
+"""Runs steps as asyncio tasks, and delivers their replies."""
 
 import asyncio
 import logging
@@ -18,11 +18,12 @@ log = logging.getLogger("hmz_fabric")
 
 
 class StepNotRegistered(FlowNotFound, LookupError):
-    """A step was asked for that the runtime was never given."""
+    """Raised when a step is used without having been registered with the runtime."""
 
 
-# The run is over, or the wiring is wrong. An error reply would only hide either.
-_PASSES_THROUGH = (FlowCancelled, StepNotRegistered, RequirementError)
+# These mean that the run is over or misconfigured, so raise them instead of returning an error
+# reply.
+_FATAL_ERRORS = (FlowCancelled, StepNotRegistered, RequirementError)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class _Delivery:
 
 
 class Handle:
-    """A spawned step. Each message that it is sent is one call of its `run`."""
+    """A spawned step. Each message sent to it causes one call of its `run`."""
 
     def __init__(self, runtime: "Runtime", step: Step) -> None:
         self._runtime = runtime
@@ -55,13 +56,13 @@ class Handle:
             await asyncio.wait(waiters, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         finally:
             del self._deliveries[message.id]
-            cut_short = not reply.done() and task.cancel()
-            if cut_short:
+            timed_out = not reply.done() and task.cancel()
+            if timed_out:
                 await run_shielded(asyncio.wait([task]))
         error = task.exception() if task.done() and not task.cancelled() else None
-        if fatal := _passing_through(error):
+        if fatal := _find_fatal_error(error):
             raise fatal
-        if cut_short:
+        if timed_out:
             return Outcome("timeout")
         if reply.done():
             return Outcome("replied", reply.result())
@@ -72,7 +73,7 @@ class Handle:
 
 
 class RunContext:
-    """What a step can do while it answers one message."""
+    """Lets a step reply, and call other steps, while it handles one message."""
 
     def __init__(
         self, runtime: "Runtime", message: Message, reply: asyncio.Future[DataPayload]
@@ -82,7 +83,16 @@ class RunContext:
         self._reply = reply
 
     async def spawn(self, id: AgentId | StepLike, *, boot: Message | None = None) -> Handle:
-        """A handle on a step. `boot` is delivered at once: `ask` with it awaits that one reply."""
+        """Return a handle to a step, for use with `ask`.
+
+        Args:
+            id: The step, or its id.
+            boot: A message to deliver immediately. Passing it to `ask` later waits for its reply,
+                and does not send it again.
+
+        Raises:
+            StepNotRegistered: The step is not registered.
+        """
         handle = Handle(self._runtime, self._runtime._find(id))
         if boot is not None:
             handle._deliver(boot)
@@ -91,12 +101,20 @@ class RunContext:
     async def ask(
         self, handle: Handle, message: Message | str, *, timeout: float | None = None
     ) -> Outcome:
-        """Wait for a reply. On a timeout, or if this is cancelled, the step is cancelled too."""
+        """Send `message` to a step and wait for the outcome.
+
+        If `timeout` seconds pass or this call is cancelled, the step is cancelled too.
+        """
         return await handle._ask(Message.of(message), timeout)
 
     async def reply(self, message: Message, payload: Mapping[str, Any] | DataPayload) -> None:
+        """Reply to `message` with `payload`. Only the first reply counts.
+
+        Raises:
+            ValueError: `message` is not in this step's inbox.
+        """
         if message.id != self._message.id:
-            raise ValueError("a step replies to the messages in its own inbox")
+            raise ValueError("a step can only reply to messages in its own inbox")
         if not self._reply.done():
             self._reply.set_result(
                 payload if isinstance(payload, DataPayload) else DataPayload(dict(payload))
@@ -104,9 +122,10 @@ class RunContext:
 
 
 class Runtime:
-    """Holds steps by id. Leaving it waits for what was submitted, then cancels what is left.
+    """Registers steps by id and runs them. Use it with `async with`.
 
-    `agents` and `envs` go to each loaded flow that is a step, which takes those it declares.
+    On exit it waits for submitted messages, then cancels any step that is still running. `agents`
+    and `envs` are passed to each step that is a loaded flow, which uses the roles it declares.
     """
 
     def __init__(
@@ -135,6 +154,11 @@ class Runtime:
                 await run_shielded(asyncio.wait(self._tasks))
 
     async def register(self, step: StepLike) -> AgentId:
+        """Register a step, agent or flow, and return its id.
+
+        Raises:
+            ValueError: A different step has the same id.
+        """
         adapted = self._adapt(step)
         known = self._steps.setdefault(adapted.id, adapted)
         if known is not adapted and known != adapted:
@@ -142,7 +166,11 @@ class Runtime:
         return adapted.id
 
     async def submit(self, id: AgentId, message: Message | str) -> str:
-        """Start a step on a message, and give an id for `result`."""
+        """Start a step on `message` without waiting, and return an id to pass to `result`.
+
+        Raises:
+            StepNotRegistered: No step has this id.
+        """
         run = uuid.uuid4().hex
         self._submitted[run] = self._start(
             Handle(self, self._find(id))._ask(Message.of(message), None)
@@ -150,18 +178,26 @@ class Runtime:
         return run
 
     async def result(self, run: str) -> dict[str, Any]:
-        """The reply to a submitted message. Each is given once."""
+        """Wait for and return the reply to a submitted message.
+
+        Raises:
+            KeyError: `run` is unknown, or its result was already taken.
+        """
         return (await self._submitted.pop(run)).reply
 
     async def ask(self, id: AgentId | StepLike, message: Message | str) -> dict[str, Any]:
-        """A step's reply, or `{"text": "", "error": kind}`."""
+        """Run a step on `message`, and return its reply or `{"text": "", "error": kind}`.
+
+        Raises:
+            StepNotRegistered: The step, or one that it uses, is not registered.
+        """
         return (await Handle(self, self._find(id))._ask(Message.of(message), None)).reply
 
     def _find(self, wanted: AgentId | StepLike) -> Step:
         if isinstance(wanted, Agent | Flow | AgentStep | FlowStep):
             return self._adapt(wanted)
         id = wanted if isinstance(wanted, AgentId) else wanted.id
-        # Combinators that keep their default name share an id.
+        # Compare the steps too, because combinators with the default name share an id.
         known = self._steps.get(id)
         if known is None or (wanted is not id and known is not wanted and known != wanted):
             raise StepNotRegistered(
@@ -177,32 +213,32 @@ class Runtime:
     def _start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(self._on_task_done)
         return task
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
+    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         with suppress(asyncio.CancelledError):
             task.exception()
 
 
-class OpenRuntime(Runtime):
-    """For a combinator that is awaited: a step that it holds needs no registering."""
+class ImplicitRuntime(Runtime):
+    """The runtime for a directly awaited combinator, whose steps need no registering."""
 
     def _find(self, wanted: AgentId | StepLike) -> Step:
         return super()._find(wanted) if isinstance(wanted, AgentId) else self._adapt(wanted)
 
 
-def _passing_through(error: BaseException | None) -> BaseException | None:
+def _find_fatal_error(error: BaseException | None) -> BaseException | None:
     if isinstance(error, BaseExceptionGroup):
-        return next(filter(None, map(_passing_through, error.exceptions)), None)
+        return next(filter(None, map(_find_fatal_error, error.exceptions)), None)
     if isinstance(error, BudgetExceeded):
         return error if _is_budget_spent() else None
-    return error if isinstance(error, _PASSES_THROUGH) else None
+    return error if isinstance(error, _FATAL_ERRORS) else None
 
 
 def _is_budget_spent() -> bool:
-    """Whether the flow that holds the combinator is out of budget, and not just one step."""
+    """Return True if the enclosing flow is out of budget, and not just one of its steps."""
     ctx = current_context()
     if ctx is None:
         return True

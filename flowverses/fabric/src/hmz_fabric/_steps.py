@@ -1,4 +1,4 @@
-"""What a step is, and hmz's agents and flows as steps."""
+"""The `Step` protocol, and adapters that turn hmz agents and flows into steps."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Step(Protocol):
+    """Defines a step: any object with an `id` and an async `run`."""
+
     @property
     def id(self) -> AgentId: ...
 
@@ -29,7 +31,7 @@ StepLike: TypeAlias = Step | Agent | Flow[Any]
 
 @dataclass(frozen=True)
 class AgentStep:
-    """An hmz agent, which answers each message in a new session."""
+    """Wraps an hmz agent as a step. It answers each message in a new session, working in `env`."""
 
     agent: Agent
     env: Env | None = None
@@ -47,7 +49,7 @@ class AgentStep:
 
 @dataclass(frozen=True)
 class FlowStep:
-    """An hmz flow, called with each message as its task. A result that is not text becomes JSON."""
+    """Wraps an hmz flow as a step. Each message is its task; a non-text result becomes JSON."""
 
     flow: Flow[Any]
     agents: Mapping[str, object] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the `@fabric` flows with hmz."""
 
 from pathlib import Path
 

@@ -1,7 +1,8 @@
-"""Checkouts by commit. Each appears whole, by one rename, so runs share them without a lock."""
+"""A cache of checkouts by commit. Each is added by an atomic rename, so runs need no lock."""
 
 import hashlib
 import json
+import logging
 import os
 import re
 import shutil
@@ -18,13 +19,15 @@ from hmz.flows import FlowNotFound, FlowRefError
 from hmz.plugins import RUN_MARK, Folders, PluginSettings, strip_control_codes, without_credentials
 from hmz_flowverse_git._remotes import Remote
 
+log = logging.getLogger("hmz.flowverse.git")
+
 COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"
 
 _ABANDONED_SECONDS = 24 * 60 * 60
 
 
 class Unreachable(FlowNotFound):
-    """The remote gave no answer, or would not let us in."""
+    """The remote did not answer, or denied access."""
 
 
 _ERRORS = {"unreachable": Unreachable, "missing": FlowNotFound, "refused": FlowRefError}
@@ -40,55 +43,57 @@ class Cache:
         self._settings = settings
 
     def checkout(self, remote: Remote, commit: str) -> Path:
-        """Where a commit's files are, if they have been fetched."""
+        """Return the path of a commit's files. It exists only once they have been fetched."""
         return self._root / "commits" / commit / remote.name
 
     def fetch(self, remote: Remote, rev: str) -> str:
-        """The commit that `rev` means now, with its checkout in place."""
+        """Fetch `rev` into the cache if needed, and return the commit that it points to now."""
         if re.fullmatch(COMMIT, rev) and self.checkout(remote, rev).is_dir():
             return rev
-        drafts = self._root / "drafts"
+        temp_root = self._root / "drafts"
         try:
-            drafts.mkdir(parents=True, exist_ok=True)
-            _sweep(drafts)
-            with tempfile.TemporaryDirectory(dir=drafts, ignore_cleanup_errors=True) as draft:
-                commit = self._download(remote, rev, Path(draft))
-                self._adopt(Path(draft, "files"), self.checkout(remote, commit))
-                note = Path(draft, "note")
-                note.write_text(commit)
-                self._note(remote, rev).parent.mkdir(exist_ok=True)
-                note.replace(self._note(remote, rev))
+            temp_root.mkdir(parents=True, exist_ok=True)
+            _remove_abandoned(temp_root)
+            with tempfile.TemporaryDirectory(dir=temp_root, ignore_cleanup_errors=True) as temp_dir:
+                commit = self._download(remote, rev, Path(temp_dir))
+                self._move_into_cache(Path(temp_dir, "files"), self.checkout(remote, commit))
+                record = Path(temp_dir, "note")
+                record.write_text(commit)
+                self._revision_file(remote, rev).parent.mkdir(exist_ok=True)
+                record.replace(self._revision_file(remote, rev))
         except OSError as error:
-            raise FlowNotFound(f"cannot keep {remote} in {self._root}: {error}") from None
+            raise FlowNotFound(f"cannot cache {remote} in {self._root}: {error}") from None
         return commit
 
     def last_fetched(self, remote: Remote) -> str | None:
+        """Return the cached commit from the last fetch of this revision, if there is one."""
         with suppress(OSError, ValueError):
-            commit = self._note(remote, remote.rev).read_text()
+            commit = self._revision_file(remote, remote.rev).read_text()
             if re.fullmatch(COMMIT, commit) and self.checkout(remote, commit).is_dir():
                 return commit
         return None
 
-    def _note(self, remote: Remote, rev: str) -> Path:
+    def _revision_file(self, remote: Remote, rev: str) -> Path:
         name = hashlib.sha256(ascii((remote.url, rev)).encode()).hexdigest()
         return self._root / "revisions" / name
 
-    def _download(self, remote: Remote, rev: str, draft: Path) -> str:
-        order = {
-            "url": remote.signed_url or remote.url,
+    def _download(self, remote: Remote, rev: str, temp_dir: Path) -> str:
+        request = {
+            "url": remote.url_with_credentials or remote.url,
             "rev": rev,
             "cached": [path.parent.name for path in self._root.glob(f"commits/*/{remote.name}")],
-            "draft": str(draft),
+            "temp_dir": str(temp_dir),
             "patience": self._settings.read("git", _Settings).patience,
         }
-        log = draft / "log"
+        stderr_file = temp_dir / "log"
+        log.debug("fetching %s at %s into %s", remote.url, rev or "HEAD", temp_dir)
         with (
-            log.open("w") as complaints,
+            stderr_file.open("w") as stderr,
             subprocess.Popen(
                 [sys.executable, "-P", "-m", "hmz_flowverse_git._fetcher"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=complaints,
+                stderr=stderr,
                 env={**os.environ, RUN_MARK: ""},
                 start_new_session=True,
                 text=True,
@@ -96,30 +101,34 @@ class Cache:
         ):
             assert fetcher.stdin is not None
             assert fetcher.stdout is not None
-            print(json.dumps(order), file=fetcher.stdin, flush=True)
+            print(json.dumps(request), file=fetcher.stdin, flush=True)
             line = fetcher.stdout.readline()
-        last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        outcome, text = json.loads(line) if line else ("unreachable", last_words or "it was killed")
+        stderr_tail = stderr_file.read_text(errors="replace").strip().rpartition("\n")[2]
+        crashed = ("unreachable", stderr_tail or "the fetch was killed")
+        outcome, text = json.loads(line) if line else crashed
         if outcome in _ERRORS:
-            raise _ERRORS[outcome](
-                strip_control_codes(without_credentials(f"cannot fetch {remote}: {text}"))
-            )
+            message = strip_control_codes(without_credentials(f"cannot fetch {remote}: {text}"))
+            log.debug("%s", message)
+            raise _ERRORS[outcome](message)
+        log.debug("fetched %s: commit %s", remote.url, text)
         return str(text)
 
     @staticmethod
-    def _adopt(files: Path, checkout: Path) -> None:
+    def _move_into_cache(files: Path, checkout: Path) -> None:
         checkout.parent.mkdir(parents=True, exist_ok=True)
         try:
             files.rename(checkout)
         except OSError:
-            # It was cached already, or another run got there first.
+            # Not an error if the commit was already cached, perhaps by a concurrent run.
             if not checkout.is_dir():
                 raise
 
 
-def _sweep(drafts: Path) -> None:
-    """Remove what fetches that were killed have left."""
-    for draft in drafts.iterdir():
-        with suppress(OSError):
-            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(draft)
+def _remove_abandoned(temp_root: Path) -> None:
+    """Remove the temporary folders that killed fetches left more than a day ago."""
+    for temp_dir in temp_root.iterdir():
+        try:
+            if time.time() - temp_dir.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(temp_dir)
+        except OSError as error:
+            log.debug("cannot remove %s: %s", temp_dir, error)

@@ -1,4 +1,4 @@
-"""`hmz verse`. Nothing here imports a flow."""
+"""The `hmz verse` commands. None of them imports a flow."""
 
 import json
 import re
@@ -26,7 +26,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @verse.callback(invoke_without_command=True)
-def by_default(context: typer.Context) -> None:
+def list_by_default(context: typer.Context) -> None:
     if context.invoked_subcommand is None:
         list_verses()
 
@@ -36,29 +36,29 @@ def add(
     name: Name,
     url: Annotated[str, typer.Argument(metavar="URL[@REV]", help="A repository with flows/.")],
 ) -> None:
-    """Add a repository of flows, pinned to the commit that it is at now."""
+    """Add a git repository of flows, pinned to its current commit."""
     hmz, verses, cache = _open()
     if not _NAME.fullmatch(name):
         shown = without_credentials(name)
-        raise InputError(f"{shown!r} cannot be a name: use letters, digits, '-', '_' and '.'")
+        raise InputError(f"{shown!r} is not a valid name: use letters, digits, '-', '_' and '.'")
     if name.lower() in map(str.lower, verses.names()):
-        raise InputError(f"{name!r} is added already: update it, or remove it first")
+        raise InputError(f"{name!r} is already added: update it, or remove it first")
     with warnings.catch_warnings(action="ignore"):
         taken = {*_RESERVED, *(place.name for place in hmz.flows.places())}
     if name in taken:
-        raise InputError(f"@{name} is another place's name: choose a different one")
+        raise InputError(f"@{name} is already in use: choose a different name")
     if "#" in url:
         raise InputError("a flowverse is a whole repository: leave out the # and what follows")
     remote = parse_remote(url, hmz.folder)
     added = _fetch(cache, remote, remote.rev)
     verses.write(name, added)
-    _say(f"added @{name}, pinned to {added.commit[:12]}: {', '.join(_flow_names(added, cache))}")
-    _say(
+    _print(f"added @{name}, pinned to {added.commit[:12]}: {', '.join(_flow_names(added, cache))}")
+    _print(
         "A flowverse is code that will run as you, outside any fence, as soon as its flows are "
         f"listed or used. Read it in {added.flows(cache)}"
     )
-    if remote.signed_url:
-        _say("The URL's credentials were not kept: updating will need git's credential helper.")
+    if remote.url_with_credentials:
+        _print("The URL's credentials were not kept: updating will need git's credential helper.")
 
 
 @verse.command("list")
@@ -78,10 +78,10 @@ def list_verses(as_json: AsJson = False) -> None:
         ]
         typer.echo(json.dumps(rows))
     elif not added:
-        _say("No flowverse has been added: add one with `hmz verse add NAME URL`.")
+        _print("No flowverse has been added: add one with `hmz verse add NAME URL`.")
     else:
         table = [(name, one.commit[:12], str(one.remote)) for name, one in added.items()]
-        _say("\n".join(format_table(table)))
+        _print("\n".join(format_table(table)))
 
 
 @verse.command()
@@ -91,10 +91,10 @@ def update(
         str, typer.Option(metavar="REV", help="Pin this branch, tag or commit instead.")
     ] = "",
 ) -> None:
-    """Pin flowverses, by default all, to the commit that their branch or tag is at now."""
+    """Update flowverses (by default, all) to the latest commit of their branch or tag."""
     _, verses, cache = _open()
     if to and len(names or ()) != 1:
-        raise InputError("--to is for one flowverse: name it")
+        raise InputError("--to needs exactly one flowverse NAME")
     chosen = names or verses.names()
     if not chosen:
         list_verses()
@@ -108,16 +108,16 @@ def update(
             problems.append(str(error))
         else:
             change = "stays at" if new == old else f"went from {old.commit[:12]} to"
-            _say(f"@{name} {change} {new.commit[:12]}")
+            _print(f"@{name} {change} {new.commit[:12]}")
     if problems:
         raise InputError("\n".join(problems))
 
 
 @verse.command()
 def remove(name: Name) -> None:
-    """Remove a flowverse. Runs that began with it can still finish."""
+    """Remove a flowverse. Runs that started with it can still finish."""
     Verses(Hmz().folders).remove(name)
-    _say(f"removed @{name}")
+    _print(f"removed @{name}")
 
 
 def _open() -> tuple[Hmz, Verses, Cache]:
@@ -129,7 +129,7 @@ def _open() -> tuple[Hmz, Verses, Cache]:
 def _fetch(cache: Cache, remote: Remote, rev: str) -> Verse:
     fetched = Verse(remote.url, remote.rev, cache.fetch(remote, rev))
     if not _flow_names(fetched, cache):
-        raise InputError(f"{remote} is no flowverse: it needs a flows/ folder with a flow in it")
+        raise InputError(f"{remote} is not a flowverse: it needs a flows/ folder containing a flow")
     return fetched
 
 
@@ -140,5 +140,5 @@ def _flow_names(added: Verse, cache: Cache) -> list[str]:
     return sorted({name for name in names if name[0] not in "_."})
 
 
-def _say(text: str) -> None:
+def _print(text: str) -> None:
     typer.echo(strip_control_codes(text))

@@ -1,4 +1,4 @@
-"""Git refs and added flowverses, as one run sees them: each at one commit, resumed or not."""
+"""The flow source for git refs and added flowverses. A run pins each to one commit, for good."""
 
 import threading
 from collections import defaultdict
@@ -17,8 +17,8 @@ class GitFlows(FlowSource):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._cache = Cache(services.folders, services.settings)
-        # Several spellings of a location may be asked for at once.
-        self._fetching: defaultdict[Remote, threading.Lock] = defaultdict(threading.Lock)
+        # One lock per remote: different spellings of it may be requested concurrently.
+        self._fetch_locks: defaultdict[Remote, threading.Lock] = defaultdict(threading.Lock)
 
     def places(self) -> list[Place]:
         places = []
@@ -26,7 +26,7 @@ class GitFlows(FlowSource):
             places.append(Place(name, verse.flows(self._cache)))
             if not places[-1].folder.is_dir():
                 self.services.notify(
-                    f"the flowverse {name!r} is gone from the cache: fetch it again with "
+                    f"the flowverse {name!r} is missing from the cache: fetch it again with "
                     f"`hmz verse update {name} --to {verse.commit}`",
                     "warning",
                 )
@@ -35,13 +35,13 @@ class GitFlows(FlowSource):
     def fetch(self, location: str) -> Path:
         remote = parse_remote(location, self.services.folder)
         pins, pin = self.services.pins, f"git+{remote}"
-        with self._fetching[remote]:
+        with self._fetch_locks[remote]:
             pins[pin] = (
-                self._cache.fetch(remote, pins[pin]) if pin in pins else self._newest(remote)
+                self._cache.fetch(remote, pins[pin]) if pin in pins else self._fetch_latest(remote)
             )
         return self._cache.checkout(remote, pins[pin])
 
-    def _newest(self, remote: Remote) -> str:
+    def _fetch_latest(self, remote: Remote) -> str:
         try:
             return self._cache.fetch(remote, remote.rev)
         except Unreachable as error:

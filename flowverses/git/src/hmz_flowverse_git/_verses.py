@@ -1,4 +1,4 @@
-"""The flowverses that the user has added: a file each, so that two commands cannot clash."""
+"""Stores the added flowverses, one file each so that concurrent commands do not conflict."""
 
 import json
 import os
@@ -23,7 +23,7 @@ class Verse:
     def from_json(cls, text: str) -> Self:
         verse = cls(**{key: str(value) for key, value in dict(json.loads(text)).items()})
         if not re.fullmatch(COMMIT, verse.commit):
-            raise ValueError(f"{verse.commit!r} is no commit")
+            raise ValueError(f"{verse.commit!r} is not a commit id")
         return verse
 
     def to_json(self) -> str:
@@ -54,11 +54,11 @@ class Verses:
             ) from None
 
     def write(self, name: str, verse: Verse) -> None:
-        draft = self._folder / f"{name}.{os.getpid()}.draft"
+        temp_file = self._folder / f"{name}.{os.getpid()}.draft"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            draft.write_text(f"{verse.to_json()}\n")
-            draft.replace(self._folder / f"{name}.json")
+            temp_file.write_text(f"{verse.to_json()}\n")
+            temp_file.replace(self._folder / f"{name}.json")
         except OSError as error:
             raise InputError(f"cannot write in {self._folder}: {error.strerror}") from None
 

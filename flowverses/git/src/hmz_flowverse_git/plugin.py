@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the git flow source and the `hmz verse` command with hmz."""
 
 from hmz.plugins import CommandSpec, FlowSourceSpec, hookimpl
 
@@ -9,7 +9,7 @@ def hmz_flow_sources() -> list[FlowSourceSpec]:
         FlowSourceSpec(
             name="git",
             implementation="hmz_flowverse_git._source:GitFlows",
-            # Skills are named by plain URLs.
+            # Plain URL prefixes are included because skills are named without `git+`.
             prefixes=("git+", "git@", "git://", "ssh://", "https://", "http://", "file://"),
         )
     ]

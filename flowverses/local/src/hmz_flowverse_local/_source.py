@@ -1,4 +1,4 @@
-"""The folders in which a project and a user keep their own flows."""
+"""The flow source for the project's and the user's own flow folders."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ _FOLDERS = (".hmz/flows", ".humanize/flows")
 
 
 class LocalFlows(FlowSource):
-    """Lists missing folders too, so that hmz can say where a new flow would go."""
+    """Lists the flow folders, even missing ones, so that hmz can say where a new flow goes."""
 
     def places(self) -> list[Place]:
         project = [self.services.folder / name for name in _FOLDERS]

@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the `@local` and `@user` flow folders with hmz."""
 
 from hmz.plugins import FlowSourceSpec, hookimpl
 

@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the `@official` flows with hmz."""
 
 from pathlib import Path
 

@@ -1,14 +1,14 @@
-"""One fetch, in a process and session of its own. Only this package imports dulwich.
+"""Performs one fetch, in its own process and session. Only this package imports dulwich.
 
-With no terminal, neither ssh nor a credential helper can prompt; and unlike a thread, it can be
-ended with all that it started. It reads its order as a line of JSON, which keeps credentials off
-the command line, and answers with another: `[outcome, commit or cause]`.
+The session has no terminal, so ssh and credential helpers cannot prompt. Unlike a thread, the
+process can be killed along with its children. It reads one line of JSON from stdin, which keeps
+credentials off the command line, and prints one: `[outcome, commit or cause]`.
 """
 
 from typing import Literal
 
 
-class Failure(Exception):
+class FetchError(Exception):
     def __init__(self, outcome: Literal["unreachable", "missing", "refused"], cause: str) -> None:
         super().__init__(cause)
         self.outcome = outcome

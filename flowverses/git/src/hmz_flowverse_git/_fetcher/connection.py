@@ -1,4 +1,4 @@
-"""Reaching a remote as the user's git would, but with no prompt."""
+"""Connects to a remote with the user's git configuration, without ever prompting."""
 
 import math
 import os
@@ -27,19 +27,21 @@ _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "GCM_INTERACTIVE":
 class Connection:
     def __init__(self, url: str) -> None:
         self.waiting_since = math.inf
-        """When the remote was last heard from, while it is being waited for."""
+        """The time of the remote's last activity during a request, or infinity between them."""
         self._config = StackedConfig.default()
         self._url = apply_instead_of(self._config, url)
         self._client, self._path = self._open()
 
     def refs(self) -> dict[str, str]:
-        """Each ref's object. An annotated tag's commit may be under `NAME^{}`."""
+        """Map each ref to its object id. An annotated tag's commit may be under `NAME^{}`."""
         with self._waiting():
             try:
                 found = self._client.get_refs(os.fsencode(self._path))
             except HTTPUnauthorized:
                 # dulwich itself never asks a credential helper.
-                if urlsplit(self._url).password or not (login := _ask_helpers(self._url)):
+                if urlsplit(self._url).password or not (
+                    login := _credentials_from_helper(self._url)
+                ):
                     raise
                 self._client, self._path = self._open(*login)
                 found = self._client.get_refs(os.fsencode(self._path))
@@ -49,7 +51,7 @@ class Connection:
         wants = [ObjectID(sha.encode()) for sha in sorted(objects)]
         with self._waiting():
             self._client.fetch(
-                self._path, into, lambda *_, **__: wants, progress=self._heard, depth=depth
+                self._path, into, lambda *_, **__: wants, progress=self._on_activity, depth=depth
             )
 
     def _open(
@@ -60,7 +62,7 @@ class Connection:
         client, path = get_transport_and_path(
             self._url,
             self._config,
-            report_activity=self._heard,
+            report_activity=self._on_activity,
             username=username,
             password=password,
             ssh_command=os.environ.get("GIT_SSH_COMMAND")
@@ -73,23 +75,23 @@ class Connection:
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        self._heard()
+        self._on_activity()
         try:
             yield
         finally:
             self.waiting_since = math.inf
 
-    def _heard(self, *_: object) -> None:
+    def _on_activity(self, *_: object) -> None:
         if not isinstance(self._client, LocalGitClient):
             self.waiting_since = time.monotonic()
 
 
-def _ask_helpers(url: str) -> tuple[str, str] | None:
+def _credentials_from_helper(url: str) -> tuple[str, str] | None:
     with suppress(FileNotFoundError, KeyError):
         answer = subprocess.run(
             ["git", "credential", "fill"],
             input=f"url={url}\n\n",
-            # Outside any repository, whose settings an agent could have written.
+            # Run outside any repository, because an agent could have edited its config.
             cwd="/",
             env=os.environ | _NO_PROMPTS,
             stdout=subprocess.PIPE,
@@ -101,15 +103,16 @@ def _ask_helpers(url: str) -> tuple[str, str] | None:
     return None
 
 
-def explain(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
+    """Return a short, readable cause for a failed fetch."""
     if isinstance(error, HTTPUnauthorized):
-        return "it wants credentials, and got none that it takes: store some with git's helper"
+        return "credentials are missing or wrong: store them in git's credential helper"
     if isinstance(error, NotGitRepository):
         return "there is no git repository there"
     if isinstance(error, HangupException) and error.stderr_lines:
         lines = (line.decode(errors="replace").strip("@ \r") for line in error.stderr_lines)
         return " ".join(filter(None, lines))
-    # The HTTP library's own errors name its classes; the system's, beneath them, name the cause.
+    # Prefer the underlying OSError: the HTTP library's message mostly names its own classes.
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, OSError):

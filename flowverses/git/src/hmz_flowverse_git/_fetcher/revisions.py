@@ -1,4 +1,4 @@
-"""From a branch, tag or commit id to a commit, downloading as little as the remote allows."""
+"""Resolves a branch, tag or commit id to a commit, downloading as little as the remote allows."""
 
 import difflib
 import re
@@ -7,34 +7,37 @@ from contextlib import suppress
 from dulwich.objects import Commit, ObjectID, Tag
 from dulwich.repo import Repo
 
-from hmz_flowverse_git._fetcher import Failure
+from hmz_flowverse_git._fetcher import FetchError
 from hmz_flowverse_git._fetcher.connection import Connection
 
 _ID = re.compile(r"[0-9a-fA-F]{4,64}")
-_WHOLE_ID = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
+_FULL_ID = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
 _BRANCH_OR_TAG = re.compile(r"refs/(?:heads|tags)/([^^]+)")
 
 
-def advertised(refs: dict[str, str], rev: str) -> tuple[str, str]:
-    """The id to ask for and, as far as the refs tell, its commit's. Either may be abbreviated."""
-    # git's own order. No branch may pose as a whole id.
+def resolve_ref(refs: dict[str, str], rev: str) -> tuple[str, str]:
+    """Return the object id to fetch for `rev`, and its commit id as far as `refs` tell.
+
+    Both are abbreviated if `rev` is an abbreviated id.
+    """
+    # Use git's lookup order. A branch named like a full commit id is ignored.
     names = (rev or "HEAD", f"refs/{rev}", f"refs/tags/{rev}", f"refs/heads/{rev}")
-    for name in () if _WHOLE_ID.fullmatch(rev) else names:
+    for name in () if _FULL_ID.fullmatch(rev) else names:
         if name in refs:
             return refs[name], refs.get(f"{name}^{{}}", refs[name])
     if _ID.fullmatch(rev):
         return rev.lower(), rev.lower()
     known = [found[1] for ref in refs if (found := _BRANCH_OR_TAG.fullmatch(ref))]
     if not known:
-        raise Failure("missing", "it has no commits")
+        raise FetchError("missing", "it has no commits")
     cause = f"it has no branch or tag {rev!r}" if rev else "it has no default branch"
     near = difflib.get_close_matches(rev, known) or known[:5]
-    raise Failure("missing", f"{cause}: try @{', @'.join(near)}")
+    raise FetchError("missing", f"{cause}: try @{', @'.join(near)}")
 
 
 def download(connection: Connection, into: Repo, refs: dict[str, str], wanted: str) -> Commit:
-    if _WHOLE_ID.fullmatch(wanted):
-        # Not every remote gives out a commit without its history, or one that no ref names.
+    if _FULL_ID.fullmatch(wanted):
+        # Try a shallow fetch first. Some remotes refuse that, or a commit that no ref points to.
         with suppress(Exception):
             connection.fetch(into, {wanted}, depth=1)
     if not _matching(into, wanted):
@@ -42,7 +45,9 @@ def download(connection: Connection, into: Repo, refs: dict[str, str], wanted: s
         connection.fetch(into, tips | {wanted}.intersection(refs.values()))
     commits = _matching(into, wanted)
     if len(commits) != 1:
-        raise Failure("missing", f"it has {'more than one' if commits else 'no'} commit {wanted}")
+        raise FetchError(
+            "missing", f"it has {'more than one' if commits else 'no'} commit {wanted}"
+        )
     return commits[0]
 
 

@@ -16,7 +16,7 @@ from hmz_fabric import ParallelFlow
 
 
 class Panelist(Agent):
-    """They share one folder, so none may change it."""
+    """A read-only agent, because all the panelists share one folder."""
 
     _permission = Permission(local=PermissionKind.READ)
 
@@ -30,7 +30,7 @@ class Agents(AgentCollection):
 
 
 class Params(FlowParams):
-    merge: Literal["concat", "vote"] = Field("concat", description="All answers, or the commonest")
+    merge: Literal["concat", "vote"] = Field("concat", description="Join answers, or take a vote")
     timeout: float = Field(1800, gt=0, description="Seconds for each answer")
 
 
@@ -38,16 +38,16 @@ class Params(FlowParams):
 async def panel(
     task: str, *, agents: Agents, envs: EnvCollection, params: Params, ctx: FlowContext
 ) -> str | Literal[False]:
-    """Put one question to several agents at once, and merge their answers."""
+    """Ask several agents the same question at once, and merge their answers."""
     panelists = [agent for agent in agents.values() if isinstance(agent, Panelist)]
 
     def merge(answers: list[str]) -> str:
-        said = {
+        by_role = {
             one.role: text.strip() for one, text in zip(panelists, answers, strict=True) if text
         }
         if params.merge == "vote":
-            return max(said.values(), key=list(said.values()).count, default="")
-        return "\n\n".join(f"{role}: {text}" for role, text in said.items())
+            return max(by_role.values(), key=list(by_role.values()).count, default="")
+        return "\n\n".join(f"{role}: {text}" for role, text in by_role.items())
 
     reply = await ParallelFlow(panelists, merge, step_timeout=params.timeout)(task)
     print(reply["text"] or "no one answered")

@@ -1,4 +1,4 @@
-"""Several tries at once: a check throws out the wrong ones, and a judge picks among the rest."""
+"""Runs several attempts in parallel. A check filters them, and a judge picks among the rest."""
 
 import asyncio
 from typing import Any, Literal, NotRequired
@@ -28,7 +28,7 @@ ATTEMPT = '\n\n<attempt number="{}" folder="{}">\n{}\n</attempt>'
 
 
 class Judge(Agent):
-    """Can read every attempt, and change none."""
+    """A read-only agent that compares the attempts."""
 
     _permission = Permission(local=PermissionKind.READ)
 
@@ -39,7 +39,7 @@ class Agents(AgentCollection):
 
 
 class Workspace(LocalEnv, BashEnvMixin, GitEnvMixin, GitWorktreeEnvMixin):
-    """A git checkout, which is left as it is."""
+    """A git checkout. The flow does not change its files."""
 
 
 class Envs(EnvCollection):
@@ -53,11 +53,11 @@ class Params(FlowParams):
 
 
 async def git(workspace: Workspace, *arguments: str) -> str:
-    # The agents could write this repository's hooks and settings, and `exec` is not fenced.
-    harmless = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor="]
-    status, output, complaint = await workspace.exec(["git", *harmless, *arguments])
+    # Disable hooks and fsmonitor: the agents could have set them, and `exec` is not fenced.
+    safe_options = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor="]
+    status, output, stderr = await workspace.exec(["git", *safe_options, *arguments])
     if status:
-        raise EnvError(f"git {arguments[0]} failed: {complaint}")
+        raise EnvError(f"git {arguments[0]} failed: {stderr}")
     return output.strip()
 
 
@@ -75,7 +75,7 @@ async def best_of(
         try:
             if str(number) not in state:
                 await agent.run(task, session=await agent.spawn(), env=tree)
-                # Taken before the check, which may leave files of its own.
+                # Snapshot before the check, which may create files of its own.
                 state[str(number)] = await tree.snapshot(task.strip().partition("\n")[0][:72])
             status, *streams = await tree.exec(params.check, timeout=params.timeout)
         except (HarnessError, EnvError) as error:
@@ -90,7 +90,7 @@ async def best_of(
             diffs[number] = await git(workspace, "diff", "--no-ext-diff", "--no-textconv", span)
 
     await asyncio.gather(*(attempt(number, tree) for number, tree in trees.items()))
-    # A check may pass only because an attempt changed nothing.
+    # Prefer attempts that changed something: an empty one may pass the check trivially.
     passed = sorted([number for number in diffs if diffs[number]] or diffs)
     if not passed:
         print("gave up: no attempt passed")

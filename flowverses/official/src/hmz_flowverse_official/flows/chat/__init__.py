@@ -1,4 +1,4 @@
-"""With nobody there, as in a script, this is one turn."""
+"""An interactive chat. With no user present, as in a script, it runs a single turn."""
 
 import asyncio
 
@@ -16,7 +16,7 @@ from hmz.flows import (
 
 
 class Partner(Agent):
-    """Any CLI. If it can ask questions, they go to the person."""
+    """Any CLI. If it can ask questions, they go to the user."""
 
     _asks_person = True
 
@@ -49,12 +49,12 @@ async def chat(
                     raise
                 print(f"That turn failed: {error}")
             except asyncio.CancelledError:
-                # Someone who stopped a turn does not want it taken again on resuming.
+                # The user stopped this turn on purpose, so do not resend it on resume.
                 if not human.away:
                     state["unanswered"] = ""
                 raise
             state["unanswered"] = ""
-        # The person has just seen the answer, so there is nothing to repeat to them.
+        # The prompt is empty because the user has just seen the agent's answer.
         prompt = await human.run("", session=human_session)
         if not prompt.strip():
             return

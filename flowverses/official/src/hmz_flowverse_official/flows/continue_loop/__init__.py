@@ -1,4 +1,4 @@
-"""For an agent that stops to report before the work is done."""
+"""Keeps an agent working when it tends to stop and report before the task is done."""
 
 from hmz.flows import Agent, AgentCollection, EnvCollection, FlowContext, FlowParams, LocalEnv, flow
 

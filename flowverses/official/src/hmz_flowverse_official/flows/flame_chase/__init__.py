@@ -1,4 +1,4 @@
-"""Each agent finds the files as the other left them. Two different models miss different things."""
+"""Two agents take turns on the same files, so each model can catch what the other missed."""
 
 from hmz.flows import Agent, AgentCollection, EnvCollection, FlowContext, FlowParams, LocalEnv, flow
 

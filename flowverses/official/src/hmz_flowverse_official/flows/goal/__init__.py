@@ -1,4 +1,4 @@
-"""The CLI does the looping, and its model decides when to stop."""
+"""Delegates the loop to the CLI's `/goal` command, whose model decides when to stop."""
 
 from hmz.flows import (
     Agent,

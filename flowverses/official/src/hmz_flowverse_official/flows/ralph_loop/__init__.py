@@ -1,4 +1,4 @@
-"""Only the files carry over between rounds, so starting it again is the same as resuming it."""
+"""Only the files carry over between rounds, so running it again is the same as resuming it."""
 
 from hmz.flows import Agent, AgentCollection, EnvCollection, FlowContext, FlowParams, LocalEnv, flow
 

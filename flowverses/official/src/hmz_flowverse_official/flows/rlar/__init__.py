@@ -28,7 +28,7 @@ Go by the files in this folder, which you can read but not change, and not by th
 
 
 class Reviewer(Agent):
-    """Cannot change the work that it judges."""
+    """A read-only agent, so that it cannot change the work it reviews."""
 
     _permission = Permission(local=PermissionKind.READ)
 
@@ -43,7 +43,7 @@ class Envs(EnvCollection):
 
 
 class Params(FlowParams):
-    rounds: int = Field(default=10, ge=1, description="The most rounds to take")
+    rounds: int = Field(default=10, ge=1, description="Maximum number of rounds")
 
 
 class Verdict(BaseModel):
@@ -58,7 +58,7 @@ async def rlar(task: str, *, agents: Agents, envs: Envs, params: Params, ctx: Fl
     assert state is not None
     workspace = envs["workspace"]
     session = state["session"] = state.get("session") or await actor.spawn()
-    # A report is kept until it has been judged, so a resumed run does not pay for it twice.
+    # Save each report until it is reviewed, so a resumed run does not pay for that turn twice.
     reviewed, prompt, report = state.get("progress", (0, task, None))
     for number in range(reviewed + 1, params.rounds + 1):
         print(f"round {number} of {params.rounds}")

@@ -1,4 +1,4 @@
-"""The agent remembers its earlier rounds, and each costs more as the conversation grows."""
+"""The agent remembers earlier rounds, so each round costs more as the conversation grows."""
 
 from hmz.flows import Agent, AgentCollection, EnvCollection, FlowContext, FlowParams, LocalEnv, flow
 

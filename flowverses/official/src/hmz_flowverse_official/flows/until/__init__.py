@@ -34,12 +34,12 @@ class Envs(EnvCollection):
 
 class Params(FlowParams):
     check: str = Field(pattern=r"\S", description="A shell line that exits 0 once the work is done")
-    rounds: int = Field(default=10, ge=1, description="The most rounds to take")
+    rounds: int = Field(default=10, ge=1, description="Maximum number of rounds")
     timeout: float = Field(default=1800, ge=0, description="Seconds for each check; 0 is no limit")
 
 
 async def run_check(workspace: Workspace, params: Params) -> tuple[int, str]:
-    """The check's status, and the end of what it printed."""
+    """Run the check, and return its exit status and the end of its output."""
     try:
         status, *streams = await workspace.exec(params.check, timeout=params.timeout)
     except EnvCommandTimeout:
@@ -53,7 +53,7 @@ async def until(task: str, *, agents: Agents, envs: Envs, params: Params, ctx: F
     agent, workspace, state = agents["agent"], envs["workspace"], ctx.state
     assert state is not None
     taken, status, output = state.get("last_round", (0, 0, ""))
-    # The first round is always taken: a check may pass only because the work is not there yet.
+    # Always run the first round: the check may pass only because the work does not exist yet.
     for number in range(taken + 1, params.rounds + 1):
         print(f"round {number} of {params.rounds}")
         prompt = task
@@ -73,9 +73,9 @@ async def until(task: str, *, agents: Agents, envs: Envs, params: Params, ctx: F
             print(f"the check failed with status {status}")
         for line in output.splitlines()[-SHOWN_LINES:]:
             print(f"  {line}")
-        # The agent gets one round to supply what is missing. More would pay for a typing mistake.
+        # Give the agent one round to supply the missing command. After that, it is probably a typo.
         if status in CANNOT_RUN and status_before in CANNOT_RUN:
-            print("gave up: mend -p check=, or install what it needs")
+            print("gave up: fix -p check=, or install what it needs")
             return False
     print(f"gave up: the check still fails after round {params.rounds}")
     return False
