@@ -8,7 +8,7 @@ from hmz.plugins import events
 from hmz.sdk import Hmz
 
 
-class Everything(
+class AllMixins(
     flows.LocalEnv,
     flows.BashEnvMixin,
     flows.FilesEnvMixin,
@@ -20,7 +20,7 @@ class Everything(
 
 
 class Envs(flows.EnvCollection):
-    workspace: Everything
+    workspace: AllMixins
 
 
 class Project:
@@ -40,7 +40,7 @@ class Project:
         ).strip()
 
     def add_submodule(self):
-        """`lib`, with the file `c`."""
+        """Add the submodule `lib`, which contains the file `c`."""
         self.sh("git init -q ~/lib; cd ~/lib; echo 1 > c; git add c; git commit -qm Start")
         self.sh("git config --global protocol.file.allow always")
         self.sh("git submodule -q add ~/lib lib; git commit -qm Lib")
@@ -65,7 +65,7 @@ class Project:
             observers=[lambda one: isinstance(one, events.Notice) and self.notices.append(one)],
         )
 
-    def said(self, level):
+    def notices_at(self, level):
         return [notice.text for notice in self.notices if notice.level == level]
 
     def worktrees(self):

@@ -5,26 +5,32 @@ import pytest
 from hmz import flows
 
 
-def call(project, body, here):
-    return project.flow(body)("task", agents={}, envs={"workspace": here}, params={})
+def call(project, body, workspace):
+    return project.flow(body)("task", agents={}, envs={"workspace": workspace}, params={})
 
 
-async def test_folders_are_apart_whatever_their_ids_and_go_with_their_call(project):
+async def test_folders_are_distinct_for_any_id_and_are_removed_with_their_call(project):
     project.sh("echo dirty > a; echo 1 > x.log; ln -s a link")
 
-    async def inner(here):
-        copy = await here.derive_temp_clone("../x")
+    async def inner(workspace):
+        copy = await workspace.derive_temp_clone("../x")
         assert (await copy.exec("cat a x.log; readlink link"))[1] == "dirty\n1\na\n"
         await copy.exec("git commit -qam Copy; mkdir -p locked/in; chmod -R a-w locked")
-        assert (await here.derive_temp_clone("../x")).workdir == copy.workdir
+        assert (await workspace.derive_temp_clone("../x")).workdir == copy.workdir
         with pytest.raises(flows.TempCloneBusy):
-            await call(project, lambda there: there.derive_temp_clone("../x"), here)
-        scratch = [await here.derive_scratch(id) for id in ("../x", "-f", "", "x" * 999, "a\0")]
+            await call(
+                project,
+                lambda inner_workspace: inner_workspace.derive_temp_clone("../x"),
+                workspace,
+            )
+        scratch = [
+            await workspace.derive_scratch(id) for id in ("../x", "-f", "", "x" * 999, "a\0")
+        ]
         assert await scratch[0].exec("ls -A") == (0, "", "")
         return {Path(one.workdir) for one in (copy, *scratch)}
 
-    async def body(here):
-        folders = await call(project, inner, here)
+    async def body(workspace):
+        folders = await call(project, inner, workspace)
         assert len(folders) == 6
         assert all(one.is_relative_to(project.store) and not one.exists() for one in folders)
 
@@ -34,18 +40,18 @@ async def test_folders_are_apart_whatever_their_ids_and_go_with_their_call(proje
 
 
 async def test_a_destroyed_folder_is_made_afresh(project):
-    async def body(here):
-        await (await here.derive_temp_clone("x")).write("a", b"2")
-        await here.destroy_temp_clone("x")
-        await here.destroy_scratch("never made")
-        return await (await here.derive_temp_clone("x")).read("a")
+    async def body(workspace):
+        await (await workspace.derive_temp_clone("x")).write("a", b"2")
+        await workspace.destroy_temp_clone("x")
+        await workspace.destroy_scratch("never made")
+        return await (await workspace.derive_temp_clone("x")).read("a")
 
     assert await project.run(body) == b"1\n"
 
 
-async def test_they_stay_while_the_run_can_resume(project):
-    async def body(here):
-        for folder in (await here.derive_scratch("x"), await here.derive_temp_clone("x")):
+async def test_folders_stay_while_the_run_can_resume(project):
+    async def body(workspace):
+        for folder in (await workspace.derive_scratch("x"), await workspace.derive_temp_clone("x")):
             _, lines, _ = await folder.exec("echo more >> notes; cat notes")
             seen.append(lines.count("more"))
         return 1 / (len(seen) - 2)
@@ -59,11 +65,11 @@ async def test_they_stay_while_the_run_can_resume(project):
 
 
 async def test_a_commit_in_the_copy_of_a_worktree_does_not_move_the_worktree(project):
-    async def body(here):
-        await here.exec("echo 2 > a; git commit -qam Detached; echo 3 > a")
-        copy = await here.derive_temp_clone("x")
+    async def body(workspace):
+        await workspace.exec("echo 2 > a; git commit -qam Detached; echo 3 > a")
+        copy = await workspace.derive_temp_clone("x")
         _, log, _ = await copy.exec("git status -s; git commit -qam Copy; git log -2 --format=%s")
-        return log.split(), (await here.exec("git log -1 --format=%s"))[1]
+        return log.split(), (await workspace.exec("git log -1 --format=%s"))[1]
 
     assert await project.run(body, env="worktree") == (["M", "a", "Copy", "Detached"], "Detached\n")
 
@@ -73,8 +79,8 @@ async def test_a_copy_stays_if_a_worktree_has_its_commits_there(project, is_stor
     if is_store_linked:
         project.sh(f"mkdir -p ~/big {project.store.parent}; ln -s ~/big {project.store}")
 
-    async def body(here):
-        tree = await (await here.derive_temp_clone("x")).derive_worktree()
+    async def body(workspace):
+        tree = await (await workspace.derive_temp_clone("x")).derive_worktree()
         await tree.exec("git commit -q --allow-empty -m Precious")
         return tree.workdir
 
@@ -82,12 +88,12 @@ async def test_a_copy_stays_if_a_worktree_has_its_commits_there(project, is_stor
 
 
 async def test_a_scratch_folder_stays_only_while_a_worktree_in_it_holds_work(project):
-    async def body(here):
+    async def body(workspace):
         folders = []
         for id in ("used", "unused"):
-            scratch = await here.derive_scratch(id)
+            scratch = await workspace.derive_scratch(id)
             folders.append(Path(scratch.workdir, "tree"))
-            await here.derive_worktree(dir=str(folders[-1]))
+            await workspace.derive_worktree(dir=str(folders[-1]))
         (folders[0] / "c").write_text("precious")
         return folders
 
@@ -95,7 +101,7 @@ async def test_a_scratch_folder_stays_only_while_a_worktree_in_it_holds_work(pro
     assert (used / "c").read_text() == "precious"
     assert not unused.parent.exists()
     assert project.worktrees() == [used]
-    assert "git merge" in project.said("summary")[0]
+    assert "git merge" in project.notices_at("summary")[0]
 
 
 async def test_git_in_a_copy_reaches_no_repository_of_the_original(project):
@@ -105,8 +111,8 @@ async def test_git_in_a_copy_reaches_no_repository_of_the_original(project):
     each = "for folder in inner/lib inner lib .; do (cd $folder; {}) || exit; done"
     heads = project.sh(each.format("git rev-parse HEAD"))
 
-    async def body(here):
-        copy = await here.derive_temp_clone("copy")
+    async def body(workspace):
+        copy = await workspace.derive_temp_clone("copy")
         return await copy.exec(each.format("touch new; git add new && git commit -qm New"))
 
     assert await project.run(body) == (0, "", "")

@@ -14,30 +14,32 @@ COMMIT = "echo 2 > a && git commit -qam Second"
 async def test_sixteen_at_once_succeed_while_git_is_locked(project):
     locks = [project.folder / f".git/{name}.lock" for name in ("index", "config", "packed-refs")]
 
-    async def body(here):
+    async def body(workspace):
         for lock in locks:
             lock.touch()
             asyncio.get_running_loop().call_later(0.3, lock.unlink)
-        trees = await asyncio.gather(*(here.derive_worktree() for _ in range(16)))
+        trees = await asyncio.gather(*(workspace.derive_worktree() for _ in range(16)))
         assert [await tree.read("a") for tree in trees] == [b"1\n"] * 16
         assert len({tree.workdir for tree in trees}) == len(project.worktrees()) == 16
 
     await project.run(body)
-    assert project.worktrees() == list(project.store.iterdir()) == project.said("summary") == []
+    assert (
+        project.worktrees() == list(project.store.iterdir()) == project.notices_at("summary") == []
+    )
 
 
 async def test_work_is_kept_and_merges_as_the_summary_says(project):
     works = ["echo 2 > sub/b", "echo new > c", f"{COMMIT} && echo new > d"]
 
-    async def body(here):
-        trees = [await here.derive_worktree() for _ in works]
+    async def body(workspace):
+        trees = [await workspace.derive_worktree() for _ in works]
         for tree, work in zip(trees, works, strict=True):
             await tree.exec(work)
         return [str(tree.workdir) for tree in trees]
 
     folders = await project.run(body)
     assert project.sh("git status --porcelain; git branch") == "* main"
-    for folder, note in zip(folders, project.said("summary"), strict=True):
+    for folder, note in zip(folders, project.notices_at("summary"), strict=True):
         assert folder in note
         project.sh(f"git worktree remove --force {folder}; git gc -q --prune=now")
         project.sh(note.partition("to merge it: ")[2] + " --no-edit")
@@ -46,13 +48,13 @@ async def test_work_is_kept_and_merges_as_the_summary_says(project):
 
 @pytest.mark.parametrize("work", ["echo 1 > x.log", f"{COMMIT}; git reset --hard @~", "rm .git"])
 async def test_work_that_is_easy_to_overlook_is_kept(project, work):
-    async def body(here):
-        tree = await here.derive_worktree()
+    async def body(workspace):
+        tree = await workspace.derive_worktree()
         await tree.exec(work)
         return Path(tree.workdir)
 
     folder = await project.run(body)
-    [note] = project.said("summary")
+    [note] = project.notices_at("summary")
     assert str(folder) in note
     assert (folder / "a").exists()
 
@@ -60,8 +62,10 @@ async def test_work_that_is_easy_to_overlook_is_kept(project, work):
 async def test_a_resumed_run_finds_its_worktrees_though_the_checkout_moved_on(project):
     seen = []
 
-    async def body(here):
-        used, unused = await asyncio.gather(here.derive_worktree(), here.derive_worktree())
+    async def body(workspace):
+        used, unused = await asyncio.gather(
+            workspace.derive_worktree(), workspace.derive_worktree()
+        )
         await used.exec("echo more >> notes")
         seen.append((used.workdir, unused.workdir, await unused.read("a")))
         if len(seen) == 1:
@@ -79,16 +83,16 @@ async def test_a_resumed_run_finds_its_worktrees_though_the_checkout_moved_on(pr
 async def test_ref_dir_and_subfolder(project):
     project.sh("git tag -am old v1; echo 2 > sub/b; git commit -qam Second")
 
-    async def body(here):
-        tree = await here.derive_worktree(ref="v1", dir="~/-f $x é")
+    async def body(workspace):
+        tree = await workspace.derive_worktree(ref="v1", dir="~/-f $x é")
         assert tree.workdir == Path.home() / "-f $x é/sub"
         assert await tree.read("b") == b"1\n"
         for folder in ("~/-f $x é", "."):
             with pytest.raises(flows.WorktreeError, match="not empty"):
-                await here.derive_worktree(dir=folder)
+                await workspace.derive_worktree(dir=folder)
         for ref in ("-f", "../x", "--help", "^HEAD", "a\0b", "HEAD:a"):
-            with pytest.raises(flows.WorktreeError, match="is no branch"):
-                await here.derive_worktree(ref=ref)
+            with pytest.raises(flows.WorktreeError, match="is not a branch"):
+                await workspace.derive_worktree(ref=ref)
 
     await project.run(body, folder="sub")
     assert project.worktrees() == []
@@ -106,31 +110,31 @@ async def test_no_hook_runs_and_no_identity_or_clean_environment_is_needed(proje
     for name in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_GLOB_PATHSPECS"):
         monkeypatch.setenv(name, "1")
 
-    async def body(here):
-        tree = await here.derive_worktree()
+    async def body(workspace):
+        tree = await workspace.derive_worktree()
         await tree.write("c", b"new")
         await tree.rewind(await tree.snapshot())
         await tree.derive_temp_clone("copy")
 
     await project.run(body)
-    assert "git merge" in project.said("summary")[0]
-    assert "unset GIT_DIR, GIT_INDEX_FILE" in project.said("warning")[0]
+    assert "git merge" in project.notices_at("summary")[0]
+    assert "unset GIT_DIR, GIT_INDEX_FILE" in project.notices_at("warning")[0]
     assert not (project.folder.parent / "ran").exists()
 
 
 async def test_the_kind_moves_called_flows_too_and_says_how_to_merge(project):
     project.sh("echo dirty > a")
 
-    async def body(here):
-        assert (here.backend, await here.read("../a")) == ("worktree", b"1\n")
-        await project.flow(lambda there: there.write("c", b"new"))(
+    async def body(workspace):
+        assert (workspace.backend, await workspace.read("../a")) == ("worktree", b"1\n")
+        await project.flow(lambda inner_workspace: inner_workspace.write("c", b"new"))(
             "task", agents={}, envs={}, params={}
         )
 
     await project.run(body, env="worktree", folder="sub")
-    assert "uncommitted changes" in project.said("warning")[0]
+    assert "uncommitted changes" in project.notices_at("warning")[0]
     assert project.sh("git status --porcelain") == "M a"
-    project.sh(project.said("summary")[0].partition("to merge it: ")[2])
+    project.sh(project.notices_at("summary")[0].partition("to merge it: ")[2])
     assert project.sh("cat sub/c") == "new"
 
 
@@ -146,11 +150,11 @@ def test_what_a_flow_does_by_itself_stays_out_of_the_checkout_too(project, seale
     assert project.sh("ls opened touched").split() == ["opened", "touched"]
 
 
-async def test_the_kind_takes_a_ref_with_a_slash_and_tidies_after_a_failure(project):
+async def test_the_kind_takes_a_ref_with_a_slash_and_cleans_up_after_a_failure(project):
     project.sh(f"git branch fix/login; {COMMIT}")
 
-    async def body(here):
-        raise LookupError(await here.read("a"))
+    async def body(workspace):
+        raise LookupError(await workspace.read("a"))
 
     with pytest.raises(LookupError, match="1"):
         await project.run(body, env="worktree@fix/login")
@@ -158,15 +162,15 @@ async def test_the_kind_takes_a_ref_with_a_slash_and_tidies_after_a_failure(proj
 
 
 async def test_a_worktree_deleted_between_resumptions_comes_back_with_its_work(project):
-    async def body(here):
-        if (await here.exec("echo more >> notes; test $(wc -l < notes) = 2"))[0]:
+    async def body(workspace):
+        if (await workspace.exec("echo more >> notes; test $(wc -l < notes) = 2"))[0]:
             raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
         await project.run(body, env="worktree")
     project.sh(f"rm -r {project.worktrees()[0]}")
     await project.run(body, resume=True)
-    project.sh(project.said("summary")[0].partition("to merge it: ")[2])
+    project.sh(project.notices_at("summary")[0].partition("to merge it: ")[2])
     assert project.sh("cat notes") == "more\nmore"
 
 
@@ -189,18 +193,18 @@ async def test_without_this_distribution_its_mixins_are_refused_with_its_name(pr
 
 
 async def test_an_untouched_worktree_inside_another_is_not_taken_for_work(project):
-    async def body(here):
-        await (await here.derive_worktree()).derive_worktree(dir="inner")
+    async def body(workspace):
+        await (await workspace.derive_worktree()).derive_worktree(dir="inner")
 
     await project.run(body)
-    assert project.worktrees() == project.said("summary") == []
+    assert project.worktrees() == project.notices_at("summary") == []
 
 
 async def test_commits_that_head_has_left_outlive_their_worktree(project):
     project.sh("git config core.logAllRefUpdates false")
 
-    async def body(here):
-        tree = await here.derive_worktree()
+    async def body(workspace):
+        tree = await workspace.derive_worktree()
         _, commit, _ = await tree.exec(f"{COMMIT}; git rev-parse HEAD; git checkout -q @~")
         return tree.workdir, commit.strip()
 
@@ -208,16 +212,16 @@ async def test_commits_that_head_has_left_outlive_their_worktree(project):
     project.sh(f"git worktree remove --force {folder}; git gc -q --prune=now")
     assert project.sh(f"git show {commit}:a") == "2"
     assert project.sh(f"git for-each-ref --format='%(refname)' --contains {commit}") in (
-        project.said("summary")[0].split()
+        project.notices_at("summary")[0].split()
     )
 
 
 async def test_work_beside_a_new_repository_can_be_merged(project):
-    async def body(here):
-        await here.exec("git init -q tool; echo 1 > tool/c; echo 2 > a")
+    async def body(workspace):
+        await workspace.exec("git init -q tool; echo 1 > tool/c; echo 2 > a")
 
     await project.run(body, env="worktree")
-    project.sh(project.said("summary")[0].partition("to merge it: ")[2])
+    project.sh(project.notices_at("summary")[0].partition("to merge it: ")[2])
     assert project.sh("cat a") == "2"
 
 
@@ -235,8 +239,8 @@ async def test_work_beside_a_new_repository_can_be_merged(project):
 )
 async def test_work_can_be_merged_however_git_is_set_up(project, setup, work):
     project.sh(setup)
-    await project.run(lambda here: here.exec(f"{work}\necho 2 > sub/b"), env="worktree")
-    [note] = project.said("summary")
+    await project.run(lambda workspace: workspace.exec(f"{work}\necho 2 > sub/b"), env="worktree")
+    [note] = project.notices_at("summary")
     assert project.sh(f"git diff --name-status HEAD {note.rpartition(' ')[2]}") == "M\tsub/b"
 
 
@@ -253,8 +257,8 @@ async def test_work_can_be_merged_however_git_is_set_up(project, setup, work):
 async def test_work_in_another_repository_is_kept_and_named(project, work, named):
     project.add_submodule()
     project.sh("git config submodule.lib.ignore all")
-    await project.run(lambda here: here.exec(work), env="worktree")
-    [note], [folder] = project.said("summary"), project.worktrees()
+    await project.run(lambda workspace: workspace.exec(work), env="worktree")
+    [note], [folder] = project.notices_at("summary"), project.worktrees()
     assert note.startswith(f"work is kept in {folder}")
     assert (f"the work in {named}" if named else "only ignored files") in note
 
@@ -262,8 +266,8 @@ async def test_work_in_another_repository_is_kept_and_named(project, work, named
 async def test_a_submodules_new_commit_outlives_its_worktree(project):
     project.add_submodule()
     work = "git submodule update --init; cd lib; echo 2 > c; git commit -qam Second"
-    await project.run(lambda here: here.exec(work), env="worktree")
-    [note], [folder] = project.said("summary"), project.worktrees()
+    await project.run(lambda workspace: workspace.exec(work), env="worktree")
+    [note], [folder] = project.notices_at("summary"), project.worktrees()
     assert "the work in" not in note
     project.sh(f"git worktree remove --force {folder}; git -C lib gc -q --prune=now")
     project.sh(note.partition("to merge it: ")[2])
@@ -272,5 +276,16 @@ async def test_a_submodules_new_commit_outlives_its_worktree(project):
 
 async def test_a_workdir_that_no_commit_has_is_warned_of(project):
     project.sh("mkdir out.log; echo 1 > out.log/c")
-    await project.run(lambda here: here.exec("true"), env="worktree", folder="out.log")
-    assert "starts empty" in project.said("warning")[0]
+    await project.run(lambda workspace: workspace.exec("true"), env="worktree", folder="out.log")
+    assert "starts empty" in project.notices_at("warning")[0]
+
+
+async def test_creating_and_removing_a_worktree_is_logged(project, caplog):
+    caplog.set_level("DEBUG", "hmz.env.worktree")
+
+    async def body(workspace):
+        return str((await workspace.derive_worktree()).workdir)
+
+    folder = await project.run(body)
+    assert f"created the worktree {folder} at {project.sh('git rev-parse HEAD')}" in caplog.messages
+    assert f"finalized the worktree {folder}: removed" in caplog.messages

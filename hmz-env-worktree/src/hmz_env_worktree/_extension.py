@@ -1,4 +1,4 @@
-"""The four mixins, on any machine."""
+"""Implements the worktree, snapshot, temporary clone and scratch mixins on any machine."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -7,31 +7,31 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
 from hmz.plugins import EnvExtension, EnvUse, Machine, Services, run_shielded
-from hmz_env_worktree._places import absolute, digest
+from hmz_env_worktree._paths import absolute, digest
 from hmz_env_worktree._snapshots import Snapshots
-from hmz_env_worktree._temporary import Temporaries
+from hmz_env_worktree._temporary import TemporaryFolders
 from hmz_env_worktree._worktrees import Worktrees
 
 
-class _OnMachine(NamedTuple):
+class _MachineFolders(NamedTuple):
     worktrees: Worktrees
-    temporaries: Temporaries
+    temporary_folders: TemporaryFolders
 
 
-class Folders(EnvExtension):
+class WorktreeExtension(EnvExtension):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self._machines: dict[Machine, _OnMachine] = {}
+        self._machines: dict[Machine, _MachineFolders] = {}
         self._reported: set[str] = set()
-        self._asked: Counter[str] = Counter()
-        self._snapshotting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._request_counts: Counter[str] = Counter()
+        self._snapshot_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def derive_worktree(self, use: EnvUse, *, ref: str | None, dir: str | None) -> str:
-        workspace, worktrees = use.workspace, self._on(use).worktrees
-        # Counted before any wait, so that requests made at once keep their order on resume.
+        workspace, worktrees = use.workspace, self._folders_for(use).worktrees
+        # Count before any await, so that concurrent requests get the same names on resume.
         request = digest(use.call, workspace.backend, workspace.provider, workspace.workdir, ref)
-        self._asked[request] += 1
-        name = f"{request}-{self._asked[request]}"
+        self._request_counts[request] += 1
+        name = f"{request}-{self._request_counts[request]}"
         folder = absolute(workspace, dir) if dir else f"{worktrees.store}/{name}"
         saved_as = f"refs/hmz/work/{self.services.run}/{name}"
         return await worktrees.open(workspace.workdir, ref, folder, saved_as)
@@ -49,31 +49,33 @@ class Folders(EnvExtension):
             return await snapshots.refs()
 
     async def derive_temp_clone(self, use: EnvUse, id: str) -> str:
-        return await self._on(use).temporaries.derive(use, "copy", id)
+        return await self._folders_for(use).temporary_folders.derive(use, "copy", id)
 
     async def destroy_temp_clone(self, use: EnvUse, id: str) -> None:
-        await self._on(use).temporaries.destroy(use, "copy", id)
+        await self._folders_for(use).temporary_folders.destroy(use, "copy", id)
 
     async def derive_scratch(self, use: EnvUse, id: str) -> str:
-        return await self._on(use).temporaries.derive(use, "scratch", id)
+        return await self._folders_for(use).temporary_folders.derive(use, "scratch", id)
 
     async def destroy_scratch(self, use: EnvUse, id: str) -> None:
-        await self._on(use).temporaries.destroy(use, "scratch", id)
+        await self._folders_for(use).temporary_folders.destroy(use, "scratch", id)
 
     async def aclose(self, *, finished: bool) -> None:
         async with AsyncExitStack() as closing:
-            for worktrees, temporaries in self._machines.values():
+            for worktrees, temporary_folders in self._machines.values():
                 closing.push_async_callback(worktrees.aclose)
-                closing.push_async_callback(temporaries.aclose, finished=finished)
+                closing.push_async_callback(temporary_folders.aclose, finished=finished)
 
-    def _on(self, use: EnvUse) -> _OnMachine:
+    def _folders_for(self, use: EnvUse) -> _MachineFolders:
         machine = use.workspace.machine
         if machine not in self._machines:
             worktrees = Worktrees(self.services, use.workspace, "derived", self._reported)
-            self._machines[machine] = _OnMachine(worktrees, Temporaries(machine, worktrees))
+            self._machines[machine] = _MachineFolders(
+                worktrees, TemporaryFolders(machine, worktrees)
+            )
         return self._machines[machine]
 
     @asynccontextmanager
     async def _snapshots(self, use: EnvUse) -> AsyncIterator[Snapshots]:
-        async with self._snapshotting[use.workspace.workdir]:
+        async with self._snapshot_locks[use.workspace.workdir]:
             yield Snapshots(use.workspace, self.services.run)

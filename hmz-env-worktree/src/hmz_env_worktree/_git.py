@@ -1,6 +1,7 @@
-"""Running a machine's own git, in folders that an agent may have written."""
+"""Runs the machine's git safely, in folders that an agent may have written to."""
 
 import asyncio
+import logging
 import os
 import posixpath
 import re
@@ -12,21 +13,23 @@ from typing import NamedTuple, Self
 from hmz.flows import EnvError, EnvFileNotFound
 from hmz.plugins import Completed, Machine
 
+log = logging.getLogger("hmz.env.worktree")
+
 _SETTINGS = (
-    # An agent that can commit can also write these, and we run outside its fence.
+    # Run no configured programs: an agent can set these, and this git is outside its fence.
     "core.hooksPath=/dev/null",
     "core.fsmonitor=",
     "log.showSignature=false",
     "core.safecrlf=false",
     "core.splitIndex=false",
     "core.ignoreStat=false",
-    # A reflog that is there is added to, whatever the agent's own git is set to do.
+    # Always create reflogs: the agent's git appends to an existing one whatever its config says.
     "core.logAllRefUpdates=true",
     "submodule.recurse=false",
     "gc.auto=0",
     "maintenance.auto=false",
 )
-# A sparse checkout would pass over the files that lie outside its patterns.
+# A sparse checkout would skip files outside its patterns.
 _NOT_SPARSE = ("core.sparseCheckout=false", "index.sparse=false")
 _VARIABLES = {
     "LC_ALL": "C",
@@ -34,24 +37,24 @@ _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
 }
-# Any other could point git at another repository or index, as in a git hook.
+# Other GIT_* variables could point git at another repository or index, as they do in a hook.
 _HARMLESS_VARIABLE = re.compile(
     r"GIT_(CONFIG_.+|EXEC_PATH|CEILING_DIRECTORIES|(AUTHOR|COMMITTER)_(NAME|EMAIL)|SS[HL].*|LFS_.+)"
 )
-_STAND_IN_AUTHOR = {
+_FALLBACK_AUTHOR = {
     f"GIT_{who}_{what}": value
     for who in ("AUTHOR", "COMMITTER")
     for what, value in (("NAME", "hmz"), ("EMAIL", "hmz@localhost"))
 }
-# The second is what git says on meeting a worktree that another process has half made.
-_CONTENDED = re.compile(rb"\.lock': File exists|could not lock|failed to read .*commondir")
-# Any fault but a nested repository with no commit, which git names by its folder.
-_UNSTAGED = re.compile(rb"^(error|fatal): (?!.*/'( does not have a commit checked out)?$).*", re.M)
+# Errors worth a retry. git prints the last on finding a worktree that is still being created.
+_LOCK_ERROR = re.compile(rb"\.lock': File exists|could not lock|failed to read .*commondir")
+# Matches any `git add` error except the one for a nested repository with no commit.
+_ADD_ERROR = re.compile(rb"^(error|fatal): (?!.*/'( does not have a commit checked out)?$).*", re.M)
 _LOCK_WAITS = (0.05, 0.1, 0.2, 0.4, *[1] * 15)
 
 
 class Checkout(NamedTuple):
-    """Where a folder lies in a repository."""
+    """The location of a folder within a repository."""
 
     top: str
     subfolder: str
@@ -61,11 +64,11 @@ class Checkout(NamedTuple):
 
 @dataclass(frozen=True)
 class Git:
-    """git in one folder. What goes wrong is raised as `failure`."""
+    """Runs git in `folder`, and raises `error_type` when it fails."""
 
     machine: Machine
     folder: str
-    failure: type[EnvError]
+    error_type: type[EnvError]
     variables: Mapping[str, str] = field(default_factory=dict)
     settings: tuple[str, ...] = ()
 
@@ -73,19 +76,19 @@ class Git:
         return replace(self, folder=folder)
 
     def in_repository(self, git_folder: str) -> Self:
-        """With `safe.bareRepository`, git works in such a folder only if it is told to."""
+        """Return a `Git` for `git_folder`. Set GIT_DIR, which `safe.bareRepository` requires."""
         return replace(self, folder=git_folder, variables={"GIT_DIR": git_folder})
 
     async def __call__(self, *arguments: str, input: str = "", tolerate: str = "") -> str:
-        """What it printed. A failure whose message holds `tolerate` is let pass."""
+        """Run git and return its stdout. Ignore a failure whose stderr contains `tolerate`."""
         done = await self._run(arguments, input)
-        complaint = done.stderr.decode(errors="replace").strip()
-        if done.status and not (tolerate and tolerate in complaint):
-            raise self.failure(f"git {arguments[0]} failed in {self.folder}: {complaint}")
+        stderr = done.stderr.decode(errors="replace").strip()
+        if done.status and not (tolerate and tolerate in stderr):
+            raise self.error_type(f"git {arguments[0]} failed in {self.folder}: {stderr}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
-    async def ask(self, *arguments: str) -> str | None:
-        """What it printed, or None if it failed."""
+    async def try_run(self, *arguments: str) -> str | None:
+        """Run git and return its stdout, or None if it fails."""
         done = await self._run(arguments, "")
         return None if done.status else os.fsdecode(done.stdout).removesuffix("\n")
 
@@ -97,10 +100,10 @@ class Git:
             await self("update-index", option, "-z", "--stdin", input="\0".join([*paths, ""]))
 
     async def checkout(self) -> Checkout:
-        asked = ("rev-parse", "--show-toplevel", "--show-prefix", "--git-common-dir")
-        found = await self(*asked, tolerate="not a git repository")
+        query = ("rev-parse", "--show-toplevel", "--show-prefix", "--git-common-dir")
+        found = await self(*query, tolerate="not a git repository")
         if not found:
-            raise self.failure(
+            raise self.error_type(
                 f"{self.folder} is not in a git repository: run `git init` there, and commit"
             )
         top, subfolder, shared = found.split("\n")
@@ -109,42 +112,45 @@ class Git:
     async def commit_of(self, ref: str) -> str | None:
         if ref.startswith(("-", "^")) or not ref.isprintable():
             return None
-        return await self.ask("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}")
+        return await self.try_run("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}")
 
     async def commit(self, tree: str, parent: str | None, message: str) -> str:
-        """A commit that no ref names yet: by the user if git knows who that is, else by hmz."""
-        is_known = await self.ask("var", "GIT_AUTHOR_IDENT") and await self.ask(
+        """Create a commit without moving any ref. The author is git's user if set, else hmz."""
+        is_known = await self.try_run("var", "GIT_AUTHOR_IDENT") and await self.try_run(
             "var", "GIT_COMMITTER_IDENT"
         )
-        git = self if is_known else replace(self, variables=_STAND_IN_AUTHOR)
+        git = self if is_known else replace(self, variables=_FALLBACK_AUTHOR)
         parents = ("-p", parent) if parent else ()
         return await git("commit-tree", "--no-gpg-sign", *parents, tree, input=f"{message}\n")
 
     @asynccontextmanager
     async def staging_all(self) -> AsyncIterator[Self]:
-        """git with an index of its own, which holds the checkout's files as they are now.
+        """Yield a `Git` with a temporary index in which all current files are staged.
 
-        `folder` is the top of the checkout.
+        `folder` must be the top of the checkout.
         """
         index = f"{self.machine.run_folder}/index-{os.urandom(8).hex()}"
-        # The real one knows which ignored files are tracked, and which files need no reading.
+        # Start from the real index: it lists tracked ignored files, and its stat cache avoids
+        # rereading unchanged files.
         real = await self("rev-parse", "--git-path", "index")
         copy = 'test ! -e "$1" || cp -p "$1" "$2"'
         copied = await self.machine.run(["sh", "-c", copy, "sh", real, index], cwd=self.folder)
         if copied.status:
-            raise self.failure(f"cannot copy git's index: {copied.stderr.decode(errors='replace')}")
+            raise self.error_type(
+                f"cannot copy git's index: {copied.stderr.decode(errors='replace')}"
+            )
         git = replace(self, variables={"GIT_INDEX_FILE": index}, settings=_NOT_SPARSE)
-        await git._overlook_no_file()
+        await git._clear_index_flags()
         added = await git._run(("add", "--all", "--ignore-errors"), "")
-        if added.status and (added.status != 1 or _UNSTAGED.search(added.stderr)):
-            complaint = added.stderr.decode(errors="replace").strip()
-            raise self.failure(f"git add failed in {self.folder}: {complaint}")
+        if added.status and (added.status != 1 or _ADD_ERROR.search(added.stderr)):
+            stderr = added.stderr.decode(errors="replace").strip()
+            raise self.error_type(f"git add failed in {self.folder}: {stderr}")
         yield git
-        # After a failure it goes with the run folder.
+        # After a failure, the index is removed with the run folder instead.
         await self.machine.run(["rm", "-f", index], cwd="/")
 
-    async def _overlook_no_file(self) -> None:
-        """Clear the marks that hide a file's edits, but for what a sparse checkout leaves out."""
+    async def _clear_index_flags(self) -> None:
+        """Clear the flags that hide edits, except on files that a sparse checkout omits."""
         entries = await self.entries("ls-files", "-v")
         assumed = [entry[2:] for entry in entries if entry[0] in "hs"]
         skipped = {entry[2:] for entry in entries if entry[0] in "Ss"}
@@ -171,7 +177,8 @@ class Git:
                     input=os.fsencode(input),
                 )
             except EnvFileNotFound:
-                raise self.failure(f"the machine of {self.folder} has no git: install it") from None
-            if not (done.status and _CONTENDED.search(done.stderr) and (wait := next(waits, 0))):
+                raise self.error_type(f"install git on the machine of {self.folder}") from None
+            if not (done.status and _LOCK_ERROR.search(done.stderr) and (wait := next(waits, 0))):
                 return done
+            log.debug("git %s hit a lock in %s; retrying in %gs", arguments[0], self.folder, wait)
             await asyncio.sleep(wait)

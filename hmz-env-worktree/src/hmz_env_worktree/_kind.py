@@ -1,16 +1,16 @@
-"""The `worktree` kind: the folder that a run starts in, away from the user's checkout."""
+"""The `worktree` kind: runs a flow in a new worktree instead of the user's checkout."""
 
 from dataclasses import replace
 
 from hmz.flows import EnvUnavailable, WorktreeError
 from hmz.plugins import EnvKind, EnvRequest, Services, Workspace
 from hmz_env_worktree._git import Git
-from hmz_env_worktree._places import absolute, safe_name
+from hmz_env_worktree._paths import absolute, safe_name
 from hmz_env_worktree._worktrees import Worktrees
 
 
 class WorktreeKind(EnvKind):
-    """Each role gets a worktree of its own, on the machine of the run's folder."""
+    """Opens a separate worktree for each role, on the same machine as the run's folder."""
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
@@ -19,14 +19,14 @@ class WorktreeKind(EnvKind):
     async def open(self, request: EnvRequest) -> Workspace:
         local, start, workdir = request.local, request.where, request.workdir
         if local is None:
-            raise EnvUnavailable("a worktree is made from the folder that its run starts in")
+            raise EnvUnavailable("a worktree needs the run's local folder, and this run has none")
         # `worktree@fix/login` arrives as the ref `fix` and the workdir `/login`.
         git = Git(local.machine, local.workdir, WorktreeError)
         if start and workdir.startswith("/") and await git.commit_of(start + workdir):
             start, workdir = start + workdir, ""
         source = absolute(local, workdir)
         if (await local.machine.run(["test", "-d", source], cwd="/")).status:
-            branch = f", and {start + workdir!r} is no branch" if start else ""
+            branch = f", and {start + workdir!r} is not a branch" if start else ""
             raise EnvUnavailable(f"{request.role}: the workdir {source} is not a folder{branch}")
         self._worktrees = self._worktrees or Worktrees(self.services, local, "role", set())
         name = safe_name(request.role)

@@ -1,19 +1,19 @@
-"""Submodules and other repositories inside a worktree, whose files no commit of it can hold."""
+"""Submodules and nested repositories, whose files a commit of the worktree cannot include."""
 
 from typing import NamedTuple
 
 from hmz_env_worktree._git import Git
-from hmz_env_worktree._places import has_files
+from hmz_env_worktree._paths import has_files
 
 
 class Nested(NamedTuple):
     path: str
     commit: str | None
-    """What the worktree's own repository records of it, which is all that a merge brings."""
+    """The commit that the outer repository records for it. A merge brings only this."""
 
 
 async def find_nested(staged: Git, tree: str) -> list[Nested]:
-    """Those that hold files. `staged` has added all that it can, and written that as `tree`."""
+    """Return non-empty nested repositories. `tree` was written from the index of `staged`."""
     without_commit = await staged.entries("ls-files", "--others", "--exclude-standard")
     found = [Nested(path.rstrip("/"), None) for path in without_commit]
     for entry in await staged.entries("ls-tree", "-r", "-d", tree):
@@ -24,25 +24,28 @@ async def find_nested(staged: Git, tree: str) -> list[Nested]:
 
 
 async def save_nested(git: Git, nested: Nested, base: str, refs: str) -> bool:
-    """Put a submodule's new commit under `refs` in the checkout's own clone of that submodule.
+    """Fetch a submodule's new commit into the main checkout's clone of it, under `refs`.
 
-    Gives whether its work, if it has any, would now outlive the worktree of `git`.
+    Returns True if removing the worktree would now lose none of the submodule's work.
     """
     path, commit = nested
     inner = git.at(f"{git.folder}/{path}")
-    # git sees nothing of what is written into a submodule that was never cloned.
-    if commit is None or await inner.ask("rev-parse", "--show-prefix") != "":
+    # git does not see files written into a submodule that was never cloned.
+    if commit is None or await inner.try_run("rev-parse", "--show-prefix") != "":
         return False
-    is_held = commit == await git.ask("rev-parse", f"{base}:{path}")
-    if not is_held and (clone := await _checkouts_clone(git, inner)):
+    is_saved = commit == await git.try_run("rev-parse", f"{base}:{path}")
+    if not is_saved and (clone := await _main_clone(git, inner)):
         fetch = ("fetch", "--no-tags", "--no-recurse-submodules", inner.folder)
-        is_held = await clone.ask(*fetch, f"HEAD:{refs}/{commit[:12]}") is not None
+        is_saved = await clone.try_run(*fetch, f"HEAD:{refs}/{commit[:12]}") is not None
     status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none")
-    return is_held and await inner.ask(*status) == ""
+    return is_saved and await inner.try_run(*status) == ""
 
 
-async def _checkouts_clone(outer: Git, inner: Git) -> Git | None:
-    """Each worktree clones its submodules anew, into a git folder that is removed with it."""
+async def _main_clone(outer: Git, inner: Git) -> Git | None:
+    """Return the main checkout's clone of the submodule `inner`, or None if it is not one.
+
+    Each worktree has its own submodule clones, which are deleted with it.
+    """
     own, nested = [await git("rev-parse", "--absolute-git-dir") for git in (outer, inner)]
     if not nested.startswith(f"{own}/modules/"):
         return None

@@ -1,4 +1,4 @@
-"""Where a run keeps its folders on a machine, and what they are called."""
+"""Paths and names of the folders that a run creates on a machine."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ def digest(*parts: object) -> str:
 
 
 def safe_name(text: str) -> str:
-    """One part of a path or ref. Two texts get two names, even where case is not told apart."""
+    """Return `text` as a safe path or ref component, unique even if case is ignored."""
     if _PLAIN_NAME.fullmatch(text):
         return text
     words = "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:40]
@@ -23,7 +23,7 @@ def safe_name(text: str) -> str:
 
 
 def run_store(services: Services, workspace: Workspace) -> str:
-    """The run's folder on the workspace's machine. Unlike `run_folder`, it survives a stop."""
+    """Return the run's folder on this machine. Unlike `run_folder`, it outlasts a stopped run."""
     machine = workspace.machine
     if workspace.is_local:
         state = str(services.folders.state)
@@ -45,7 +45,7 @@ async def has_files(machine: Machine, folder: str) -> bool:
 
 
 async def real_path(machine: Machine, folder: str) -> str:
-    """With its links resolved, as git would name it."""
+    """Return `folder` with symlinks resolved, as git reports it."""
     if folder == "/":
         return folder
     done = await machine.run(["sh", "-c", 'cd "$1" && pwd -P', "sh", folder], cwd="/")

@@ -1,17 +1,17 @@
-"""A snapshot is a commit on top of HEAD, under a ref that is no branch."""
+"""Snapshots of a workdir. Each is a commit on top of HEAD, under a ref that is not a branch."""
 
 from dataclasses import replace
 
 from hmz.flows import RewindError
 from hmz.plugins import Workspace
 from hmz_env_worktree._git import Checkout, Git
-from hmz_env_worktree._places import digest, safe_name
+from hmz_env_worktree._paths import digest, safe_name
 
 _NO_FILES = "did not match any file"
 
 
 class Snapshots:
-    """One run's snapshots of one workdir. Use one method at a time."""
+    """One run's snapshots of one workdir. Do not call its methods concurrently."""
 
     def __init__(self, workspace: Workspace, run: str) -> None:
         self._git = Git(workspace.machine, workspace.workdir, RewindError)
@@ -20,7 +20,7 @@ class Snapshots:
 
     async def take(self, name: str | None) -> str:
         git = self._git
-        number = max(await self._numbered(), default=0) + 1
+        number = max(await self._refs_by_number(), default=0) + 1
         checkout = await git.checkout()
         await self._refuse_if_ignored(checkout)
         async with git.at(checkout.top).staging_all() as staged:
@@ -32,7 +32,7 @@ class Snapshots:
         return ref
 
     async def refs(self) -> list[str]:
-        return [ref for _, ref in sorted((await self._numbered()).items())]
+        return [ref for _, ref in sorted((await self._refs_by_number()).items())]
 
     async def rewind(self, ref: str) -> None:
         git = self._git
@@ -40,13 +40,13 @@ class Snapshots:
         commit = await git.commit_of(self._prefix + safe_name(ref)) or await git.commit_of(ref)
         if commit is None:
             raise RewindError(
-                f"{ref!r} is no snapshot or commit of {git.folder}: give what `snapshot` returned"
+                f"{ref!r} is not a snapshot or commit of {git.folder}: use `snapshot`'s result"
             )
         restore = ("restore", f"--source={commit}", "--staged", "--worktree")
         scope = ("--", checkout.subfolder or ".")
         async with git.at(checkout.top).staging_all() as staged:
-            # Nothing is deleted until the old ignore rules are back: a file that either they or
-            # the new ones ignore is in no snapshot, so it could not be had again.
+            # Restore the old ignore rules before deleting anything. A file that the old or new
+            # rules ignore is in no snapshot, so deleting it would lose it for good.
             await staged(*restore, "--overlay", *scope, tolerate=_NO_FILES)
             ignored = await staged.entries(
                 "ls-files", "--cached", "--ignored", "--exclude-standard"
@@ -58,13 +58,13 @@ class Snapshots:
     async def _refuse_if_ignored(self, checkout: Checkout) -> None:
         git = replace(self._git, variables={"GIT_LITERAL_PATHSPECS": "0"})
         folder = f"./{checkout.subfolder.rstrip('/')}"
-        if checkout.subfolder and await git.at(checkout.top).ask("check-ignore", folder):
+        if checkout.subfolder and await git.at(checkout.top).try_run("check-ignore", folder):
             raise RewindError(
                 f"{git.folder} is ignored by the repository at {checkout.top}, so a snapshot "
                 "would hold none of it: run `git init` there"
             )
 
-    async def _numbered(self) -> dict[int, str]:
+    async def _refs_by_number(self) -> dict[int, str]:
         await self._git.checkout()
         listed = await self._git("for-each-ref", "--format=%(refname) %(body)", self._prefix)
         lines = (line.split() for line in listed.splitlines() if line)

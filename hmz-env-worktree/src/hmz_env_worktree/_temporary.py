@@ -1,6 +1,7 @@
-"""Copies and scratch folders, which go with their call or, if that can resume, with the run."""
+"""Copies and scratch folders, removed when their call ends or, if resumable, when the run does."""
 
 import asyncio
+import logging
 import os
 import posixpath
 from collections import defaultdict
@@ -10,15 +11,17 @@ from typing import Literal, TypeAlias
 from hmz.flows import ScratchError, TempCloneBusy
 from hmz.plugins import EnvUse, Machine, run_shielded
 from hmz_env_worktree._git import Git
-from hmz_env_worktree._places import digest, has_files, real_path, remove_if_empty, safe_name
+from hmz_env_worktree._paths import digest, has_files, real_path, remove_if_empty, safe_name
 from hmz_env_worktree._worktrees import Worktrees
+
+log = logging.getLogger("hmz.env.worktree")
 
 Kind: TypeAlias = Literal["copy", "scratch"]
 
 # Some tools make their folders read-only.
 _REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@" 2>/dev/null; rm -rf "$@"; }'
-# The original's list of worktrees, its locks and its path are not the copy's. It prints each
-# `.git` that only points to a repository.
+# Copy $1 to $2, and drop the original's worktree list, lock and path from the copy. Print each
+# `.git` that is a pointer to a repository elsewhere (a file or symlink).
 _COPY = """
 mkdir -p "$2" && cp -RPp "$1/." "$2" && cd "$2" || exit
 if test -d .git && ! test -L .git; then
@@ -29,39 +32,40 @@ find . -name .git -prune ! -type d -print0
 """
 
 
-class Temporaries:
-    """One run's temporary folders on one machine. An id means one folder for each workdir."""
+class TemporaryFolders:
+    """One run's temporary folders on one machine. Each id names one folder per workdir."""
 
     def __init__(self, machine: Machine, worktrees: Worktrees) -> None:
         self._machine = machine
         self._worktrees = worktrees
         self._root = f"{worktrees.store}/temporary"
-        self._holders: dict[str, str | None] = {}
-        """Each folder given out, with the call that holds it if that has not ended."""
-        self._backing_work: set[str] = set()
-        self._changing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._owners: dict[str, str | None] = {}
+        """Maps each folder handed out to the call that uses it, or None once that has ended."""
+        self._kept: set[str] = set()
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def derive(self, use: EnvUse, kind: Kind, id: str) -> str:
         folder = self._folder(use, kind, id)
-        async with self._changing[folder]:
-            holder = self._holders.get(folder)
-            if kind == "copy" and holder not in (None, use.call):
-                raise TempCloneBusy(f"another call holds the copy {id!r}: give this one its own id")
+        async with self._locks[folder]:
+            owner = self._owners.get(folder)
+            if kind == "copy" and owner not in (None, use.call):
+                raise TempCloneBusy(f"another call is using the copy {id!r}: use a different id")
             is_kept = use.can_resume and await has_files(self._machine, folder)
-            if folder not in self._holders and not is_kept:
+            if folder not in self._owners and not is_kept:
                 await self._remove(folder)
                 if kind == "copy":
                     await self._copy(use.workspace.workdir, folder)
                 else:
-                    await self._shell('mkdir -p "$1"', folder, doing=f"make {folder}")
-            if holder is None:
-                self._holders[folder] = use.call
+                    await self._shell('mkdir -p "$1"', folder, action=f"make {folder}")
+                log.debug("created the %s folder %s", kind, folder)
+            if owner is None:
+                self._owners[folder] = use.call
                 use.at_call_end(lambda: self._release(use, folder))
         return folder
 
     async def destroy(self, use: EnvUse, kind: Kind, id: str) -> None:
         folder = self._folder(use, kind, id)
-        async with self._changing[folder]:
+        async with self._locks[folder]:
             await run_shielded(self._remove(folder))
 
     async def aclose(self, *, finished: bool) -> None:
@@ -75,50 +79,54 @@ class Temporaries:
         return f"{self._root}/{kind}-{digest(use.workspace.workdir)}-{safe_name(str(id))}"
 
     async def _release(self, use: EnvUse, folder: str) -> None:
-        async with self._changing[folder]:
-            if self._holders.get(folder) == use.call:
-                self._holders[folder] = None
+        async with self._locks[folder]:
+            if self._owners.get(folder) == use.call:
+                self._owners[folder] = None
                 if not use.can_resume:
                     await self._remove(folder)
 
     async def _copy(self, source: str, folder: str) -> None:
         if PurePosixPath(folder).is_relative_to(source):
-            raise ScratchError(f"{source} holds hmz's own folder, so its copy would hold itself")
-        # It gets its name only once it is whole, so a resumed run never takes up half a copy.
-        draft = f"{folder}~"
+            raise ScratchError(f"cannot copy {source}: it contains hmz's state folder")
+        # Copy under a temporary name and rename, so a resumed run never sees a partial copy.
+        partial_copy = f"{folder}~"
         try:
-            pointers = await self._shell(_COPY, source, draft, doing=f"copy {source}")
-            # The deepest first: git stumbles over a submodule whose `.git` leads nowhere.
+            pointers = await self._shell(_COPY, source, partial_copy, action=f"copy {source}")
+            # Deepest first: git fails on a submodule whose `.git` points nowhere.
             for pointer in sorted(os.fsdecode(pointers).split("\0")[:-1], key=len, reverse=True):
-                await self._give_own_repository(source, draft, posixpath.dirname(pointer))
-            await self._shell('mv "$1" "$2"', draft, folder, doing=f"make {folder}")
+                await self._give_own_repository(source, partial_copy, posixpath.dirname(pointer))
+            await self._shell('mv "$1" "$2"', partial_copy, folder, action=f"make {folder}")
         except BaseException:
             await run_shielded(self._remove(folder))
             raise
 
     async def _give_own_repository(self, source: str, copy: str, checkout: str) -> None:
-        """Unless the `.git` of `checkout` points within the copy: a commit would move another."""
+        """Give `checkout` its own repository, so that committing in it leaves the original alone.
+
+        Do nothing if its `.git` already points inside the copy.
+        """
         git = Git(self._machine, f"{copy}/{checkout}", ScratchError)
-        target = await git.ask("rev-parse", "--absolute-git-dir")
+        target = await git.try_run("rev-parse", "--absolute-git-dir")
         if target and PurePosixPath(target).is_relative_to(await real_path(self._machine, copy)):
             return
         original = f"{source}/{checkout}"
-        if await git.at(original).ask("rev-parse", "--resolve-git-dir", ".git"):
-            await self._shell('rm "$1/.git"', git.folder, doing=f"copy {original}")
+        if await git.at(original).try_run("rev-parse", "--resolve-git-dir", ".git"):
+            await self._shell('rm "$1/.git"', git.folder, action=f"copy {original}")
             await git("clone", "--shared", "--bare", original, ".git")
             await git("config", "core.bare", "false")
             await git("reset", "--quiet")
 
     async def _remove(self, folder: str) -> None:
-        # It may hold a worktree, or the repository that has a worktree's commits.
-        if folder in self._backing_work or await self._worktrees.settle(within=folder):
-            self._backing_work.add(folder)
+        # Keep the folder if it contains a kept worktree, or the repository with its commits.
+        if folder in self._kept or await self._worktrees.finalize(within=folder):
+            self._kept.add(folder)
+            log.debug("keeping %s: a worktree with work depends on it", folder)
         else:
-            await self._shell(_REMOVE, folder, f"{folder}~", doing=f"remove {folder}")
-            self._holders.pop(folder, None)
+            await self._shell(_REMOVE, folder, f"{folder}~", action=f"remove {folder}")
+            self._owners.pop(folder, None)
 
-    async def _shell(self, script: str, *arguments: str, doing: str) -> bytes:
+    async def _shell(self, script: str, *arguments: str, action: str) -> bytes:
         done = await self._machine.run(["sh", "-c", script, "sh", *arguments], cwd="/")
         if done.status:
-            raise ScratchError(f"cannot {doing}: {done.stderr.decode(errors='replace').strip()}")
+            raise ScratchError(f"cannot {action}: {done.stderr.decode(errors='replace').strip()}")
         return done.stdout

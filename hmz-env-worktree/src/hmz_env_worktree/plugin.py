@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the `worktree` environment kind and its mixins with hmz."""
 
 from hmz.flows import (
     GitEnvMixin,
@@ -23,7 +23,7 @@ def hmz_env_extensions() -> list[EnvExtensionSpec]:
     return [
         EnvExtensionSpec(
             name="worktree",
-            implementation="hmz_env_worktree._extension:Folders",
+            implementation="hmz_env_worktree._extension:WorktreeExtension",
             mixins=(
                 GitWorktreeEnvMixin,
                 GitEnvMixin,
