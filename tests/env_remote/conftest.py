@@ -1,4 +1,4 @@
-"""A real sshd and a real Slurm on loopback, and ways to run flows on them."""
+"""Fixtures: a real sshd and a real Slurm cluster on loopback, and a runner for flows."""
 
 import asyncio
 import getpass
@@ -81,7 +81,7 @@ def daemon(*argv, log, **variables):
 
 
 class Host:
-    """`ssh box` logs in to a sealed home of its own; the sealed `ssh` reads only `config`."""
+    """An ssh host, `box`, with its own throwaway home. The `ssh` on PATH reads only `config`."""
 
     def __init__(self, sealed):
         self.folder = sealed.root / "ssh"
@@ -143,7 +143,7 @@ class Host:
 def ssh(sealed):
     require("sshd", "ssh")
     if os.geteuid() == 0:
-        # sshd's own empty folder, which it will not start without.
+        # sshd does not start without its privilege separation folder.
         os.makedirs("/run/sshd", exist_ok=True)
     host = Host(sealed)
     with daemon("sshd", "-De", "-f", host.folder / "sshd_config", log=host.folder / "log"):
@@ -168,7 +168,7 @@ class Cluster:
             f"NodeName={NODES[-1]} Name=gpu File=/dev/zero\n"
             f"NodeName={NODES[-1]} Name=gpu File=/dev/full\n"
         )
-        # Asked for IPv4 alone, glibc resolves nothing on a machine that has only 127.0.0.1.
+        # With only 127.0.0.1 configured, glibc fails IPv4-only lookups, so enable IPv6 too.
         both_families = "" if resolves_ipv4() else ",EnableIPv6"
         self.config.write_text(f"""
             ClusterName=lab
@@ -205,7 +205,7 @@ class Cluster:
         return self("squeue", "--noheader", f"--format={format}").splitlines()
 
     def fill(self, partition):
-        """Take a partition's one node, and give the job that has it."""
+        """Occupy a partition's only node, and return the id of the job that does."""
         self("salloc", "--no-shell", "--exclusive", f"--partition={partition}")
         (job,) = self.jobs()
         return job
@@ -254,25 +254,25 @@ class Box(Env, BashEnvMixin, FilesEnvMixin):
 
 
 class Runs:
-    """Runs `work` as a flow in this process, given its roles by name, and keeps the events."""
+    """Runs `work` as an in-process flow, passing roles as keywords, and records the events."""
 
     Box = Box
 
     def __init__(self):
         self.events = []
 
-    def set(self, settings):
+    def write_settings(self, settings):
         Hmz().settings_file.write_text(settings)
 
     def seen(self, type, field):
         return [getattr(event, field) for event in self.events if event.type == type]
 
     async def __call__(self, work, *, needs=Box, cli=None, role=Agent, budget=None, **places):
-        casting = {"agent": cli} if cli else {}
+        agent_specs = {"agent": cli} if cli else {}
         make = type(EnvCollection)
         envs = make("Envs", (EnvCollection,), {"__annotations__": dict.fromkeys(places, needs)})
         agents = make(
-            "Agents", (AgentCollection,), {"__annotations__": dict.fromkeys(casting, role)}
+            "Agents", (AgentCollection,), {"__annotations__": dict.fromkeys(agent_specs, role)}
         )
 
         @flow(agents=agents, envs=envs, params=FlowParams)
@@ -280,10 +280,12 @@ class Runs:
             return await work(**agents, **envs)
 
         observers = [self.events.append]
-        return await Hmz().run(trial, "task", casting, places, budget=budget, observers=observers)
+        return await Hmz().run(
+            trial, "task", agent_specs, places, budget=budget, observers=observers
+        )
 
     async def refusal(self, error, **options):
-        """The message of the `error` that the run is refused with."""
+        """Assert that the run is refused with `error`, and return the error's message."""
 
         async def never(**roles):
             raise AssertionError("the flow was called")
@@ -317,7 +319,7 @@ class Processes:
     def parent(self, pid):
         return self._table()[pid][0]
 
-    def below(self, pid, name=None):
+    def descendants(self, pid, name=None):
         """The descendants of `pid`, nearest first."""
         table, found = self._table(), [pid]
         for parent in found:

@@ -1,4 +1,4 @@
-"""Each real CLI takes a turn over there, as it would here."""
+"""Each real CLI takes a turn on a remote machine, as it would locally."""
 
 import pytest
 

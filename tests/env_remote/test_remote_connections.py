@@ -1,4 +1,4 @@
-"""What holds for both kinds: one link, its faults, and what is left when it goes."""
+"""Tests for both kinds: the shared connection, its failures, and cleanup after them."""
 
 import asyncio
 import os
@@ -40,7 +40,7 @@ def start_hmz(sealed, env):
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
 
-async def test_everything_arrives_exactly_and_many_commands_share_the_link(runs, remote):
+async def test_everything_arrives_exactly_and_many_commands_share_the_connection(runs, remote):
     name, data = "a b/'q' \"$HOME\" é\n", bytes(range(256)) * 4096 + b"\n~.\r\n"
 
     async def work(box):
@@ -49,27 +49,27 @@ async def test_everything_arrives_exactly_and_many_commands_share_the_link(runs,
         assert await box.exec(["printf", "%s", name]) == (0, name, "")
         assert await box.exec("echo no >&2; exit 255") == (255, "", "no\n")
         assert (await box.exec("kill $$"))[0] == -signal.SIGTERM
-        # None can end until all have started.
-        meet = "touch met.$$; until set -- met.*; [ $# = 24 ]; do sleep 0.1; done; echo $PPID"
-        keepers = await asyncio.gather(*(box.exec(meet, timeout=60) for _ in range(24)))
-        assert len(set(keepers)) == 24
+        # Each command waits until all 24 have started.
+        barrier = "touch met.$$; until set -- met.*; [ $# = 24 ]; do sleep 0.1; done; echo $PPID"
+        subreapers = await asyncio.gather(*(box.exec(barrier, timeout=60) for _ in range(24)))
+        assert len(set(subreapers)) == 24
 
     await runs(work, box=remote.env)
 
 
-async def test_what_is_missing_over_there_is_named(runs, remote):
-    said = await runs.refusal(EnvUnavailable, box=f"{remote.env}/gone")
-    assert f"cannot work in {remote.workdir}/gone" in said
+async def test_what_is_missing_on_the_remote_is_named(runs, remote):
+    message = await runs.refusal(EnvUnavailable, box=f"{remote.env}/gone")
+    assert f"cannot work in {remote.workdir}/gone" in message
     kind = remote.env.partition("@")[0]
     warned = any("after the queue" in text for text in runs.seen("notice", "text"))
     assert warned == (kind == "slurm")
-    runs.set(f"[plugins.{kind}]\npython = 'python2.1'")
+    runs.write_settings(f"[plugins.{kind}]\npython = 'python2.1'")
     assert "has no python2.1" in await runs.refusal(EnvUnavailable, box=remote.env)
     await runs.refusal(CapabilityMissing, needs=LocalEnv, box=remote.env)
 
 
 async def test_a_blocked_event_loop_loses_nothing(runs, remote, eventually):
-    runs.set("[plugins.ssh]\npatience = 2\n[plugins.slurm]\npatience = 2")
+    runs.write_settings("[plugins.ssh]\npatience = 2\n[plugins.slurm]\npatience = 2")
 
     async def work(box):
         script = "touch began; head -c 1000000 /dev/zero; until [ -e woke ]; do sleep 0.1; done"
@@ -87,11 +87,13 @@ async def test_a_blocked_event_loop_loses_nothing(runs, remote, eventually):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stalled"])
 @pytest.mark.real("claude")
-async def test_a_dropped_link_leaves_nothing_and_the_turn_is_retried(
+async def test_a_dropped_connection_leaves_nothing_and_the_turn_is_retried(
     sealed, runs, remote, processes, eventually, fault
 ):
     sealed.require("claude")
-    runs.set("retry_waits = [0, 1, 1]\n[plugins.ssh]\npatience = 3\n[plugins.slurm]\npatience = 3")
+    runs.write_settings(
+        "retry_waits = [0, 1, 1]\n[plugins.ssh]\npatience = 3\n[plugins.slurm]\npatience = 3"
+    )
     script = (
         "if [ -e pids ]; then ps -o stat=,args= -p $(tr ' ' , <pids) | sed /^Z/d >left; "
         "else setsid sleep 300 & echo $! $$ $PPID >pids; wait; fi"
@@ -102,7 +104,7 @@ async def test_a_dropped_link_leaves_nothing_and_the_turn_is_retried(
         prompt = f"[[bash: {script}]] [[say: done]]"
         turn = asyncio.create_task(agent.run(prompt, session=session, env=box))
         await eventually(lambda: pids_in(remote.workdir / "pids"))
-        client = processes.below(os.getpid(), {"ssh": "ssh", "slurm": "srun"}[box.backend])[0]
+        client = processes.descendants(os.getpid(), {"ssh": "ssh", "slurm": "srun"}[box.backend])[0]
         os.kill(client, fault)
         assert await turn == "done"
         assert not processes.alive(client)
@@ -116,15 +118,15 @@ async def test_a_dropped_link_leaves_nothing_and_the_turn_is_retried(
 async def test_nothing_outlives_hmz(sealed, remote, processes, eventually, ending):
     with start_hmz(sealed, remote.env) as hmz:
         try:
-            far = await eventually(lambda: pids_in(remote.workdir / "pids"))
-            near = processes.below(hmz.pid)
-            supervisor = processes.parent(processes.parent(far[1]))
+            remote_pids = await eventually(lambda: pids_in(remote.workdir / "pids"))
+            local_pids = processes.descendants(hmz.pid)
+            supervisor = processes.parent(processes.parent(remote_pids[1]))
             held = map(os.path.realpath, Path(f"/proc/{supervisor}/fd").iterdir())
             (root,) = filter(os.path.isdir, held)
-            assert hmz.pid not in map(os.getpgid, processes.alive(*near))
+            assert hmz.pid not in map(os.getpgid, processes.alive(*local_pids))
         finally:
             os.killpg(hmz.pid, ending)
-    await eventually(lambda: not processes.alive(*far, *near, supervisor))
+    await eventually(lambda: not processes.alive(*remote_pids, *local_pids, supervisor))
     assert not os.path.exists(root)
     assert (remote.workdir / "wound-up").exists() == (ending == signal.SIGINT)
     if remote.env.startswith("slurm"):
@@ -138,7 +140,7 @@ async def test_a_queued_job_does_not_outlive_hmz(sealed, slurm, processes, event
     with start_hmz(sealed, "slurm@plain") as hmz:
         try:
             await eventually(lambda: "PENDING" in slurm.jobs("%T"))
-            near = processes.below(hmz.pid)
+            local_pids = processes.descendants(hmz.pid)
         finally:
             os.killpg(hmz.pid, ending)
-    await eventually(lambda: slurm.jobs() == [blocker] and not processes.alive(*near))
+    await eventually(lambda: slurm.jobs() == [blocker] and not processes.alive(*local_pids))

@@ -16,7 +16,7 @@ from hmz.flows import (
 pytestmark = pytest.mark.real("ssh")
 
 
-async def where(**boxes):
+async def workdirs(**boxes):
     return [(await box.exec(["pwd"]))[1].strip() for box in boxes.values()]
 
 
@@ -24,7 +24,7 @@ async def test_roles_on_one_host_share_a_connection(runs, ssh):
     (ssh.home / "it's $x é").mkdir()
     places = {"a": "ssh@box", "b": "ssh@box/~/it's $x é", "c": "ssh@box/./project", "d": ssh.env}
     expected = [ssh.home, ssh.home / "it's $x é", ssh.workdir, ssh.workdir]
-    assert await runs(where, **places) == list(map(str, expected))
+    assert await runs(workdirs, **places) == list(map(str, expected))
     assert ssh.log.count("Accepted publickey") == 1
 
 
@@ -33,14 +33,14 @@ async def test_a_user_a_port_and_a_jump_host(runs, ssh):
         f"Host inner\nProxyJump box\nPort {ssh.port}\nRequestTTY force\nRemoteCommand false"
     )
     places = {"direct": f"ssh@{ssh.user}@127.0.0.1:{ssh.port}", "jumped": "ssh@inner"}
-    assert await runs(where, **places) == [str(ssh.home)] * 2
+    assert await runs(workdirs, **places) == [str(ssh.home)] * 2
     assert ssh.log.count("Accepted publickey") == 3
 
 
 @pytest.mark.parametrize(
     "host", ["", "@-V", "@me@-V", "@-l@box", "@box:0", "@box:70000", "@box:ssh", "@a b", "@$(id)"]
 )
-async def test_what_is_no_host_is_refused(runs, host):
+async def test_an_invalid_host_is_refused(runs, host):
     assert "write -e box=ssh@" in await runs.refusal(InputError, box=f"ssh{host}/srv")
 
 
@@ -50,9 +50,9 @@ async def test_a_closed_port_and_a_silent_one(runs, ssh, processes):
         env = f"ssh@127.0.0.1:{port.getsockname()[1]}"
         assert "Connection refused" in await runs.refusal(EnvConnectionError, box=env)
         port.listen()
-        runs.set("[plugins.ssh]\nconnect_timeout = 1")
+        runs.write_settings("[plugins.ssh]\nconnect_timeout = 1")
         assert "has not answered for 1s" in await runs.refusal(EnvConnectionError, box=env)
-    assert not processes.below(os.getpid(), "ssh")
+    assert not processes.descendants(os.getpid(), "ssh")
 
 
 @pytest.mark.parametrize("host", ["box", "inner"])
@@ -79,7 +79,7 @@ async def test_a_login_shell_gives_the_path_however_noisy(runs, ssh):
     (ssh.home / "bin/own-python").symlink_to("/usr/bin/python3")
     (ssh.home / ".bashrc").write_text("printf 'Welcome\\0'; echo warning >&2\n")
     ssh.profile.write_text("printf Hello; read answer; export PATH=~/bin:$PATH MOOD='a=b\nc'\n")
-    runs.set("[plugins.ssh]\npython = 'own-python'")
+    runs.write_settings("[plugins.ssh]\npython = 'own-python'")
 
     async def work(box):
         return await box.exec('command -v own-python; printf %s "$MOOD"')
@@ -87,7 +87,7 @@ async def test_a_login_shell_gives_the_path_however_noisy(runs, ssh):
     assert await runs(work, box=ssh.env) == (0, f"{ssh.home}/bin/own-python\na=b\nc", "")
 
 
-async def test_folders_that_a_profile_drops_from_the_path_keep_their_rank(runs, ssh):
+async def test_folders_that_a_profile_drops_from_the_path_keep_their_order(runs, ssh):
     ssh.profile.write_text("PATH=/first:/usr/bin:/later\n")
 
     async def work(box):
@@ -98,7 +98,7 @@ async def test_folders_that_a_profile_drops_from_the_path_keep_their_rank(runs, 
 
 async def test_a_profile_that_runs_no_command_is_warned_of(runs, ssh):
     ssh.profile.write_text("exec sh\n")
-    assert await runs(where, box=ssh.env) == [str(ssh.workdir)]
+    assert await runs(workdirs, box=ssh.env) == [str(ssh.workdir)]
     assert any("login shell" in text for text in runs.seen("notice", "text"))
 
 
@@ -114,20 +114,20 @@ async def test_a_cli_that_is_only_on_this_machine(sealed, runs, ssh):
         await runs(work, cli="claude", box=ssh.env)
 
 
-@pytest.mark.parametrize("patience", [2, 600], ids=["on-its-own", "at-the-next-link"])
+@pytest.mark.parametrize("patience", [2, 600], ids=["on-its-own", "at-the-next-connection"])
 async def test_a_host_that_is_cut_off_ends_what_it_ran(runs, ssh, processes, eventually, patience):
-    runs.set(f"[plugins.ssh]\npatience = {patience}")
+    runs.write_settings(f"[plugins.ssh]\npatience = {patience}")
 
     async def work(box):
         running = asyncio.create_task(box.exec("echo $$ >new; mv new pid; exec sleep 300"))
         await eventually((ssh.workdir / "pid").exists)
         pid = int((ssh.workdir / "pid").read_text())
-        # With its sshd stopped, the far end cannot learn that the client is gone.
-        servers = processes.below(os.getpid(), "sshd")[1:]
+        # With its sshd suspended, the remote end cannot notice that the client is gone.
+        servers = processes.descendants(os.getpid(), "sshd")[1:]
         for server in servers:
             os.kill(server, signal.SIGSTOP)
         try:
-            os.kill(*processes.below(os.getpid(), "ssh"), signal.SIGKILL)
+            os.kill(*processes.descendants(os.getpid(), "ssh"), signal.SIGKILL)
             with pytest.raises(EnvConnectionError):
                 await running
             if patience == 2:
@@ -138,3 +138,11 @@ async def test_a_host_that_is_cut_off_ends_what_it_ran(runs, ssh, processes, eve
                 os.kill(server, signal.SIGCONT)
 
     await runs(work, box=ssh.env)
+
+
+async def test_a_login_is_logged_without_its_variables(runs, ssh, caplog):
+    caplog.set_level("DEBUG", "hmz.env")
+    ssh.profile.write_text("export TOKEN=secret-value\n")
+    await runs(workdirs, box=ssh.env)
+    assert f"logged in to box; home is {ssh.home}" in caplog.messages
+    assert "secret-value" not in caplog.text

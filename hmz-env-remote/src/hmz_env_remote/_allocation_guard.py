@@ -1,8 +1,8 @@
-"""Holds an allocation for hmz, and gives it up when its stdin closes or hmz dies.
+"""Holds a Slurm allocation for hmz, and releases it when told to on stdin or when hmz dies.
 
-    python _holder.py HMZ_PID SALLOC_OPTION...
+    python _allocation_guard.py HMZ_PID SALLOC_OPTION...
 
-It is a script, in a process of its own, so that it is still there after hmz has been killed.
+It runs as a separate process, so that it can release the job after hmz has been killed.
 """
 
 import os
@@ -19,14 +19,15 @@ _RELEASE_SECONDS = 60
 
 
 def hold(parent: int, options: list[str]) -> None:
-    # Should this process be killed too, cat ends and salloc releases the job by itself.
+    # If this process is killed too, cat exits and salloc releases the job itself.
     command = ["salloc", *options, "/bin/sh", "-c", f"echo {GRANTED} $SLURM_JOB_ID; exec cat"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.STDOUT) as salloc:
-        # A flow's own fork would keep stdin open after hmz has died.
+        # Check the parent too: a fork made by a flow keeps stdin open after hmz dies.
         while salloc.poll() is None and os.getppid() == parent:
             if select.select([sys.stdin], [], [], _TICK_SECONDS)[0]:
                 break
-        # A hang-up has salloc release its job, but is lost if it does not know the job's id yet.
+        # SIGHUP makes salloc release the job. Repeat it, because salloc ignores it until it knows
+        # the job's id.
         for _ in range(_RELEASE_SECONDS):
             salloc.send_signal(signal.SIGHUP)
             with suppress(subprocess.TimeoutExpired):

@@ -1,7 +1,7 @@
-"""Whether a queued job could never start, whoever else left the cluster.
+"""Detects a queued job that could never start, even if everyone else left the cluster.
 
-A run keeps each job until it has them all, so they can be in one another's way for ever. Slurm
-gives that the same reasons as any wait. Whatever cannot be read here counts as room.
+A run holds each of its jobs until it has them all, so its jobs can block each other forever. Slurm
+reports that like any other wait. When something cannot be read, assume the job may start.
 """
 
 import getpass
@@ -11,14 +11,14 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from hmz.plugins import Machine
-from hmz_env_remote._clients import ask, ask_table
+from hmz_env_remote._clients import query_table, run_client
 
 _JOB_FIELDS = "JobID State NodeList Partition QOS Account tres-alloc tres-per-node"
 _NODE_FIELDS = "NodeList StateCompact CPUs Memory AllocMem Gres OverSubscribe"
 _IN_SERVICE = re.compile(r"(idle|mix|alloc|comp|plnd)[+~#-]?")
 _MEBIBYTES = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2}
-_NOWHERE_ELSE = re.compile(r"node configuration is not available|Invalid node name")
-# From a reason for waiting to the name of its limit in `scontrol show assoc_mgr`.
+_NO_SUITABLE_NODE = re.compile(r"node configuration is not available|Invalid node name")
+# Maps a pending reason to the name of its limit in `scontrol show assoc_mgr`.
 _LIMITS = {
     r"(QOS|Assoc)GrpJobsLimit": "GrpJobs",
     r"(QOS|Assoc)Grp(Cpu|Mem|GRES|Billing)(Limit)?": "GrpTRES",
@@ -38,28 +38,30 @@ class _Job(NamedTuple):
     qos: str
     account: str
     size: Counter[str]
-    """By Slurm's names for resources, with memory in MiB."""
+    """Amounts keyed by Slurm's resource (TRES) names, with memory in MiB."""
 
 
-async def is_stalemate(
-    here: Machine, job: str, options: Sequence[str], reason: str, held: Collection[str]
+async def is_deadlocked(
+    local: Machine, job: str, options: Sequence[str], reason: str, held: Collection[str]
 ) -> bool:
-    """`job` was asked for with `options` and waits for `reason`. The run also has those `held`."""
+    """Return True if `job`, pending for `reason`, can never start while the `held` jobs run."""
     limit = next((name for one, name in _LIMITS.items() if re.fullmatch(one, reason)), None)
     if not (limit or held):
         return False
-    rows = await ask_table(here, "squeue", f"--jobs={','.join([job, *held])}", fields=_JOB_FIELDS)
-    jobs = {row[0]: _read_job(row) for row in rows}
+    rows = await query_table(
+        local, "squeue", f"--jobs={','.join([job, *held])}", fields=_JOB_FIELDS
+    )
+    jobs = {row[0]: _parse_job(row) for row in rows}
     queued = jobs.pop(job, None)
     if queued is None or queued.state != "PENDING":
         return False
     running = [one for one in jobs.values() if one.state == "RUNNING"]
-    if limit and await _is_over(here, limit, reason.startswith("Assoc"), queued, running):
+    if limit and await _exceeds_limit(local, limit, reason.startswith("Assoc"), queued, running):
         return True
-    return await _has_no_node(here, options, queued, running)
+    return await _has_no_free_node(local, options, queued, running)
 
 
-def _read_job(row: list[str]) -> _Job:
+def _parse_job(row: list[str]) -> _Job:
     id, state, node, partition, qos, account, resources, per_node = row
     size = Counter(
         {
@@ -67,9 +69,9 @@ def _read_job(row: list[str]) -> _Job:
             for name, amount, unit in re.findall(r"([^,=]+)=([\d.]+)([KMGT]?)", resources)
         }
     )
-    # Not every cluster accounts for GPUs.
+    # Not every cluster lists GPUs among a job's allocated resources.
     size |= Counter({"gres/gpu": _gpus(per_node), "jobs": 1})
-    # Jobs may share a node, so these do not add up.
+    # Jobs may share a node, so node counts cannot be summed.
     del size["node"]
     return _Job(id, state, node, partition, qos, account, size)
 
@@ -82,65 +84,71 @@ def _total(jobs: Collection[_Job]) -> Counter[str]:
     return sum((job.size for job in jobs), Counter())
 
 
-async def _has_no_node(
-    here: Machine, options: Sequence[str], queued: _Job, running: list[_Job]
+async def _has_no_free_node(
+    local: Machine, options: Sequence[str], queued: _Job, running: list[_Job]
 ) -> bool:
+    """Return True if the run's own jobs fill every node that could take `queued`."""
     if not running:
         return False
     partition = f"--partition={queued.partition}"
     full = set()
-    for node, state, *shape in await ask_table(
-        here, "sinfo", "--Node", partition, fields=_NODE_FIELDS
+    for node, state, *node_fields in await query_table(
+        local, "sinfo", "--Node", partition, fields=_NODE_FIELDS
     ):
         ours = [job for job in running if job.node == node]
-        if _is_too_small(shape, _total([queued, *ours])):
+        if _is_too_small(node_fields, _total([queued, *ours])):
             full |= {job.node for job in ours}
         elif not _IN_SERVICE.fullmatch(state):
-            # It may come back, though the trial below would leave it out.
+            # This node may come back, but `srun --test-only` below would not count it.
             return False
     if not full:
         return False
-    # Slurm itself knows best which of the other nodes suit the job's options.
-    already = await ask(here, "squeue", "--noheader", f"--jobs={queued.id}", "--format=%x")
-    excluded = ",".join([*sorted(full), *(already.text or "").split()])
-    trial = await ask(here, "srun", "--test-only", *options, f"--exclude={excluded}", "true")
-    return bool(_NOWHERE_ELSE.search(trial.complaint))
+    # Ask Slurm whether any other node fits the job's options.
+    already_excluded = await run_client(
+        local, "squeue", "--noheader", f"--jobs={queued.id}", "--format=%x"
+    )
+    excluded = ",".join([*sorted(full), *(already_excluded.stdout or "").split()])
+    dry_run = await run_client(
+        local, "srun", "--test-only", *options, f"--exclude={excluded}", "true"
+    )
+    return bool(_NO_SUITABLE_NODE.search(dry_run.stderr))
 
 
-def _is_too_small(shape: list[str], wanted: Counter[str]) -> bool:
-    cpus, memory, allotted, gres, sharing = shape
-    if not all(map(str.isdigit, (cpus, memory, allotted))):
+def _is_too_small(node_fields: list[str], wanted: Counter[str]) -> bool:
+    cpus, memory, allocated, gres, sharing = node_fields
+    if not all(map(str.isdigit, (cpus, memory, allocated))):
         return False
     return (
         (wanted["cpu"] > int(cpus) and not sharing.startswith(("FORCE", "YES")))
-        # A cluster that does not schedule memory allots none.
-        or (wanted["mem"] > int(memory) and int(allotted) > 0)
+        # A cluster that does not schedule memory reports none as allocated.
+        or (wanted["mem"] > int(memory) and int(allocated) > 0)
         or wanted["gres/gpu"] > _gpus(gres)
     )
 
 
-async def _is_over(
-    here: Machine, limit: str, of_association: bool, queued: _Job, running: list[_Job]
+async def _exceeds_limit(
+    local: Machine, limit: str, of_association: bool, queued: _Job, running: list[_Job]
 ) -> bool:
+    """Return True if the run's own jobs exceed this association or QOS limit."""
     if of_association:
         records = ["flags=assoc", f"accounts={queued.account}", f"users={getpass.getuser()}"]
         counted = [job for job in running if job.account == queued.account]
     else:
-        partition = await ask(here, "scontrol", "show", "partition", queued.partition)
-        if partition.text is None:
+        partition = await run_client(local, "scontrol", "show", "partition", queued.partition)
+        if partition.stdout is None:
             return False
-        its_own = re.findall(r"\bQoS=(?!N/A)(\S+)", partition.text)
-        records = ["flags=qos", f"qos={','.join([queued.qos, *its_own])}"]
+        partition_qos = re.findall(r"\bQoS=(?!N/A)(\S+)", partition.stdout)
+        records = ["flags=qos", f"qos={','.join([queued.qos, *partition_qos])}"]
         counted = [
             job
             for job in running
-            if job.qos == queued.qos and (job.partition == queued.partition or not its_own)
+            if job.qos == queued.qos and (job.partition == queued.partition or not partition_qos)
         ]
-    listed = await ask(here, "scontrol", "show", "assoc_mgr", *records)
-    # Where several records set one limit, only one may be in force, so the widest is taken.
-    most: Counter[str] = Counter()
-    for value in re.findall(rf"\b{limit}=(\S+)", listed.text or ""):
+    listed = await run_client(local, "scontrol", "show", "assoc_mgr", *records)
+    # If several records set the limit, only one may be in force, so assume the highest.
+    limits: Counter[str] = Counter()
+    for value in re.findall(rf"\b{limit}=(\S+)", listed.stdout or ""):
         for name, amount in re.findall(r"(?:^|,)(?:([^,=]+)=)?(\d+)\(", value):
-            most[name or "jobs"] = max(most[name or "jobs"], int(amount))
+            limits[name or "jobs"] = max(limits[name or "jobs"], int(amount))
     wanted = _total([queued, *counted])
-    return any(wanted[name] > amount for name, amount in most.items())
+    return any(wanted[name] > amount for name, amount in limits.items())

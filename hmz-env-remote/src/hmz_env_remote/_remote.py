@@ -1,4 +1,4 @@
-"""What the two kinds share: the link's settings, finding Python, and checking a workdir."""
+"""Code shared by the ssh and slurm kinds: settings, finding Python, and checking a workdir."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ from hmz.plugins import EnvRequest, Machine
 from hmz_env_local import SupervisedMachine
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Word = Annotated[str, Field(pattern=r"^[^\x00\n]+$")]
+SingleLine = Annotated[str, Field(pattern=r"^[^\x00\n]+$")]
 
 _NO_PYTHON = "hmz-found-no-python"
 # One line with no backslash, quote mark or `!`, so that any login shell passes it on unchanged.
@@ -28,10 +28,10 @@ _RUN_PYTHON = "; ".join(
 )
 
 
-class LinkSettings(BaseModel):
+class ConnectionSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    python: Word = "python3"
+    python: SingleLine = "python3"
     connect_timeout: Seconds
     patience: Seconds = 60
 
@@ -40,7 +40,7 @@ class RemoteMachine(SupervisedMachine):
     """A machine that a client program reaches over the network."""
 
     def __init__(
-        self, name: str, table: str, settings: LinkSettings, variables: dict[str, str]
+        self, name: str, kind: str, settings: ConnectionSettings, variables: dict[str, str]
     ) -> None:
         super().__init__(
             name,
@@ -49,34 +49,34 @@ class RemoteMachine(SupervisedMachine):
             launch_patience=settings.connect_timeout,
         )
         self.name = name
-        self._table = table
+        self._kind = kind
         self._python = settings.python
 
     def python_command(self, python_arguments: Sequence[str]) -> list[str]:
-        """What to run there. It takes Python from PATH, or else from a login shell's."""
+        """Return the remote command that runs Python, found on PATH or a login shell's PATH."""
         return ["/bin/sh", "-c", _RUN_PYTHON, self._python, *python_arguments]
 
     def explain_loss(self, complaint: str) -> EnvError:
         if _NO_PYTHON in complaint:
             return EnvUnavailable(
                 f"{self.name} has no {shlex.quote(self._python)} that is Python 3.8 or later: "
-                f"install one there, or name it as `python` under [plugins.{self._table}]"
+                f"install one there, or set its path as `python` under [plugins.{self._kind}]"
             )
         if hasattr(self, "home"):
-            return super().explain_loss(last_words(complaint))
-        reason = last_words(complaint) or "the connection closed before Python had started"
+            return super().explain_loss(stderr_tail(complaint))
+        reason = stderr_tail(complaint) or "the connection closed before Python had started"
         if "has not answered" in reason:
-            reason += f". If it is only slow, raise `connect_timeout` under [plugins.{self._table}]"
+            reason += f". If it is only slow, raise `connect_timeout` under [plugins.{self._kind}]"
         return EnvConnectionError(f"cannot reach {self.name}: {reason}")
 
 
-def last_words(complaint: str) -> str:
-    """The end of a client's stderr, on one line."""
-    return "; ".join(re.findall(r"\S(?:.*\S)?", complaint)[-3:])
+def stderr_tail(stderr: str) -> str:
+    """Return the last three non-blank lines of a client's stderr, joined into one."""
+    return "; ".join(re.findall(r"\S(?:.*\S)?", stderr)[-3:])
 
 
 async def checked_workdir(machine: RemoteMachine, request: EnvRequest, base: str) -> str:
-    """The absolute workdir, once a process has been able to start in it."""
+    """Return the absolute workdir, after checking that a process can start in it."""
     path = request.workdir
     if path.partition("/")[0] == "~":
         path = machine.home + path[1:]
@@ -88,9 +88,9 @@ async def checked_workdir(machine: RemoteMachine, request: EnvRequest, base: str
     return workdir
 
 
-async def require_client(request: EnvRequest, program: str, mend: str) -> Machine:
-    """The machine that hmz runs on, once it is known to have `program`."""
+async def require_client(request: EnvRequest, program: str, hint: str) -> Machine:
+    """Return the local machine. Raise `EnvUnavailable` with `hint` if it lacks `program`."""
     assert request.local is not None
     if await request.local.machine.which(program) is None:
-        raise EnvUnavailable(f"{request.role}: {program} is not on this machine's PATH: {mend}")
+        raise EnvUnavailable(f"{request.role}: {program} is not on this machine's PATH: {hint}")
     return request.local.machine

@@ -1,4 +1,4 @@
-"""The `slurm` kind: an allocation for each role, and in it one step that runs the supervisor."""
+"""The `slurm` kind: one allocation per role, with one job step that runs the supervisor."""
 
 import asyncio
 import math
@@ -18,10 +18,10 @@ from hmz.plugins import EnvKind, EnvRequest, Fence, Process, Resources, Services
 from hmz_env_remote._allocation import Allocation
 from hmz_env_remote._clients import client_variables
 from hmz_env_remote._remote import (
-    LinkSettings,
+    ConnectionSettings,
     RemoteMachine,
     Seconds,
-    Word,
+    SingleLine,
     checked_workdir,
     require_client,
 )
@@ -30,19 +30,19 @@ _MIB = 1024 * 1024
 _PARTITIONS = re.compile(r"(\w[\w.,+-]*)?")
 _STEP_OPTIONS = (
     *("--nodes=1", "--ntasks=1", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--chdir=/"),
-    # The step before a lost link may still be there.
+    # After a lost connection, the previous step may still be running.
     "--overlap",
-    # Otherwise output is held back until a line ends.
+    # Without this, srun buffers output by line.
     "--unbuffered",
 )
-# How a program that Slurm ends exits, by itself or under a shell.
+# Exit statuses of a program that Slurm killed, directly or under a shell.
 _SIGNALLED = {status for one in (signal.SIGTERM, signal.SIGKILL) for status in (-one, 128 + one)}
 
 
-class SlurmSettings(LinkSettings):
+class SlurmSettings(ConnectionSettings):
     connect_timeout: Seconds = 120
-    account: Word | None = None
-    qos: Word | None = None
+    account: SingleLine | None = None
+    qos: SingleLine | None = None
     options: tuple[Annotated[str, Field(pattern=r"^-[^\x00\n]+$")], ...] = ()
 
 
@@ -71,10 +71,12 @@ class SlurmMachine(RemoteMachine):
         variables: Mapping[str, str | None] | None = None,
         fence: Fence | None = None,
     ) -> Process:
-        return _InJob(await super().start(argv, cwd=cwd, variables=variables, fence=fence), self)
+        return _JobProcess(
+            await super().start(argv, cwd=cwd, variables=variables, fence=fence), self
+        )
 
     async def resources(self) -> Resources:
-        """The job's share of its node, which not every cluster enforces."""
+        """Return the job's share of its node, even where the cluster does not enforce it."""
         node = await super().resources()
 
         def granted(name: str) -> int:
@@ -86,8 +88,8 @@ class SlurmMachine(RemoteMachine):
         return replace(node, cpu_count=cpus, memory=memory or node.memory, gpu_count=gpus)
 
 
-class _InJob(Process):
-    """A process whose death is put down to its job, if that has ended."""
+class _JobProcess(Process):
+    """Wraps a process, to report the end of its job as the cause when Slurm kills it."""
 
     def __init__(self, process: Process, machine: SlurmMachine) -> None:
         self.stdin, self.stdout, self.stderr = process.stdin, process.stdout, process.stderr
@@ -127,19 +129,19 @@ class SlurmKind(EnvKind):
                 f"{role}: {partition!r} is not a partition: write -e {role}=slurm@PARTITION/PATH"
             )
         settings = self.services.settings.read("slurm", SlurmSettings)
-        here = await require_client(request, "salloc", "run hmz on the cluster's login node")
+        local = await require_client(request, "salloc", "run hmz on the cluster's login node")
         if not os.path.isdir(self.services.folder / os.path.expanduser(request.workdir)):
-            # No refusal yet: it may be on the nodes alone.
+            # Only warn: the folder may exist on the compute nodes but not here.
             self.services.notify(
-                f"{role}: {request.workdir} is no folder on this machine, and the run will be "
-                "refused after the queue unless the node has it",
+                f"{role}: {request.workdir} is not a folder on this machine; unless the node has "
+                "it, the run will be refused after the queue",
                 "warning",
             )
-        allocation = Allocation(role, here, self.services.notify, self._allocations)
+        allocation = Allocation(role, local, self.services.notify, self._allocations)
         self._allocations.append(allocation)
-        began = time.monotonic()
+        started = time.monotonic()
         await allocation.acquire(_job_options(request, settings))
-        waited = timedelta(seconds=round(time.monotonic() - began))
+        waited = timedelta(seconds=round(time.monotonic() - started))
         machine = SlurmMachine(allocation, settings)
         self._machines.append(machine)
         await machine.connect()
@@ -158,7 +160,7 @@ class SlurmKind(EnvKind):
 
 
 def _job_options(request: EnvRequest, settings: SlurmSettings) -> list[str]:
-    """salloc's options. Of two for one thing the later counts, so the role's come last."""
+    """Return salloc's options. The role's come last, because a later option overrides."""
     needs, limit = request.needs, request.time_limit
     wanted = {
         "account=": settings.account,

@@ -1,6 +1,7 @@
 """The `ssh` kind: a folder on a host that the system's OpenSSH can reach."""
 
 import asyncio
+import logging
 import os
 import re
 import shlex
@@ -16,14 +17,17 @@ from hmz.flows.errors import (
 )
 from hmz.plugins import EnvKind, EnvRequest, Services, Workspace
 from hmz_env_remote._remote import (
-    LinkSettings,
+    ConnectionSettings,
     RemoteMachine,
     Seconds,
     checked_workdir,
     require_client,
 )
 
-# Neither name can pass for an option, or mean anything to the shell that runs a ProxyCommand.
+log = logging.getLogger("hmz.env.ssh")
+
+# Neither the user nor the host can be read as an option, or contain characters special to the shell
+# that runs a ProxyCommand.
 _ADDRESS = re.compile(
     r"(?P<user>\w[\w.@+-]*@)?"
     r"(?:(?P<host>\w[\w.+-]*)|\[(?P<ipv6>[\w:][\w:.%]*)\])"
@@ -31,18 +35,18 @@ _ADDRESS = re.compile(
 )
 _OPTIONS = (
     "BatchMode=yes",
-    # A master that the user has open is used. None is started, as it would outlive the run.
+    # Use the user's ControlMaster if one is open. Never start one: it would outlive the run.
     "ControlMaster=no",
     "RemoteCommand=none",
     "RequestTTY=no",
     "LogLevel=ERROR",
 )
-# The first that matches ssh's complaint counts. None of them is mended by trying again.
-_REFUSALS: Sequence[tuple[str, type[EnvError], str]] = (
+# Errors that a retry cannot fix. The first pattern that matches ssh's stderr is used.
+_PERMANENT_ERRORS: Sequence[tuple[str, type[EnvError], str]] = (
     (
         r"IDENTIFICATION HAS CHANGED|Host key for .* has changed",
         EnvUnavailable,
-        "the host key of {name} has changed: if you know why, run `{ssh}` to see how to mend it",
+        "the host key of {name} has changed: if you know why, run `{ssh}` to see how to fix it",
     ),
     (
         r"Host key verification failed",
@@ -52,24 +56,24 @@ _REFUSALS: Sequence[tuple[str, type[EnvError], str]] = (
     (
         r"Permission denied \(|Too many authentication failures",
         EnvPermissionDenied,
-        "{name} refused every key, and hmz asks for no password: "
+        "{name} refused every key, and hmz cannot prompt for a password: "
         "make `{ssh}` log in without a prompt, with ssh-add or ssh-copy-id",
     ),
 )
 _VARIABLES_MARK = "hmz-variables"
 
 
-class SshSettings(LinkSettings):
+class SshSettings(ConnectionSettings):
     connect_timeout: Seconds = 12
 
 
 class SshMachine(RemoteMachine):
     def __init__(self, where: str, destination: Sequence[str], settings: SshSettings) -> None:
-        # BatchMode does not reach a jump host's ssh, which has no terminal but could open a window.
+        # BatchMode does not apply to a jump host's ssh, which could open an askpass window.
         super().__init__(where, "ssh", settings, {**os.environ, "SSH_ASKPASS_REQUIRE": "never"})
         self._destination = destination
         self._login_seconds = settings.connect_timeout
-        self._logging_in = asyncio.Lock()
+        self._login_lock = asyncio.Lock()
         self._has_logged_in = False
 
     async def launch_command(self, python_arguments: Sequence[str]) -> Sequence[str]:
@@ -78,20 +82,20 @@ class SshMachine(RemoteMachine):
         return ["ssh", *options, *self._destination, f"exec {command}"]
 
     def explain_loss(self, complaint: str) -> EnvError:
-        for pattern, error, text in _REFUSALS:
+        for pattern, error, text in _PERMANENT_ERRORS:
             if re.search(pattern, complaint):
                 ssh = shlex.join(["ssh", *self._destination])
                 return error(text.format(name=self.name, ssh=ssh))
         return super().explain_loss(complaint)
 
     async def log_in(self, services: Services) -> None:
-        """Connect, and take on the variables of a login shell."""
-        async with self._logging_in:
+        """Connect, and adopt the environment variables of a login shell."""
+        async with self._login_lock:
             await self.connect()
             if self._has_logged_in:
                 return
             if login := await self._login_variables():
-                path = _restored_path(login.get("PATH", ""), self.variables.get("PATH", ""))
+                path = _restore_path(login.get("PATH", ""), self.variables.get("PATH", ""))
                 self.variables = {**login, "PATH": path}
             else:
                 services.notify(
@@ -99,26 +103,29 @@ class SshMachine(RemoteMachine):
                     "so what its profile adds to PATH is missing",
                     "warning",
                 )
-            # A bash that finds itself the first shell under sshd reads ~/.bashrc, noise and all.
+            # Without SHLVL, bash assumes that sshd started it and runs ~/.bashrc, which may print.
             self.variables = {**self.variables, "SHLVL": "1"}
             self._has_logged_in = True
+            log.debug("logged in to %s; home is %s", self.name, self.home)
 
     async def _login_variables(self) -> dict[str, str]:
-        """They are asked for on the side, where a profile may print, read or exit as it likes."""
+        """Read a login shell's variables, in a separate process that a profile cannot disrupt."""
         script = f"echo {_VARIABLES_MARK}; /usr/bin/env -0"
         command = [self.variables.get("SHELL") or "/bin/sh", "-l", "-c", script]
         try:
             done = await self.run(command, cwd="/", timeout=self._login_seconds)
-        except (EnvCommandTimeout, EnvFileNotFound):
+        except (EnvCommandTimeout, EnvFileNotFound) as error:
+            log.debug("the login shell on %s failed: %s", self.name, error)
             return {}
         listing = done.stdout.decode(errors="surrogateescape").partition(f"{_VARIABLES_MARK}\n")[2]
         return dict(entry.split("=", 1) for entry in listing.split("\0")[:-1] if "=" in entry)
 
 
-def _restored_path(login: str, from_sshd: str) -> str:
-    """Debian's /etc/profile drops the PATH that sshd gave.
+def _restore_path(login: str, from_sshd: str) -> str:
+    """Return the `login` PATH with the folders that it dropped from sshd's PATH put back.
 
-    Each lost folder goes back ahead of the one that followed it, lest /usr/bin hide it.
+    Debian's /etc/profile discards sshd's PATH. Each folder is inserted before the one that used to
+    follow it, so that /usr/bin does not shadow it.
     """
     folders = list(dict.fromkeys(filter(None, login.split(":"))))
     place = len(folders)
@@ -131,7 +138,7 @@ def _restored_path(login: str, from_sshd: str) -> str:
 
 
 class SshKind(EnvKind):
-    """Roles on one host share one connection."""
+    """Opens workspaces over ssh. Roles on the same host share one connection."""
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
@@ -155,12 +162,12 @@ class SshKind(EnvKind):
 
 
 def _destination(request: EnvRequest) -> list[str]:
-    """ssh's arguments for `[USER@]HOST[:PORT]`."""
+    """Return ssh's arguments for `[USER@]HOST[:PORT]`."""
     address = _ADDRESS.fullmatch(request.where)
     if address is None or not 0 < int(address["port"] or 22) < 2**16:
-        fault = f"{request.where!r} is not a host" if request.where else "ssh needs a host"
+        problem = f"{request.where!r} is not a host" if request.where else "ssh needs a host"
         raise InputError(
-            f"{request.role}: {fault}: write -e {request.role}=ssh@[USER@]HOST[:PORT]/PATH"
+            f"{request.role}: {problem}: write -e {request.role}=ssh@[USER@]HOST[:PORT]/PATH"
         )
     port = ["-p", address["port"]] if address["port"] else []
     return [*port, (address["user"] or "") + (address["host"] or address["ipv6"])]

@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the `ssh` and `slurm` environment kinds with hmz."""
 
 from hmz.plugins import EnvKindSpec, hookimpl
 
