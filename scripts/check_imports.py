@@ -12,14 +12,17 @@ from importlinter.cli import lint_imports
 
 LAYERS = [
     "cli",
-    "sdk : (agents) : (runner)",
+    "(agents) | (runner)",
+    "sdk | (_sync)",
     "runs",
+    "(records) | (config)",
     "loading",
     "engine",
     "plugins",
     "flows",
     "(_utils)",
 ]
+ACYCLIC = ["hmz.engine", "hmz.plugins", "hmz.runs"]
 FOR_PLUGINS = ("hmz.flows.", "hmz.plugins.", "hmz.sdk.")
 
 Section = dict[str, str | list[str]]
@@ -45,6 +48,7 @@ def contracts(modules: dict[str, list[str]]) -> dict[str, Section]:
             "exhaustive": "true",
             "exhaustive_ignores": "__main__",
         },
+        "The core has no import cycles": {"type": "acyclic_siblings", "ancestors": ACYCLIC},
         "The core imports no plugin": {
             "type": "forbidden",
             "source_modules": "hmz",

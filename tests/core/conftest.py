@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 from typing import TypedDict
@@ -8,6 +10,7 @@ from hypothesis import settings
 
 from hmz.cli import main
 from hmz.flows import Agent, FlowParams, flow
+from hmz.flows._runtime import current
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -47,6 +50,12 @@ def define():
 
 
 @pytest.fixture
+def engine_config():
+    """Return a function that a running flow calls to get its engine's settings, as a live dict."""
+    return lambda: vars(current.get()._engine.config)
+
+
+@pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -82,6 +91,17 @@ def hmz(project, capsys):
         return 0, *capsys.readouterr()
 
     return hmz
+
+
+@pytest.fixture
+def hmz_process(project):
+    """Run the command in a process of its own, with these variables added."""
+
+    def hmz_process(*arguments, **variables):
+        command = [sys.executable, "-m", "hmz", *arguments]
+        return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+
+    return hmz_process
 
 
 @pytest.fixture

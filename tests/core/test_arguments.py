@@ -6,6 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from hmz.config import _arguments as arguments
 from hmz.flows import (
     AgentCollection,
     Budget,
@@ -18,7 +19,6 @@ from hmz.flows import (
 )
 from hmz.loading import Ref, parse_ref
 from hmz.plugins import strip_control_codes, without_credentials
-from hmz.runs import _arguments as arguments
 from hmz.sdk import read_budget
 
 EFFORTS = ("low", "medium", "high")

@@ -22,7 +22,7 @@ charges = st.lists(
 class Turn:
     error = None
 
-    def cut(self, error):
+    def abort(self, error):
         self.error = self.error or error
 
 
@@ -35,7 +35,7 @@ def test_the_tree_agrees_with_exact_arithmetic(nodes, charges):
         ledgers.append(Ledger(str(index), budget, ledgers[parent % index] if index else None))
         chains.append([*(chains[parent % index] if index else ()), index])
         turns.append(Turn())
-        ledgers[index].enter(turns[index])
+        ledgers[index].add_turn(turns[index])
     costs, counts, cut = [Fraction()] * len(nodes), [0] * len(nodes), set()
 
     def is_spent(node):
@@ -56,7 +56,7 @@ def test_the_tree_agrees_with_exact_arithmetic(nodes, charges):
                 float(costs[node]),
                 counts[node],
             )
-            assert (ledger.spent() is not None) == any(map(is_spent, chains[node]))
+            assert (ledger.exceeded() is not None) == any(map(is_spent, chains[node]))
             assert isinstance(turns[node].error, CostExceeded | OutputTokensExceeded) == (
                 node in cut
             )

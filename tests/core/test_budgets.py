@@ -2,8 +2,8 @@ import asyncio
 import math
 import time
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -179,12 +179,13 @@ async def test_a_callee_that_swallows_its_own_budget_is_stopped_and_its_caller_g
     assert await fakes.run_fake(caller, agents={"agent": fakes.FakeAgentDriver(cost=1)}) == "ok"
 
 
-async def test_a_flow_may_take_its_time_to_tidy_up_after_its_budget(define):
+@pytest.mark.parametrize("wait", [asyncio.sleep, partial(asyncio.to_thread, time.sleep)])
+async def test_a_flow_may_take_its_time_to_clean_up_after_its_budget(define, wait):
     @define
     async def tidy(agent):
         with pytest.raises(CostExceeded):
             await turn(agent)
-        await asyncio.to_thread(time.sleep, 0.7)
+        await wait(0.7)
         return "tidied"
 
     assert await fakes.run_fake(tidy, budget=Budget(cost=0)) == "tidied"
@@ -214,17 +215,21 @@ async def test_an_infinite_limit_is_never_spent(define):
     assert await fakes.run_fake(once, budget=budget) == ("ok", math.inf)
 
 
-async def test_a_flow_that_sleeps_off_the_runs_budget_is_stopped(define):
+async def test_a_flow_that_waits_between_refused_turns_is_stopped_at_its_next_request(define):
+    waits = []
+
     @define
     async def patient(agent):
         while True:
             try:
                 await turn(agent)
             except Exception:
-                await asyncio.sleep(3600)
+                await asyncio.sleep(0.6)
+                waits.append("finished")
 
     with pytest.raises(CostExceeded):
         await fakes.run_fake(patient, budget=Budget(cost=0))
+    assert waits == ["finished"]
 
 
 async def test_steering_cannot_outlast_a_graceful_budget(define):
@@ -248,10 +253,10 @@ async def test_steering_cannot_outlast_a_graceful_budget(define):
     assert agent.sessions[0].steered == []
 
 
-async def test_a_last_hook_cannot_outlast_a_deadline(define):
+async def test_a_last_hook_cannot_outlast_a_deadline(define, engine_config):
     @define
-    async def lingering(agent, ctx):
-        ctx.engine.policy = replace(ctx.engine.policy, interrupt_grace=0.01)
+    async def lingering(agent):
+        engine_config().update(interrupt_grace=0.01)
         agent.on_session_end(never)
         await turn(agent)
 

@@ -91,7 +91,7 @@ async def test_a_callee_is_handed_exactly_what_it_declared(define):
             await here.read("a")
         with pytest.raises(CapabilityNotGranted):
             agent.derive(permission=Permission())
-        with pytest.raises(ValueError, match="only narrows"):
+        with pytest.raises(ValueError, match="name a folder inside it"):
             await here.derive_subdir(subdir="../up")
         await agent.run("go", session=await agent.spawn())
         return await (await here.derive_subdir(subdir="sub")).is_green()

@@ -1,5 +1,4 @@
 import asyncio
-from dataclasses import replace
 
 import pytest
 
@@ -129,7 +128,7 @@ async def test_a_hook_of_the_wrong_shape_is_named(define, hook):
         await fakes.run_fake(wrong, agents={"agent": uses_a_tool})
 
 
-async def test_a_stuck_hook_is_passed_over_but_a_question_waits(define):
+async def test_a_stuck_hook_is_passed_over_but_a_question_waits(define, engine_config):
     async def stuck(params):
         await asyncio.Event().wait()
 
@@ -141,9 +140,9 @@ async def test_a_stuck_hook_is_passed_over_but_a_question_waits(define):
         return f"{await session.tool('Bash', {})} {await session.ask('?', [])}"
 
     @define(agents={"agent": ClaudeCodeAgent})
-    async def waiting(agent, ctx):
-        assert ctx.engine.policy.hook_timeout == 15 * 60
-        ctx.engine.policy = replace(ctx.engine.policy, hook_timeout=0.02, silence=0.1)
+    async def waiting(agent):
+        assert engine_config()["hook_timeout"] == 15 * 60
+        engine_config().update(hook_timeout=0.02, silence=0.1)
         agent.on_pre_tool_use(stuck)
         agent.on_ask_user(slow_answer)
         return await turn(agent)

@@ -119,7 +119,7 @@ async def test_a_live_run_is_held_and_can_be_followed(write_flow):
     running = asyncio.ensure_future(run)
     await began.wait()
     assert Hmz().runs.get("last").status == "running"
-    with pytest.raises(RecordError, match="still going"):
+    with pytest.raises(RecordError, match="still running"):
         await Hmz().run("waiting", "go", resume=True)
     followed = []
     async for event in Hmz().runs.follow(run.id):

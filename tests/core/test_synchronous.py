@@ -1,6 +1,8 @@
 import asyncio
 import subprocess
 import threading
+import time
+from contextlib import suppress
 from typing import NamedTuple
 
 import pytest
@@ -106,10 +108,7 @@ async def test_suppress_catches_a_failed_turn_and_nothing_else():
         await fakes.run_fake(looping, "x", agents={"agent": agent}, budget=Budget(cost=2))
 
 
-@pytest.mark.parametrize(
-    ("budget", "raised"), [(Budget(duration=0.5), DurationExceeded), (Budget(cost=1), CostExceeded)]
-)
-async def test_a_spent_budget_ends_a_flow_that_is_asleep(budget, raised):
+async def test_a_deadline_ends_a_flow_that_is_asleep():
     alarm, unwound, went_on = threading.Event(), threading.Event(), []
 
     @flow
@@ -121,10 +120,23 @@ async def test_a_spent_budget_ends_a_flow_that_is_asleep(budget, raised):
         finally:
             unwound.set()
 
-    with pytest.raises(raised):
-        await fakes.run_fake(sleepy, agents={"agent": fakes.FakeAgentDriver(cost=1)}, budget=budget)
+    with pytest.raises(DurationExceeded):
+        await fakes.run_fake(sleepy, budget=Budget(duration=0.5))
     alarm.set()
     assert (unwound.wait(10), went_on) == (True, [])
+
+
+async def test_a_flow_that_keeps_asking_for_turns_is_stopped():
+    @flow
+    def stubborn(agents: tuple[AgentBase], task: str):
+        while True:
+            with suppress(Exception):
+                agents[0](task)
+
+    agent = fakes.FakeAgentDriver(cost=1)
+    with pytest.raises(CostExceeded):
+        await fakes.run_fake(stubborn, agents={"agent": agent}, budget=Budget(cost=2))
+    assert len(agent.prompts) == 2
 
 
 async def test_the_two_styles_call_each_other(define):
@@ -141,10 +153,13 @@ async def test_the_two_styles_call_each_other(define):
     assert driver.prompts == ["/goal it"]
 
 
-async def test_a_check_after_the_last_turn_is_left_to_finish():
+@pytest.mark.parametrize(
+    "check", [lambda: subprocess.run(["sleep", "1.5"]).returncode, lambda: time.sleep(1.5)]
+)
+async def test_a_check_after_the_last_turn_is_left_to_finish(check):
     @flow
     def checking(agents: tuple[AgentBase], task: str):
         agents[0](task)
-        return subprocess.run(["sleep", "1.5"]).returncode == 0
+        return not check()
 
     assert await fakes.run_fake(checking, budget=Budget(output_tokens=1)) is True

@@ -15,14 +15,14 @@ from hmz.plugins import limits
 MINE = ("exec", "-f", "mine", "-a", "fake")
 UNLIMITED = ("-p", "budget.cost=inf")
 DEAF = """\
-from dataclasses import replace
 from hmz.flows import *
+from hmz.flows._runtime import current
 class Folder(LocalEnv, ShellEnvMixin): ...
 class Envs(EnvCollection):
     folder: Folder
 @flow(agents=AgentCollection, envs=Envs, params=FlowParams)
 async def deaf(task, *, agents, envs, params, ctx):
-    ctx.engine.policy = replace(ctx.engine.policy, unwinding=0.2)
+    vars(current.get()._engine.config).update(unwind=0.2)
     while True:
         try:
             await envs["folder"].exec(["sleep", "600"])

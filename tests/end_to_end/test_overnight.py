@@ -81,11 +81,11 @@ def test_a_refused_account_falls_back_its_secret_stays_secret_and_silence_fails(
         {cli} = ["{cli}@work"]
     """)
     user.write_flow("""
-        from dataclasses import replace
+        from hmz.flows._runtime import current
         session = await agent.spawn()
         await agent.run("[[bash: true]]", session=session)
         await agent.run(task, session=session)
-        ctx.engine.policy = replace(ctx.engine.policy, silence=2)
+        vars(current.get()._engine.config).update(silence=2)
         await agent.run("[[sleep: 600]]", session=session)
     """)
 

@@ -1,4 +1,9 @@
 """hmz runs coding agents from flows.
 
-`hmz.flows` is for a flow's author, `hmz.plugins` for a plugin's, and `hmz.sdk` runs flows.
+Import `hmz.flows` to write a flow, `hmz.plugins` to write a plugin, and `hmz.sdk` to run flows.
 """
+
+import logging
+
+# Without a handler, Python would print this package's warnings to stderr.
+logging.getLogger("hmz").addHandler(logging.NullHandler())

@@ -3,6 +3,6 @@
 from hmz_driver_fake._agents import FakeAgentDriver, FakeSession
 from hmz_driver_fake._envs import FakeEnvDriver
 from hmz_driver_fake._people import FakeOutworlder
-from hmz_driver_fake._rehearsal import run_fake
+from hmz_driver_fake._run_fake import run_fake
 
 __all__ = ["FakeAgentDriver", "FakeEnvDriver", "FakeOutworlder", "FakeSession", "run_fake"]

@@ -1,4 +1,4 @@
-"""Cleanup that a native `Task.cancel()` cannot cut short. anyio's shields do not stop one."""
+"""Shielding cleanup from `Task.cancel()`, which anyio's shields do not stop."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -8,7 +8,7 @@ _T = TypeVar("_T")
 
 
 async def run_shielded(work: Awaitable[_T]) -> _T:
-    """Await `work` to its end. A cancellation that arrives meanwhile is raised afterwards."""
+    """Await `work` until it is done. A cancellation that arrives meanwhile is raised afterwards."""
     task = asyncio.ensure_future(work)
     cancelled: asyncio.CancelledError | None = None
     while not task.done():

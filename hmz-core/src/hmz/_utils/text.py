@@ -1,5 +1,6 @@
-"""Text that is safe to show or store, and messages that help."""
+"""Making text safe to show or store, and suggesting corrections."""
 
+import difflib
 import re
 from collections.abc import Iterable
 
@@ -12,23 +13,22 @@ _CREDENTIALS = re.compile(
 
 
 def strip_control_codes(text: str) -> str:
-    """`text` with nothing left in it that a terminal would act on, but newlines and tabs."""
+    """Remove everything that a terminal would act on from `text`, except newlines and tabs."""
     return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
 
 
 def without_credentials(text: str) -> str:
-    """`text` with the passwords and tokens taken out of its URLs."""
+    """Remove passwords and tokens from the URLs in `text`."""
     return _CREDENTIALS.sub("", text)
 
 
 def near_match(word: str, known: Iterable[str]) -> str | None:
-    import difflib
-
+    """Return the item of `known` that `word` is probably a misspelling of, if any."""
     return next(iter(difflib.get_close_matches(word, list(known), n=1)), None)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: its near match, or else all the choices."""
+    """Return the hint for an unknown word: "did you mean ...?", or else all the choices."""
     choices = list(known)
     if match := near_match(word, choices):
         return f"did you mean {match!r}?"

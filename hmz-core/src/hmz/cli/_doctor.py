@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple
 import typer
 
 from hmz.cli._output import JsonFlag, Output
+from hmz.config import Settings
 from hmz.flows import FlowException
 from hmz.plugins import DriverSpec, EnvRequest, Workspace, hints, implementation_of
-from hmz.runs import Installation, RunServices, Settings, performer_for, unusable_settings
+from hmz.runs import Installation, RunServices, resolve_agent, unusable_settings
 from hmz.sdk.display import Style, brief
 
 _VERSION_TIMEOUT_SECONDS = 30
@@ -61,7 +62,7 @@ def _check_settings(installation: Installation) -> Finding:
     for key, agent in agents.items():
         try:
             if agent is not None:
-                performer_for(agent, installation)
+                resolve_agent(agent, installation)
         except FlowException as error:
             return Finding("problem", "settings", f"{file}: {key}: {error}")
     if problem := next(unusable_settings(installation), None):

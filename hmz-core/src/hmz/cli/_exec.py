@@ -15,9 +15,9 @@ from hmz.cli._completers import agent_clis, flow_names, run_ids
 from hmz.cli._output import NonBlockingOutput, Output, print_error
 from hmz.cli._person import TerminalPerson
 from hmz.cli._renderers import JsonRenderer, TranscriptRenderer
+from hmz.config import decode_saved
 from hmz.flows import InputError
 from hmz.plugins import limits
-from hmz.runs import decode_saved
 from hmz.sdk import Hmz, Run
 from hmz.sdk.display import error_message, flow_traceback
 
@@ -32,6 +32,13 @@ _Params = Annotated[
     ),
 ]
 _Json = Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")]
+_Debug = Annotated[
+    bool,
+    typer.Option(
+        "--debug",
+        help="Write hmz's log, with every line to and from each CLI, to a file beside the record.",
+    ),
+]
 
 
 class _TaskCommand(TyperCommand):
@@ -91,6 +98,7 @@ def exec_flow(
         typer.Option("--resume", help="Resume this flow's newest unfinished run in this folder."),
     ] = False,
     as_json: _Json = False,
+    debug: _Debug = False,
 ) -> None:
     """Run a flow on a task.
 
@@ -100,7 +108,9 @@ def exec_flow(
     text = _read_task() if task == "-" else task
     _run_and_exit(
         "hmz exec",
-        lambda **options: Hmz().run(flow, text, agents, envs, params, resume=resume, **options),
+        lambda **options: Hmz().run(
+            flow, text, agents, envs, params, resume=resume, debug=debug, **options
+        ),
         as_json,
     )
 
@@ -117,6 +127,7 @@ def resume_run(
     ] = None,
     params: _Params = None,
     as_json: _Json = False,
+    debug: _Debug = False,
 ) -> None:
     """Resume a run with its original arguments. What it already spent counts against its budget."""
     if run is not None:
@@ -124,7 +135,9 @@ def resume_run(
         with suppress(OSError):
             os.chdir(Hmz().runs.get(run).folder)
     _run_and_exit(
-        "hmz resume", lambda **options: Hmz().resume(run, params=params, **options), as_json
+        "hmz resume",
+        lambda **options: Hmz().resume(run, params=params, debug=debug, **options),
+        as_json,
     )
 
 

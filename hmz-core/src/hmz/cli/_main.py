@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import importlib_metadata
 
@@ -11,6 +12,7 @@ from hmz.cli._commands import BUILT_IN, all_commands, load_app
 from hmz.cli._output import Output, print_error
 from hmz.flows import FlowException, InputError
 from hmz.plugins import CommandSpec, hints, mark_process, suggest
+from hmz.records import debug_requested, log_to_stderr
 from hmz.sdk.display import format_table
 
 _OPTIONS = (
@@ -37,12 +39,19 @@ def dispatch(arguments: Sequence[str] | None) -> None:
 
             run_completion(arguments)
         elif spec := BUILT_IN.get(name) or _find_plugin_command(name, arguments):
-            load_app(spec)(arguments, prog_name=program)
+            with _debug_log(spec):
+                load_app(spec)(arguments, prog_name=program)
         else:
             _print_help()
     except FlowException as error:
         print_error(program, error)
         sys.exit(2)
+
+
+def _debug_log(spec: CommandSpec) -> AbstractContextManager[None]:
+    """Under `HMZ_DEBUG`, log to stderr. A run has its own file, and the prompt needs the screen."""
+    has_runs = spec.name in ("exec", "resume") or spec.is_default
+    return log_to_stderr() if debug_requested() and not has_runs else nullcontext()
 
 
 def _prepare_standard_streams() -> None:

@@ -14,9 +14,9 @@ import typer
 from hmz.cli._completers import run_ids
 from hmz.cli._output import JsonFlag, Output
 from hmz.cli._trace import write_trace
+from hmz.config import read_seconds
 from hmz.flows import InputError
 from hmz.plugins import events
-from hmz.runs import read_seconds
 from hmz.sdk import History, Hmz, RunSummary
 from hmz.sdk.display import CallTree, Node, Transcript, brief, dollars, span, spent_of
 
@@ -173,6 +173,9 @@ def prune(
     to_remove = [run for run in old if unfinished or run.status == "done"]
     for run in () if dry_run else to_remove:
         runs.remove(run.id)
+    for log in () if dry_run else runs.logs_without_records():
+        if log.stat().st_mtime <= cutoff:
+            log.unlink()
     message = (
         f"{'Would remove' if dry_run else 'Removed'} {len(to_remove)} older than {older_than}."
     )

@@ -1,22 +1,29 @@
-"""Calls, grants, sessions, turns, budgets, hooks and state. Knows no file, process or terminal."""
+"""Flow calls, grants, sessions, turns, budgets, hooks and state.
 
+The engine holds all policy, and touches no file, process or terminal itself.
+"""
+
+from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._calls import Call, RunningCall, running_calls
-from hmz.engine._engine import AgentSpec, Engine, Library, Policy
+from hmz.engine._config import EngineConfig
+from hmz.engine._engine import Engine, FlowResolver
 from hmz.engine._ledger import Ledger, check_budget
 from hmz.engine._outcomes import describe, status_of
-from hmz.engine._params import fit_params
+from hmz.engine._params import validate_params
+from hmz.engine._preflight import check_agent_ready
 
 __all__ = [
     "AgentSpec",
     "Call",
     "Engine",
+    "EngineConfig",
+    "FlowResolver",
     "Ledger",
-    "Library",
-    "Policy",
     "RunningCall",
+    "check_agent_ready",
     "check_budget",
     "describe",
-    "fit_params",
     "running_calls",
     "status_of",
+    "validate_params",
 ]

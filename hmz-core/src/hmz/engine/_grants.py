@@ -1,19 +1,22 @@
-"""Checking what a flow is given against what it declares, and handing it exactly that."""
+"""Checking what a flow is given against what it declares, and granting it exactly that."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
-from hmz.engine._agents import AgentGrant
-from hmz.engine._engine import AgentSpec
-from hmz.engine._envs import EnvGrant
-from hmz.engine._outworlder import OutworlderGrant
+from hmz.engine._agent_grant import AgentGrant
+from hmz.engine._agent_spec import AgentSpec
+from hmz.engine._agents import GrantedAgent
+from hmz.engine._engine import Engine
+from hmz.engine._envs import GrantedEnv
+from hmz.engine._hooks import Hooks
+from hmz.engine._outworlder import GrantedOutworlder
+from hmz.engine._scope import CallScope
 from hmz.flows import (
     Agent,
     CPUEnvMixin,
     Env,
+    Flow,
     GPUEnvMixin,
     HarnessMismatch,
     MemoryEnvMixin,
@@ -28,98 +31,129 @@ from hmz.plugins import (
     unmet_env_requirement,
 )
 
-if TYPE_CHECKING:
-    from hmz.engine._calls import Call
-
 _RESOURCE_MIXINS = frozenset({CPUEnvMixin, MemoryEnvMixin, GPUEnvMixin})
 
 
 class Grants(NamedTuple):
+    """A flow's `agents` and `envs` arguments."""
+
     agents: dict[str, Agent]
     envs: dict[str, Env]
 
     def identity(self) -> object:
-        """What must be the same for one call to pick up another."""
+        """Return what must match for a resumed call to get its state. Stored keys depend on it."""
         agents = {
             role: [
-                one.harness,
-                one.provider,
-                one.model,
-                one.effort,
-                str(one._permission),
-                one._skills,
+                agent.harness,
+                agent.provider,
+                agent.model,
+                agent.effort,
+                str(agent._permission),
+                agent._skills,
             ]
-            for role, one in self.agents.items()
+            for role, agent in self.agents.items()
         }
         envs = {
-            role: [one.backend, one.provider, str(one.workdir)] for role, one in self.envs.items()
+            role: [env.backend, env.provider, str(env.workdir)] for role, env in self.envs.items()
         }
         return [agents, envs]
 
 
-async def grant(call: Call, agents: Mapping[str, object], envs: Mapping[str, object]) -> Grants:
-    """What the call's flow gets. Roles that it does not declare are left behind."""
-    grants = Grants({}, {})
-    for name, agent_role in call.flow.agent_roles.items():
-        given = agents.get(name)
-        if given is not None or agent_role.is_person:
-            grants.agents[name] = await _grant_agent(call, agent_role, given)
-        elif agent_role.required:
-            raise MissingRole(f"{call.label}: {name!r} needs an agent, and was given none")
-    for name, env_role in call.flow.env_roles.items():
-        given = envs.get(name)
-        if given is not None or env_role.is_local:
-            grants.envs[name] = await _grant_env(call, env_role, given)
-        elif env_role.required:
-            raise MissingRole(f"{call.label}: {name!r} needs an environment, and was given none")
-    return grants
+class Granter:
+    """Builds the agents and environments of one flow call."""
 
+    def __init__(
+        self, engine: Engine, scope: CallScope, flow: Flow[Any], new_hooks: Callable[[], Hooks]
+    ) -> None:
+        self._engine = engine
+        self._scope = scope
+        self._label = scope.label
+        self._flow = flow
+        self._new_hooks = new_hooks
 
-async def _grant_agent(call: Call, role: AgentRole, given: object) -> Agent:
-    held = given._handle if isinstance(given, Agent) else given
-    if role.is_person:
-        if held is None or isinstance(held, OutworlderGrant):
-            return role.cls(OutworlderGrant(call, role.name, held.answerer if held else None))
-        raise HarnessMismatch(
-            f"{call.label}: {role.name!r} is the person: leave it out, or pass an Outworlder"
-        )
-    if isinstance(held, AgentGrant):
-        performer, mixins, granted = held.performer, held.declared.mixins, held.permission
-    elif isinstance(held, AgentSpec):
-        performer, mixins, granted = held, frozenset(held.driver.mixins), None
-    else:
-        raise HarnessMismatch(f"{call.label}: {role.name!r} needs an agent, not {given!r}")
-    harness = performer.driver.name
-    if error := unmet_agent_requirement(
-        call.label, role, harness=harness, mixins=mixins, granted=granted
-    ):
-        raise error
-    if welcome := role.cls._welcomes & mixins:
-        role = replace(role, mixins=role.mixins | welcome)
-    skills = {name: await call.engine.library.skill(name, call.flow) for name in role.skills}
-    return role.cls(AgentGrant(call, role, performer, role.permission, skills))
+    async def grant(self, agents: Mapping[str, object], envs: Mapping[str, object]) -> Grants:
+        """Fill each role that the flow declares, and ignore the other arguments.
 
+        Raises:
+            RequirementError: A required role is missing, or was given less than it declares.
+        """
+        grants = Grants({}, {})
+        for name, agent_role in self._flow.agent_roles.items():
+            given = agents.get(name)
+            if agent_role.is_person:
+                grants.agents[name] = self._grant_person(agent_role, given)
+            elif given is not None:
+                grants.agents[name] = await self._grant_agent(agent_role, given)
+            elif agent_role.required:
+                raise MissingRole(f"{self._label}: {name!r} needs an agent, and was given none")
+        for name, env_role in self._flow.env_roles.items():
+            given = envs.get(name)
+            if given is not None or env_role.is_local:
+                grants.envs[name] = await self._grant_env(env_role, given)
+            elif env_role.required:
+                raise MissingRole(
+                    f"{self._label}: {name!r} needs an environment, and was given none"
+                )
+        return grants
 
-async def _grant_env(call: Call, role: EnvRole, given: object) -> Env:
-    held = given._handle if isinstance(given, Env) else given
-    if isinstance(held, EnvGrant):
-        workspace, mixins = held.workspace, held.declared.mixins
-    elif held is None or isinstance(held, Workspace):
-        workspace = held or call.engine.local
-        mixins = call.engine.served_by(workspace)
-    else:
-        raise RequirementError(f"{call.label}: {role.name!r} needs an environment, not {given!r}")
-    needs_resources = any(vars(role.needs).values())
-    error = unmet_env_requirement(
-        call.label,
-        role,
-        backend=workspace.backend,
-        is_local=workspace.is_local,
-        # A machine's size is a fact about it, not something that a caller is granted.
-        mixins=mixins | (call.engine.served_by(workspace) & _RESOURCE_MIXINS),
-        handed_on=isinstance(held, EnvGrant),
-        resources=await workspace.machine.resources() if needs_resources else None,
-    )
-    if error:
-        raise error
-    return role.cls(EnvGrant(call, role, workspace))
+    def new_outworlder(self) -> GrantedOutworlder:
+        """Return an outworlder that a hook of this call will answer for."""
+        return self._outworlder("outworlder", self._new_hooks(), owns_hooks=True)
+
+    def _outworlder(self, role: str, hooks: Hooks | None, *, owns_hooks: bool) -> GrantedOutworlder:
+        person, reporter = self._engine.person, self._engine.reporter
+        return GrantedOutworlder(role, self._scope, person, reporter, hooks, owns_hooks=owns_hooks)
+
+    def _grant_person(self, role: AgentRole, given: object) -> Agent:
+        source = given._handle if isinstance(given, Agent) else given
+        if source is not None and not isinstance(source, GrantedOutworlder):
+            raise HarnessMismatch(
+                f"{self._label}: {role.name!r} is the person: leave it out, or pass an Outworlder"
+            )
+        hooks = source.hooks if source else None
+        return role.cls(self._outworlder(role.name, hooks, owns_hooks=False))
+
+    async def _grant_agent(self, role: AgentRole, given: object) -> Agent:
+        source = given._handle if isinstance(given, Agent) else given
+        if isinstance(source, GrantedAgent):
+            spec, mixins, granted = source.grant.spec, source.grant.role.mixins, source.permission
+        elif isinstance(source, AgentSpec):
+            spec, mixins, granted = source, frozenset(source.driver.mixins), None
+        else:
+            raise HarnessMismatch(f"{self._label}: {role.name!r} needs an agent, not {given!r}")
+        if error := unmet_agent_requirement(
+            self._label, role, harness=spec.driver.name, mixins=mixins, granted=granted
+        ):
+            raise error
+        if optional := role.cls._welcomes & mixins:
+            role = replace(role, mixins=role.mixins | optional)
+        resolver = self._engine.resolver
+        skills = {name: await resolver.skill(name, self._flow) for name in role.skills}
+        grant = AgentGrant(role, spec, role.permission, skills, self._new_hooks())
+        return role.cls(GrantedAgent(grant, self._scope, self._engine))
+
+    async def _grant_env(self, role: EnvRole, given: object) -> Env:
+        extensions = self._engine.extensions
+        source = given._handle if isinstance(given, Env) else given
+        if isinstance(source, GrantedEnv):
+            workspace, mixins = source.workspace, source.declared.mixins
+        elif source is None or isinstance(source, Workspace):
+            workspace = source or self._engine.local
+            mixins = extensions.supported_mixins(workspace)
+        else:
+            raise RequirementError(
+                f"{self._label}: {role.name!r} needs an environment, not {given!r}"
+            )
+        needs_resources = any(vars(role.needs).values())
+        if error := unmet_env_requirement(
+            self._label,
+            role,
+            backend=workspace.backend,
+            is_local=workspace.is_local,
+            # A machine's size is a fact about it, so the caller need not have declared it.
+            mixins=mixins | (extensions.supported_mixins(workspace) & _RESOURCE_MIXINS),
+            handed_on=isinstance(source, GrantedEnv),
+            resources=await workspace.machine.resources() if needs_resources else None,
+        ):
+            raise error
+        return role.cls(GrantedEnv(role, workspace, self._scope, extensions))

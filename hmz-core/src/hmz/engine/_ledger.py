@@ -1,4 +1,4 @@
-"""The budget tree: a ledger for the run, each call under it, and a turn that has its own."""
+"""The budget tree: one ledger for the run, each call, and each turn that has its own budget."""
 
 import asyncio
 import math
@@ -20,13 +20,12 @@ from hmz.flows._budgets import LIMITS
 
 # Dollars are added as integers: in floats, ten turns at 0.1 would leave a budget of 1 unspent.
 _UNITS_PER_DOLLAR = 10**12
-# A flow that is asking for turns, or asleep, this long after it was refused has swallowed the
-# error. One that tidies up, or runs down a short list, is left alone.
-_PATIENCE_SECONDS = 0.5
+# Long enough for gathered turns, or a short loop, to collect their refusals and return.
+_REPEAT_SECONDS = 0.5
 
 
-class TurnUnderWay(Protocol):
-    def cut(self, error: BaseException) -> None: ...
+class RunningTurn(Protocol):
+    def abort(self, error: BaseException) -> None: ...
 
 
 def check_budget(budget: object) -> None:
@@ -35,7 +34,14 @@ def check_budget(budget: object) -> None:
 
 
 class Ledger:
-    """What one node has spent. `stop` ends the node's owner, at a deadline or an overrun."""
+    """The usage and limits of one node in the budget tree.
+
+    Args:
+        owner: The node's name in error messages.
+        budget: Its own limits. Those of its ancestors apply too.
+        parent: The node above it, which is also charged for all that it spends.
+        before: Its usage before the run was resumed.
+    """
 
     def __init__(
         self,
@@ -44,9 +50,9 @@ class Ledger:
         parent: "Ledger | None" = None,
         *,
         before: Mapping[str, Any] | None = None,
-        stop: Callable[[BudgetExceeded], None] | None = None,
     ) -> None:
-        self.stop = stop
+        self.on_overrun: Callable[[BudgetExceeded], None] | None = None
+        """Stops the owner, at its deadline or when it keeps asking for turns."""
         self._owner = owner
         self._budget = budget
         self._limits = {
@@ -56,30 +62,30 @@ class Ledger:
         self._limited = tuple(node for node in self._chain if node._limits)
         self._units: int = round(before["cost"] * _UNITS_PER_DOLLAR) if before else 0
         self._output_tokens: int = before["output_tokens"] if before else 0
-        self._started: float = time.monotonic() - (before["duration"] if before else 0)
-        self._ended: float | None = None
-        self._turns: set[TurnUnderWay] = set()
-        self._first_refusal: float | None = None
-        self._overdue = False
-        self._alarm: asyncio.TimerHandle | None = None
+        self._started_at: float = time.monotonic() - (before["duration"] if before else 0)
+        self._ended_at: float | None = None
+        self._turns: set[RunningTurn] = set()
+        self._first_refusal_at: float | None = None
+        self._is_overdue = False
+        self._deadline_timer: asyncio.TimerHandle | None = None
 
     @classmethod
     def blank(cls) -> "Ledger":
-        """For a run that has not begun: nothing spent, and no time passing."""
+        """Return a ledger with no usage and a stopped clock, for a run that has not started."""
         ledger = cls("the run", None)
-        ledger._ended = ledger._started
+        ledger._ended_at = ledger._started_at
         return ledger
 
-    def watch_deadline(self) -> None:
+    def start_deadline_timer(self) -> None:
         if "duration" in self._limits:
             left = self._limits["duration"] - self._used("duration")
-            self._alarm = asyncio.get_running_loop().call_later(left, self._deadline_passed)
+            self._deadline_timer = asyncio.get_running_loop().call_later(left, self._on_deadline)
 
     def close(self) -> None:
-        self._ended = self._ended or time.monotonic()
-        self.stop = None
-        if self._alarm:
-            self._alarm.cancel()
+        self._ended_at = self._ended_at or time.monotonic()
+        self.on_overrun = None
+        if self._deadline_timer:
+            self._deadline_timer.cancel()
 
     @property
     def usage(self) -> Usage:
@@ -90,7 +96,7 @@ class Ledger:
         )
 
     def usage_json(self) -> dict[str, Any]:
-        """`usage` as events hold it."""
+        """Return `usage` in the form that events use."""
         return {
             "cost": self._used("cost"),
             "output_tokens": self._output_tokens,
@@ -99,100 +105,88 @@ class Ledger:
 
     @property
     def budget(self) -> Budget:
-        """For each limit, the most that this node's usage can reach, and how the tightest binds."""
+        """The most that this node's usage can reach, given its own limits and those above it."""
         limits: dict[str, Any] = {}
         graceful = dict.fromkeys(LIMITS, True)
         for name in LIMITS:
             nodes = [node for node in self._limited if name in node._limits]
             if nodes:
                 limits[name], graceful[name] = min(
-                    (self._reach_under(node, name), node._is_graceful(name)) for node in nodes
+                    (self._limit_under(node, name), node._is_graceful(name)) for node in nodes
                 )
         modes = {graceful[name] for name in limits} or {True}
-        manner = modes.pop() if len(modes) == 1 else Graceful(**graceful)
-        return Budget(**(limits or {"cost": math.inf}), graceful=manner)
+        mode = modes.pop() if len(modes) == 1 else Graceful(**graceful)
+        return Budget(**(limits or {"cost": math.inf}), graceful=mode)
 
     @property
     def seconds_left(self) -> float:
         return self.budget.limit("duration") - self._used("duration")
 
-    def binds(self, measured: Collection[str]) -> bool:
-        """Whether spending would ever be stopped, as was asked, with only these things known."""
+    def is_enforceable_with(self, measured: Collection[str]) -> bool:
+        """Return True if there are no limits, or if one of them is on a `measured` quantity."""
         limits = {name for node in self._limited for name in node._limits}
         return not limits or not limits.isdisjoint(measured)
 
-    def spent(self) -> BudgetExceeded | None:
-        """Why nothing more may start here, from the outermost node that is spent."""
-        return next(filter(None, (node._excess() for node in self._limited)), None)
+    def exceeded(self) -> BudgetExceeded | None:
+        """Return the error of the outermost spent budget, or None if more work may start."""
+        return next(filter(None, (node._own_excess() for node in self._limited)), None)
 
-    def refuse(self) -> BudgetExceeded | None:
-        """As `spent`, for a turn that is asked for: an owner that keeps asking is stopped."""
+    def refuse_turn(self) -> BudgetExceeded | None:
+        """Return the error for a turn that is requested now, or None if it may start.
+
+        A flow that keeps asking for turns is stopped: that is, one that asks again
+        `_REPEAT_SECONDS` or more after it was refused, with no turn running in between.
+        """
         for node in self._limited:
-            if error := node._excess():
+            if error := node._own_excess():
                 now = time.monotonic()
-                if node._first_refusal is None or node._turns:
-                    node._first_refusal = now
-                    asyncio.get_running_loop().call_later(
-                        _PATIENCE_SECONDS, node._stop_if_asleep, asyncio.current_task(), type(error)
-                    )
-                elif now - node._first_refusal >= _PATIENCE_SECONDS and node.stop:
-                    node.stop(node._error(type(error)))
+                if node._first_refusal_at is None or node._turns:
+                    node._first_refusal_at = now
+                elif now - node._first_refusal_at >= _REPEAT_SECONDS and node.on_overrun:
+                    node.on_overrun(node._error(type(error)))
                 return error
         return None
 
-    def enter(self, turn: TurnUnderWay) -> None:
+    def add_turn(self, turn: RunningTurn) -> None:
         for node in self._limited:
             node._turns.add(turn)
 
-    def leave(self, turn: TurnUnderWay) -> None:
+    def remove_turn(self, turn: RunningTurn) -> None:
         for node in self._limited:
             node._turns.discard(turn)
-            node._first_refusal = None
-            if node._overdue and not node._turns and node.stop:
-                node.stop(node._error(DurationExceeded))
+            node._first_refusal_at = None
+            if node._is_overdue and not node._turns and node.on_overrun:
+                node.on_overrun(node._error(DurationExceeded))
 
     def charge(self, cost: float, output_tokens: int) -> None:
-        """Count spend here and above, and cut every turn under a hard limit that it reaches."""
+        """Add usage here and above, and abort every turn under a hard limit that it reaches."""
         units = round(cost * _UNITS_PER_DOLLAR)
         for node in self._chain:
             node._units += units
             node._output_tokens += output_tokens
         for node in self._limited:
-            node._cut_turns()
+            node._enforce_hard_limits()
 
-    def _cut_turns(self) -> None:
-        if error := self._excess(hard_only=True):
+    def _enforce_hard_limits(self) -> None:
+        if error := self._own_excess(hard_only=True):
             for turn in tuple(self._turns):
-                turn.cut(self._error(type(error)))
+                turn.abort(self._error(type(error)))
 
-    def _stop_if_asleep(
-        self, refused: asyncio.Task[Any] | None, kind: type[BudgetExceeded]
-    ) -> None:
-        """A loop that waits before it asks again need not be waited for."""
-        waiting: Any = refused and refused.get_coro()
-        while inner := getattr(waiting, "cr_await", None):
-            if (
-                getattr(inner, "cr_code", None) is asyncio.sleep.__code__
-                and self.stop
-                and not self._turns
-            ):
-                self.stop(self._error(kind))
-            waiting = inner
-
-    def _deadline_passed(self) -> None:
-        self._overdue = True
-        self._cut_turns()
-        if self.stop and not (self._turns and self._is_graceful("duration")):
-            self.stop(self._error(DurationExceeded))
+    def _on_deadline(self) -> None:
+        self._is_overdue = True
+        self._enforce_hard_limits()
+        if self.on_overrun and not (self._turns and self._is_graceful("duration")):
+            self.on_overrun(self._error(DurationExceeded))
 
     def _used(self, name: str) -> float:
         if name == "duration":
-            return (self._ended or time.monotonic()) - self._started
+            return (self._ended_at or time.monotonic()) - self._started_at
         return self._units / _UNITS_PER_DOLLAR if name == "cost" else self._output_tokens
 
-    def _reach_under(self, node: "Ledger", name: str) -> float:
+    def _limit_under(self, node: "Ledger", name: str) -> float:
+        """Return `node`'s limit, less what has been used outside this ledger."""
         elsewhere = (
-            self._started - node._started
+            self._started_at - node._started_at
             if name == "duration"
             else node._used(name) - self._used(name)
         )
@@ -201,16 +195,16 @@ class Ledger:
     def _is_graceful(self, name: str) -> bool:
         return self._budget is None or self._budget.is_graceful(name)
 
-    def _excess(self, *, hard_only: bool = False) -> BudgetExceeded | None:
+    def _own_excess(self, *, hard_only: bool = False) -> BudgetExceeded | None:
         for name, limit in self._limits.items():
             # The loop's timer may fire a clock tick early.
-            reached = self._used(name) >= limit or (name == "duration" and self._overdue)
+            reached = self._used(name) >= limit or (name == "duration" and self._is_overdue)
             if reached and not (hard_only and self._is_graceful(name)):
                 return self._error(_ERRORS[name])
         return None
 
     def _error(self, kind: type[BudgetExceeded]) -> BudgetExceeded:
-        """A new exception each time, since each raise gives it a traceback."""
+        """Build a new exception each time, since each raise adds to its traceback."""
         if kind is CostExceeded:
             amounts = f"${self._used('cost'):.6g} of its ${self._limits['cost']:g}"
         elif kind is OutputTokensExceeded:

@@ -1,143 +1,151 @@
-"""What a driver reports during a turn, made into charges, calls of hooks and a narration."""
-
-from __future__ import annotations
+"""Turning what a driver reports into charges, hook calls and events."""
 
 import asyncio
 import time
 from collections.abc import Coroutine, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from hmz.engine._agent_grant import AgentGrant
+from hmz.engine._ledger import Ledger
+from hmz.engine._pricing import Pricing
+from hmz.engine._reporter import Reporter
+from hmz.engine._sessions import SessionState
+from hmz.engine._turn_events import TurnEventEmitter
 from hmz.flows import HarnessKilled, HookKind, InputError
-from hmz.plugins import Answer, Level, Question, Spend, events
+from hmz.plugins import Answer, Level, Person, Question, Spend
 
-if TYPE_CHECKING:
-    from hmz.engine._narrator import Narrator
-    from hmz.engine._turns import Turn
+# A driver need not wait for these hooks, since their results change nothing.
+_OBSERVING_HOOKS = (HookKind.NOTIFICATION, HookKind.SUBAGENT_START, HookKind.SUBAGENT_STOP)
+# The outcome of a hook that failed, was cancelled, or was due after its turn had ended.
+_NO_RESULT = False
 
-_NO_ONE_WAITS = (HookKind.NOTIFICATION, HookKind.SUBAGENT_START, HookKind.SUBAGENT_STOP)
-_TURN_IS_OVER = "The turn was stopped."
-_DROPPED = False
+
+class AbortableTurn(Protocol):
+    @property
+    def is_over(self) -> bool: ...
+    def abort(self, error: BaseException) -> None: ...
 
 
 class Listener:
-    """The `TurnListener` of one turn."""
+    """Implements `TurnListener` for one attempt at one prompt.
 
-    def __init__(self, turn: Turn, narrator: Narrator | None) -> None:
+    It aborts the turn if the CLI shows no activity for `silence` seconds.
+    """
+
+    def __init__(
+        self,
+        turn: AbortableTurn,
+        grant: AgentGrant,
+        session: SessionState,
+        *,
+        ledger: Ledger,
+        events: TurnEventEmitter,
+        pricing: Pricing,
+        reporter: Reporter,
+        person: Person | None,
+        silence: float,
+    ) -> None:
+        self.is_stopping = False
         self._turn = turn
-        self._engine = turn.engine
-        self._narrator = narrator
-        self._session = turn.session
-        self._role = turn.grant.role
-        self._last_sign = 0.0
-        self._last_said = ""
-        self._hooks_running: dict[asyncio.Task[Any], HookKind] = {}
+        self._role = grant.role
+        self._hooks = grant.hooks
+        self._session = session
+        self._ledger = ledger
+        self._events = events
+        self._pricing = pricing
+        self._reporter = reporter
+        self._person = person
+        self._silence = silence
+        self._last_message = ""
+        self._running_hooks: dict[asyncio.Task[Any], HookKind] = {}
+        self._last_activity = time.monotonic()
+        self._silence_timer = asyncio.get_running_loop().call_later(silence, self._check_silence)
 
-    # What the turn itself reports.
+    # Called by the turn.
 
-    def attempt_started(self) -> None:
-        self.alive()
-        self._engine.silence.add(self, self._engine.policy.silence)
-
-    async def answered(self, answer: Answer) -> None:
-        if answer.text != self._last_said:
+    async def complete(self, answer: Answer) -> None:
+        """Emit the answer if the driver has not, and wait for the hooks that only observe."""
+        if answer.text != self._last_message:
             self.said(answer.text)
-        self._last_said = ""
-        if heard := [task for task, kind in self._hooks_running.items() if kind in _NO_ONE_WAITS]:
-            await asyncio.wait(heard)
+        observing = [task for task, kind in self._running_hooks.items() if kind in _OBSERVING_HOOKS]
+        if observing:
+            await asyncio.wait(observing)
 
-    def attempt_ended(self) -> None:
-        self._engine.silence.discard(self)
-        for task in self._hooks_running:
+    def close(self) -> None:
+        """End the attempt. Usage that is reported later still counts."""
+        self.is_stopping = True
+        self._silence_timer.cancel()
+        for task in self._running_hooks:
             task.cancel()
 
-    def check_silence(self) -> float | None:
-        allowed = self._engine.policy.silence
-        quiet = 0 if self._hooks_running else time.monotonic() - self._last_sign
-        if quiet < allowed:
-            return allowed - quiet
-        self._turn.cut(
-            HarnessKilled(
-                f"{self._session.performer.driver.name} was silent for {allowed:g}s: if its "
-                "commands take that long, raise `silence` in "
-                f"{self._engine.services.settings.file}"
-            )
-        )
-        return None
-
-    # What the driver reports.
+    # Called by the driver. `TurnListener` documents these.
 
     def alive(self) -> None:
-        self._last_sign = time.monotonic()
+        self._last_activity = time.monotonic()
 
     def saying(self, delta: str) -> None:
         self.alive()
-        if self._narrator:
-            self._narrator.saying(delta)
+        self._events.saying(delta)
 
     def said(self, text: str) -> None:
         self.alive()
-        self._last_said = text
+        self._last_message = text
         if text:
-            self._session.note_history()
-            if self._narrator:
-                self._narrator.said(text)
+            self._session.mark_has_history()
+            self._events.said(text)
 
     def tool_called(self, id: str, tool: str, input: Mapping[str, Any]) -> None:
         self.alive()
-        self._session.note_history()
-        if self._narrator:
-            self._narrator.tool_called(id, tool, input)
+        self._session.mark_has_history()
+        self._events.tool_called(id, tool, input)
 
     def tool_finished(self, id: str, output: str, *, failed: bool = False) -> None:
         self.alive()
-        if self._narrator:
-            self._narrator.tool_finished(id, output, failed)
+        self._events.tool_finished(id, output, failed)
 
     def spent(self, spend: Spend) -> None:
         self.alive()
-        cost = self._engine.price(spend)
+        cost = self._pricing.price(spend)
         self._session.cost += cost or 0
         self._session.output_tokens += spend.output_tokens
-        self._turn.ledger.charge(cost or 0, spend.output_tokens)
-        if self._narrator:
-            self._narrator.spent(spend, cost)
+        self._ledger.charge(cost or 0, spend.output_tokens)
+        self._events.spent(spend, cost)
         if cost is None:
-            self._unpriced(spend.model)
+            self._handle_unpriced(spend.model)
 
     def round_ended(self) -> None:
         self.alive()
-        if error := self._turn.ledger.spent():
-            self._turn.cut(error)
+        if error := self._ledger.exceeded():
+            self._turn.abort(error)
 
     def notice(self, text: str, level: Level = "info") -> None:
         self.alive()
-        self._engine.services.notify(f"{self._role}: {text}", level)
+        self._reporter.notify(f"{self._role.name}: {text}", level)
 
-    def hears(self, kind: HookKind) -> bool:
-        return kind in self._turn.grant.hooks or (kind is HookKind.ASK_USER and self._asks_person)
+    def has_hook(self, kind: HookKind) -> bool:
+        return kind in self._hooks or (kind is HookKind.ASK_USER and self._asks_person)
+
+    hears = has_hook
 
     async def before_tool(self, tool: str, input: Mapping[str, Any]) -> str | None:
-        verdict = await self._fire(HookKind.PRE_TOOL_USE, tool=tool, input=input)
-        return self._refusal(verdict and verdict.block, verdict)
+        result = await self._fire(HookKind.PRE_TOOL_USE, tool=tool, input=input)
+        return self._refusal_reason(result, is_refused=bool(result and result.block))
 
     async def permission(self, tool: str, input: Mapping[str, Any]) -> str | None:
-        verdict = await self._fire(HookKind.PERMISSION_REQUEST, tool=tool, input=input)
-        return self._refusal(verdict and not verdict.allow, verdict)
+        result = await self._fire(HookKind.PERMISSION_REQUEST, tool=tool, input=input)
+        return self._refusal_reason(result, is_refused=bool(result and not result.allow))
 
     async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
         answer: str | None = None
-        if HookKind.ASK_USER in self._turn.grant.hooks:
+        if HookKind.ASK_USER in self._hooks:
             result = await self._fire(HookKind.ASK_USER, question=question, options=tuple(options))
             answer = result.answer if result else None
-        elif self._asks_person and (person := self._engine.person):
-            asked = Question(prompt=question, role=self._role, options=tuple(options))
-            reply = await self._wait_for(HookKind.ASK_USER, person.ask(asked))
+        elif self._asks_person and self._person:
+            asked = Question(prompt=question, role=self._role.name, options=tuple(options))
+            reply = await self._wait_for(HookKind.ASK_USER, self._person.ask(asked))
             answer = str(reply) if reply else None
         if answer is not None:
-            call = self._turn.grant.call.number
-            self._engine.emit(
-                events.Answered(call=call, role=self._role, prompt=question, answer=answer)
-            )
+            self._events.answered(question, answer)
         return answer
 
     async def notify(self, message: str) -> None:
@@ -151,50 +159,64 @@ class Listener:
 
     @property
     def _asks_person(self) -> bool:
-        person = self._engine.person
-        return self._turn.grant.declared.cls._asks_person and not (person is None or person.away)
+        return self._role.cls._asks_person and not (self._person is None or self._person.away)
 
-    def _refusal(self, refused: object, verdict: Any) -> str | None:
-        if self._turn.is_over or verdict is _DROPPED:
-            return _TURN_IS_OVER
-        return (verdict.reason or "The flow refused this.") if refused else None
+    def _refusal_reason(self, result: Any, *, is_refused: bool) -> str | None:
+        if self._turn.is_over or result is _NO_RESULT:
+            return "The turn was stopped."
+        return (result.reason or "The flow refused this.") if is_refused else None
 
-    async def _fire(self, kind: HookKind, **told: object) -> Any:
-        """The hook's result: None if none is hung, and `_DROPPED` if it never got to give one."""
+    async def _fire(self, kind: HookKind, **fields: object) -> Any:
+        """Return the hook's result, None if no hook is registered, or `_NO_RESULT`."""
         self.alive()
-        hooks = self._turn.grant.hooks
-        if kind not in hooks:
+        if kind not in self._hooks:
             return None
-        return await self._wait_for(kind, hooks.fire(kind, self._session.face, **told))
+        return await self._wait_for(
+            kind, self._hooks.fire(kind, self._session.public_session, **fields)
+        )
 
-    async def _wait_for(self, kind: HookKind, work: Coroutine[Any, Any, Any]) -> Any:
+    async def _wait_for(self, kind: HookKind, hook: Coroutine[Any, Any, Any]) -> Any:
         if self._turn.is_over:
-            work.close()
-            return _DROPPED
-        task = self._engine.loop.create_task(work)
-        self._hooks_running[task] = kind
-        task.add_done_callback(self._hook_ended)
+            hook.close()
+            return _NO_RESULT
+        task = asyncio.create_task(hook)
+        self._running_hooks[task] = kind
+        task.add_done_callback(self._on_hook_done)
         try:
             await asyncio.wait([task])
         finally:
-            if kind not in _NO_ONE_WAITS:
+            if kind not in _OBSERVING_HOOKS:
                 task.cancel()
-        return _DROPPED if task.cancelled() or task.exception() else task.result()
+        return _NO_RESULT if task.cancelled() or task.exception() else task.result()
 
-    def _hook_ended(self, task: asyncio.Task[Any]) -> None:
-        del self._hooks_running[task]
+    def _on_hook_done(self, task: asyncio.Task[Any]) -> None:
+        del self._running_hooks[task]
         self.alive()
         if not task.cancelled() and (error := task.exception()):
-            self._turn.cut(error)
+            self._turn.abort(error)
 
-    def _unpriced(self, model: str) -> None:
-        performer = self._session.performer
+    def _check_silence(self) -> None:
+        # A CLI that is waiting for a hook has nothing to say.
+        silent_for = 0 if self._running_hooks else time.monotonic() - self._last_activity
+        if silent_for < self._silence:
+            loop = asyncio.get_running_loop()
+            self._silence_timer = loop.call_later(self._silence - silent_for, self._check_silence)
+            return
+        self._turn.abort(
+            HarnessKilled(
+                f"{self._session.spec.driver.name} was silent for {self._silence:g}s: if its "
+                f"commands take that long, raise `silence` in {self._pricing.settings_file}"
+            )
+        )
+
+    def _handle_unpriced(self, model: str) -> None:
+        agent = self._session.spec
         try:
-            self._engine.check_measurable(self._turn.ledger, performer, model)
+            self._pricing.check_unpriced(self._ledger, agent, model)
         except InputError as error:
-            self._turn.cut(error)
+            self._turn.abort(error)
         else:
-            self._engine.warn_once(
-                f"{model or performer} has no known price, so its cost is not counted: "
-                f"give one under [prices] in {self._engine.services.settings.file}"
+            self._reporter.warn_once(
+                f"{model or agent} has no known price, so its cost is not counted: "
+                f"give one under [prices] in {self._pricing.settings_file}"
             )

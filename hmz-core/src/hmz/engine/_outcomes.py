@@ -1,4 +1,4 @@
-"""How an ending is put into an event."""
+"""The `status` and `error` fields of the events that end a run, call or turn."""
 
 import asyncio
 
@@ -20,7 +20,7 @@ def status_of(error: BaseException | None) -> Status:
 
 
 def describe(error: BaseException | None) -> str | None:
-    """An error in words: ours say enough alone, anyone else's needs its type."""
+    """Return an error's message, with its type in front unless it is one of hmz's own."""
     if error is None:
         return None
     if isinstance(error, BaseExceptionGroup):

@@ -1,15 +1,15 @@
-"""The person, or a hook that stands in for them, as one call holds them."""
-
-from __future__ import annotations
+"""The engine's side of an `Outworlder`: the person, or a hook that answers in their place."""
 
 import asyncio
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from pydantic import BaseModel, ValidationError
 
 from hmz.engine._hooks import Hook, Hooks
+from hmz.engine._reporter import Reporter
 from hmz.engine._schemas import check_schema, read_answer
+from hmz.engine._scope import CallScope
 from hmz.flows import (
     Agent,
     Budget,
@@ -23,47 +23,53 @@ from hmz.flows import (
     UnsupportedOperation,
     Usage,
 )
-from hmz.plugins import Answer, Question, events
-
-if TYPE_CHECKING:
-    from hmz.engine._calls import Call
+from hmz.plugins import Answer, Person, Question, events
 
 
-class _Talk:
-    """The handle behind an outworlder's session. People keep their own history, for free."""
+class _PersonSession:
+    """Implements `SessionHandle` for an outworlder, which has no stored history and no cost."""
 
     usage = Usage()
 
 
-class OutworlderGrant:
-    """The handle behind an `Outworlder`. Without an `answerer`, it is the run's person."""
+class GrantedOutworlder:
+    """Implements `AgentHandle` for an `Outworlder`.
+
+    Args:
+        hooks: Holds the hook that answers in place of `person`. None asks the person.
+        owns_hooks: Whether this call created the outworlder, and so may register that hook.
+    """
 
     harness = "outworlder"
     model = effort = provider = ""
     permission = Permission()
     skills: tuple[str, ...] = ()
 
-    def __init__(self, call: Call, role: str, answerer: Hooks | None) -> None:
+    def __init__(
+        self,
+        role: str,
+        scope: CallScope,
+        person: Person | None,
+        reporter: Reporter,
+        hooks: Hooks | None,
+        *,
+        owns_hooks: bool,
+    ) -> None:
         self.role = role
-        self.answerer = answerer
-        self._call = call
-        self._made_here = False
-
-    @classmethod
-    def answered_by_hook(cls, call: Call) -> Self:
-        made = cls(call, "outworlder", Hooks(call))
-        made._made_here = True
-        return made
+        self.hooks = hooks
+        self._scope = scope
+        self._person = person
+        self._reporter = reporter
+        self._owns_hooks = owns_hooks
 
     @property
     def away(self) -> bool:
-        if self.answerer is not None:
-            return HookKind.OUTWORLDER_RUN not in self.answerer
-        person = self._call.engine.person
-        return person is None or person.away
+        if self.hooks is not None:
+            return HookKind.OUTWORLDER_RUN not in self.hooks
+        return self._person is None or self._person.away
 
     def spawn(self, agent: Agent) -> Session:
-        return Session(agent, _Talk())
+        return Session(agent, _PersonSession())
 
     async def fork(self, agent: Agent, session: Session) -> Session:
         return self.spawn(agent)
@@ -77,39 +83,41 @@ class OutworlderGrant:
         budget: Budget | None,
     ) -> Any:
         check_schema(output_schema)
-        if not isinstance(getattr(session, "_handle", None), _Talk):
+        if not isinstance(getattr(session, "_handle", None), _PersonSession):
             raise SessionError(f"{self.role!r} needs a session of its own: spawn one")
-        # An answer that comes at once must not let a loop starve the event loop.
+        # Yield, so that a loop of instant answers cannot starve the event loop.
         await asyncio.sleep(0)
-        await self._call.admit_turn(self._call.ledger)
+        await self._scope.admit_turn(self._scope.ledger)
         reply = (
-            None if self.away else await self._ask_in_time(prompt, session, output_schema, budget)
+            None
+            if self.away
+            else await self._ask_with_timeout(prompt, session, output_schema, budget)
         )
         if reply is None:
-            return self._unanswered(output_schema)
+            return self._default_answer(output_schema)
         text = reply if isinstance(reply, str) else ""
         value = (
             read_answer(Answer(text, None if text else reply), output_schema)
             if output_schema
             else reply
         )
-        said = value.model_dump_json() if isinstance(value, BaseModel) else str(value)
-        self._call.engine.emit(
-            events.Answered(call=self._call.number, role=self.role, prompt=prompt, answer=said)
+        answer = value.model_dump_json() if isinstance(value, BaseModel) else str(value)
+        self._reporter.emit(
+            events.Answered(call=self._scope.number, role=self.role, prompt=prompt, answer=answer)
         )
-        return value if output_schema else said
+        return value if output_schema else answer
 
     def derive(self, permission: Permission | None, skills: Sequence[str] | None) -> Self:
         return self
 
-    def hang(self, kind: HookKind, hook: Hook | None) -> None:
+    def register(self, kind: HookKind, hook: Hook | None) -> None:
         if kind is not HookKind.OUTWORLDER_RUN:
             self._unsupported(f"on_{kind}")
-        if self.answerer is None or not self._made_here:
+        if self.hooks is None or not self._owns_hooks:
             raise CapabilityNotGranted(
-                f"{self.role!r} is not this flow's to answer for: make one with Outworlder.new()"
+                f"{self.role!r} is not this flow's own: to answer for one, use Outworlder.new()"
             )
-        self.answerer.hang(kind, hook)
+        self.hooks.register(kind, hook)
 
     async def steer(self, prompt: str, session: Session, queued: bool) -> None:
         self._unsupported("steer")
@@ -117,7 +125,7 @@ class OutworlderGrant:
     async def forward(self, method: str, session: Session, /, *args: Any, **kwargs: Any) -> Any:
         self._unsupported(method)
 
-    async def _ask_in_time(
+    async def _ask_with_timeout(
         self, prompt: str, session: Session, schema: type[BaseModel] | None, budget: Budget | None
     ) -> object:
         limit = asyncio.timeout(
@@ -132,16 +140,15 @@ class OutworlderGrant:
             raise
 
     async def _ask(self, prompt: str, session: Session, schema: type[BaseModel] | None) -> object:
-        if self.answerer is not None:
-            result = await self.answerer.fire(
+        if self.hooks is not None:
+            result = await self.hooks.fire(
                 HookKind.OUTWORLDER_RUN, lambda: session, prompt=prompt, output_schema=schema
             )
             return result.output
-        person = self._call.engine.person
         question = Question(prompt=prompt, role=self.role, output_schema=schema)
-        return await person.ask(question) if person else None
+        return await self._person.ask(question) if self._person else None
 
-    def _unanswered(self, schema: type[BaseModel] | None) -> object:
+    def _default_answer(self, schema: type[BaseModel] | None) -> object:
         try:
             return schema.model_validate({}) if schema else ""
         except ValidationError as error:

@@ -1,4 +1,4 @@
-"""A call's params: fitting them to the flow, and telling one call from another by them."""
+"""Validating a call's params, and computing the digest that identifies the call."""
 
 import hashlib
 import json
@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from hmz.engine._schemas import faults
+from hmz.engine._schemas import summarize_errors
 from hmz.flows import Flow, FlowParams, ParamsError
 
 
-def fit_params(flow: Flow[Any], params: object, label: str) -> FlowParams:
-    """`params` as an instance of the flow's own class."""
+def validate_params(flow: Flow[Any], params: object, label: str) -> FlowParams:
+    """Return `params` as an instance of the flow's params class, or raise `ParamsError`."""
     expected: type[FlowParams] = flow.expected_params
     if isinstance(params, expected):
         return params
@@ -20,11 +20,11 @@ def fit_params(flow: Flow[Any], params: object, label: str) -> FlowParams:
     try:
         return expected.model_validate({} if given is None else given)
     except ValidationError as error:
-        raise ParamsError(f"{label}: its params do not fit: {faults(error)}") from None
+        raise ParamsError(f"{label}: its params do not fit: {summarize_errors(error)}") from None
 
 
 def call_digest(parent: str, ref: str, task: str, grants: object, params: FlowParams) -> str:
-    """Stored state is found by this, so for the same call it may never change."""
+    """Hash a call's arguments. Stored state is keyed by this, so the result must never change."""
     ordered = _sets_in_order(params.model_dump())
     given = to_jsonable_python(ordered, fallback=_class_name, bytes_mode="hex")
     call = json.dumps([parent, ref, task, grants, given], sort_keys=True, default=str)
@@ -32,7 +32,7 @@ def call_digest(parent: str, ref: str, task: str, grants: object, params: FlowPa
 
 
 def _sets_in_order(value: object) -> object:
-    """A set's order differs from one process to the next."""
+    """Replace sets with sorted lists, since a set's order differs between processes."""
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
     if isinstance(value, dict):

@@ -1,13 +1,16 @@
-"""What follows a failed prompt: a wait, then the next agent in the chain, then the error."""
-
-from __future__ import annotations
+"""Recovering from a failed prompt: retry it, then try each fallback, then raise."""
 
 import asyncio
 import random
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-from hmz.engine._outcomes import describe
+from hmz.engine._agent_grant import AgentGrant
+from hmz.engine._agent_spec import AgentSpec
+from hmz.engine._ledger import Ledger
+from hmz.engine._reporter import Reporter
+from hmz.engine._sessions import SessionState
+from hmz.engine._turn_events import TurnEventEmitter
 from hmz.flows import (
     EnvConnectionError,
     HarnessContended,
@@ -19,14 +22,10 @@ from hmz.flows import (
     HarnessThrottled,
     ModelUnavailable,
 )
-from hmz.plugins import events, one_line, unmet_agent_requirement
+from hmz.plugins import one_line, unmet_agent_requirement
 
-if TYPE_CHECKING:
-    from hmz.engine._engine import AgentSpec
-    from hmz.engine._turns import Turn
-
-_MAY_PASS = (HarnessThrottled, HarnessDropped, HarnessKilled, HarnessContended, EnvConnectionError)
-_ANOTHER_MAY_WORK = (
+_RETRYABLE = (HarnessThrottled, HarnessDropped, HarnessKilled, HarnessContended, EnvConnectionError)
+_WORTH_A_FALLBACK = (
     HarnessThrottled,
     HarnessDropped,
     HarnessKilled,
@@ -35,99 +34,99 @@ _ANOTHER_MAY_WORK = (
     HarnessNotInstalled,
     HarnessMissing,
 )
-# So that turns which failed together do not all come back together.
+# Spreads out the retries of turns that failed together.
 _JITTER = 0.2
-# A provider's Retry-After may be any number, and a date has a range.
-_LATEST = 2**32
+# A provider's Retry-After can be larger than `time.localtime` accepts.
+_MAX_TIMESTAMP = 2**32
 
 
 class Recovery:
-    """The retries and fallbacks left for one prompt."""
+    """The retries and fallbacks that are left for one prompt."""
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self._session = turn.session
-        self._tries = 0
+    def __init__(
+        self,
+        grant: AgentGrant,
+        session: SessionState,
+        *,
+        retry_waits: Sequence[float],
+        ledger: Ledger,
+        events: TurnEventEmitter,
+        reporter: Reporter,
+    ) -> None:
+        self._grant = grant
+        self._session = session
+        self._retry_waits = retry_waits
+        self._ledger = ledger
+        self._events = events
+        self._reporter = reporter
+        self._retries = 0
 
     async def wait_or_raise(self, error: Exception) -> None:
-        """Return when the prompt should be sent again."""
-        turn, session = self._turn, self._session
-        failed = session.performer
-        wait = self._wait_after(error)
+        """Return when the prompt should be sent again, or raise `error` if nothing is left."""
+        session = self._session
+        wait = self._next_wait(error)
         if wait is None:
-            fallback = self._fallback_after(error)
+            fallback = self._next_fallback(error)
             if fallback is None:
-                raise _with_mend(error, failed, turn.grant.role, turn.ledger.seconds_left)
-            session.performer, self._tries, wait = fallback, 0, 0.0
+                role = self._grant.role.name
+                raise _with_hint(error, session.spec, role, self._ledger.seconds_left)
+            session.spec, self._retries, wait = fallback, 0, 0.0
             if not session.has_history:
                 session.conversation_id = None
-        if spent := turn.ledger.spent():
-            raise spent from error
-        turn.engine.emit(
-            events.Retrying(
-                session=session.number,
-                role=turn.grant.role,
-                error=str(describe(error)),
-                agent=str(session.performer),
-                wait=round(wait, 1),
-            )
-        )
+        if exceeded := self._ledger.exceeded():
+            raise exceeded from error
+        self._events.retrying(error, session.spec, wait)
         await asyncio.sleep(wait)
-        if spent := turn.ledger.spent():
-            raise spent from error
+        if exceeded := self._ledger.exceeded():
+            raise exceeded from error
 
-    def _wait_after(self, error: Exception) -> float | None:
-        waits, session = self._turn.engine.policy.retry_waits, self._session
-        if not isinstance(error, _MAY_PASS) or self._tries >= len(waits):
+    def _next_wait(self, error: Exception) -> float | None:
+        session = self._session
+        if not isinstance(error, _RETRYABLE) or self._retries >= len(self._retry_waits):
             return None
-        if (
-            session.has_history
-            and session.conversation is None
-            and not session.performer.driver.resumes
-        ):
+        if session.has_history and session.conversation is None and not session.spec.driver.resumes:
             return None
-        wait = waits[self._tries] * (1 + random.uniform(0, _JITTER))
-        self._tries += 1
+        wait = self._retry_waits[self._retries] * (1 + random.uniform(0, _JITTER))
+        self._retries += 1
         if isinstance(error, HarnessThrottled) and error.resets_at is not None:
             wait += max(error.resets_at - time.time(), 0)
-        return wait if wait < self._turn.ledger.seconds_left else None
+        return wait if wait < self._ledger.seconds_left else None
 
-    def _fallback_after(self, error: Exception) -> AgentSpec | None:
-        if not isinstance(error, _ANOTHER_MAY_WORK):
+    def _next_fallback(self, error: Exception) -> AgentSpec | None:
+        if not isinstance(error, _WORTH_A_FALLBACK):
             return None
-        grant, session = self._turn.grant, self._session
-        chain = [grant.performer, *grant.performer.fallbacks]
-        for candidate in chain[chain.index(session.performer) + 1 :]:
+        grant, session = self._grant, self._session
+        chain = [grant.spec, *grant.spec.fallbacks]
+        for candidate in chain[chain.index(session.spec) + 1 :]:
             driver = candidate.driver
-            unfit = unmet_agent_requirement(
-                grant.call.label, grant.declared, harness=driver.name, mixins=driver.mixins
-            )
-            if unfit:
-                grant.call.engine.warn_once(f"not falling back to {candidate}: {unfit}")
-            elif not session.has_history or (driver is session.performer.driver and driver.resumes):
+            if unmet := unmet_agent_requirement(
+                session.scope.label, grant.role, harness=driver.name, mixins=driver.mixins
+            ):
+                self._reporter.warn_once(f"not falling back to {candidate}: {unmet}")
+            elif not session.has_history or (driver is session.spec.driver and driver.resumes):
                 return candidate
         return None
 
 
-def _with_mend(error: Exception, performer: AgentSpec, role: str, seconds_left: float) -> Exception:
-    """`error`, on one line that ends with what the user can do about it."""
-    driver = performer.driver
-    mend = ""
+def _with_hint(error: Exception, agent: AgentSpec, role: str, seconds_left: float) -> Exception:
+    """Return `error`, reworded as one line that ends with what the user can do about it."""
+    driver = agent.driver
+    hint = ""
     if isinstance(error, HarnessRefused) and driver.sign_in:
-        mend = f"To sign in, {driver.sign_in}"
+        hint = f"To sign in, {driver.sign_in}"
     elif isinstance(error, ModelUnavailable) and driver.sign_in:
-        mend = (
+        hint = (
             f"Name another with -a {role}={driver.name}/MODEL, "
             f"or sign in to an account that has it: {driver.sign_in}"
         )
     elif isinstance(error, HarnessNotInstalled) and driver.install:
-        mend = f"Install it with `{driver.install}`"
+        hint = f"Install it with `{driver.install}`"
     elif isinstance(error, HarnessThrottled) and error.resets_at is not None:
-        resets = time.strftime("%b %d %H:%M", time.localtime(min(error.resets_at, _LATEST)))
-        mend = f"The limit resets at {resets}: go on then"
+        resets = time.strftime("%b %d %H:%M", time.localtime(min(error.resets_at, _MAX_TIMESTAMP)))
+        hint = f"The limit resets at {resets}: try again then"
         if error.resets_at - time.time() >= seconds_left:
-            mend += ", or give a budget.duration long enough to wait for it"
-    if mend:
+            hint += ", or give a budget.duration long enough to wait for it"
+    if hint:
         cause = one_line(error).removeprefix(f"{driver.name}: ").rstrip(".")
-        error.args = (f"{performer}: {cause}. {mend}",)
+        error.args = (f"{agent}: {cause}. {hint}",)
     return error

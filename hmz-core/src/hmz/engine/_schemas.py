@@ -1,4 +1,4 @@
-"""Asking for an answer that fits a schema, and reading one."""
+"""Asking for an answer that matches a schema, and parsing it."""
 
 import json
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from hmz.flows import OutputSchemaError
 from hmz.plugins import Answer
 
-_FAULTS_SHOWN = 5
+_ERRORS_SHOWN = 5
 
 
 def check_schema(schema: object) -> None:
@@ -17,16 +17,16 @@ def check_schema(schema: object) -> None:
         raise TypeError(f"output_schema must be a pydantic model class, not {schema!r}")
 
 
-def faults(error: ValidationError) -> str:
-    """A validation error on one line."""
+def summarize_errors(error: ValidationError) -> str:
+    """Return a validation error as one line."""
     return "; ".join(
-        ": ".join(filter(None, (".".join(map(str, fault["loc"])), fault["msg"])))
-        for fault in error.errors()[:_FAULTS_SHOWN]
+        ": ".join(filter(None, (".".join(map(str, detail["loc"])), detail["msg"])))
+        for detail in error.errors()[:_ERRORS_SHOWN]
     )
 
 
-def request_for(schema: type[BaseModel]) -> str:
-    """For a CLI that takes no schema itself."""
+def schema_instructions(schema: type[BaseModel]) -> str:
+    """Return the text that asks for `schema`, for a CLI with no structured output."""
     return (
         "Make your final message one JSON value and nothing else. It must fit this JSON Schema:\n"
         + json.dumps(schema.model_json_schema())
@@ -38,6 +38,7 @@ def repair_prompt(error: OutputSchemaError) -> str:
 
 
 def read_answer(answer: Answer, schema: type[BaseModel]) -> BaseModel:
+    """Parse `answer` as `schema`, or raise `OutputSchemaError`."""
     if isinstance(answer.structured, schema):
         return answer.structured
     if answer.structured is None:
@@ -50,12 +51,12 @@ def read_answer(answer: Answer, schema: type[BaseModel]) -> BaseModel:
         try:
             return schema.model_validate_json(candidate)
         except ValidationError as error:
-            problem = faults(error)
+            problem = summarize_errors(error)
     raise OutputSchemaError(f"the answer does not fit {schema.__name__} ({problem})")
 
 
 def _objects_in(text: str) -> Iterator[str]:
-    """The outermost JSON objects in `text`, which models like to wrap in prose and fences."""
+    """Yield the outermost JSON objects in `text`. Models often wrap them in prose or Markdown."""
     decoder, end = json.JSONDecoder(), 0
     while (start := text.find("{", end)) >= 0:
         try:

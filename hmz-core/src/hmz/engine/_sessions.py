@@ -1,17 +1,23 @@
-"""A session: one history, held by whichever `Conversation` suits where it works now."""
+"""The engine's side of a `Session`: one history, and the driver's conversation that holds it."""
 
 from __future__ import annotations
 
 import asyncio
+import itertools
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from hmz.engine._outcomes import describe
+from hmz.engine._agent_grant import AgentGrant
+from hmz.engine._config import EngineConfig
+from hmz.engine._fences import check_fence
+from hmz.engine._instances import Drivers
+from hmz.engine._reporter import Reporter
+from hmz.engine._scope import CallScope
 from hmz.flows import (
     Agent,
     FlowCancelled,
@@ -22,45 +28,77 @@ from hmz.flows import (
     UnsupportedOperation,
     Usage,
 )
-from hmz.plugins import Conversation, Workspace, events
-
-if TYPE_CHECKING:
-    from hmz.engine._agents import AgentGrant
-    from hmz.engine._turns import Turn
+from hmz.plugins import Conversation, Fence, Services, SessionSetup, Workspace, events
 
 
 def machine_name(workspace: Workspace) -> str:
-    """The same for folders on one machine, in this run and in the one that resumes it."""
+    """Return a name for the workspace's machine that stays the same when the run is resumed."""
     return "" if workspace.is_local else f"{workspace.backend}@{workspace.provider}"
 
 
-class SessionState:
-    """The handle behind a `Session`. It holds that weakly, to notice when the flow drops it."""
+class ActiveTurn(Protocol):
+    async def steer(self, text: str, queued: bool) -> None: ...
+    async def abort_and_wait(self, error: BaseException) -> None: ...
 
-    def __init__(self, agent: Agent, opener: AgentGrant) -> None:
-        self.opener = opener
-        self.performer = opener.performer
-        self.workspace = opener.call.engine.local
+
+class SessionRegistry(dict[int, "SessionState"]):
+    """A run's open sessions, by number."""
+
+    def __init__(self, first_number: int) -> None:
+        self._numbers = itertools.count(first_number)
+
+    def add(self, session: SessionState) -> int:
+        number = next(self._numbers)
+        self[number] = session
+        return number
+
+
+class SessionState:
+    """Implements `SessionHandle`. It closes when the flow drops its `Session`."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        grant: AgentGrant,
+        scope: CallScope,
+        *,
+        workspace: Workspace,
+        registry: SessionRegistry,
+        drivers: Drivers,
+        config: EngineConfig,
+        services: Services,
+        reporter: Reporter,
+    ) -> None:
+        self.grant = grant
+        """The grant of the agent that spawned it."""
+        self.scope = scope
+        self.spec = grant.spec
+        """The agent that takes its turns. A fallback replaces it."""
+        self.workspace = workspace
         self.number = 0
         """Zero until its first turn."""
         self.conversation: Conversation | None = None
         self.conversation_id: str | None = None
         self.has_history = False
-        self.opening_context: str | None = None
-        """What the session-start hook gave; None until that moment has passed."""
-        self.turn: Turn | None = None
+        self.start_context: str | None = None
+        """The session-start hook's `context`. None until the first turn has run that hook."""
+        self.turn: ActiveTurn | None = None
         self.seconds = self.cost = 0.0
         self.output_tokens = 0
         self.on_change: Callable[[], None] | None = None
-        """Called when what `ctx.state` keeps of this session is out of date."""
+        """Called when the copy of this session in `ctx.state` needs saving again."""
         self.is_closed = False
         self._agent = agent
-        self._call = opener.call
-        self._engine = opener.call.engine
-        self._opened_as: object = None
-        self._face: Callable[[], Session | None] = lambda: None
+        self._registry = registry
+        self._drivers = drivers
+        self._config = config
+        self._services = services
+        self._reporter = reporter
+        self._opened_with: object = None
+        self._public_session: Callable[[], Session | None] = lambda: None
         self._closing: asyncio.Task[None] | None = None
-        self._releasing: asyncio.Task[None] | None = None
+        self._closing_conversation: asyncio.Task[None] | None = None
+        self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
     @property
@@ -71,135 +109,148 @@ class SessionState:
             output_tokens=self.output_tokens,
         )
 
-    def face(self) -> Session:
-        """The `Session` that the flow holds, or a new one for a hook once the flow has let go."""
-        face = self._face()
-        if face is None:
-            face = Session(self._agent, self)
-            self._face = weakref.ref(face, self._dropped)
-        return face
+    def public_session(self) -> Session:
+        """Return the flow's `Session`, or a new one for a hook if the flow has dropped it."""
+        session = self._public_session()
+        if session is None:
+            session = Session(self._agent, self)
+            self._public_session = weakref.ref(session, self._on_dropped)
+        return session
 
-    def announce(self) -> None:
-        if not self.number:
-            self.number = next(self._engine.session_numbers)
-            self._call.sessions.add(self)
-            self._engine.sessions[self.number] = self
-            if self._engine.is_followed:
-                self._engine.emit(
-                    events.SessionOpened(
-                        session=self.number,
-                        call=self._call.number,
-                        role=self.opener.role,
-                        agent=str(self.performer),
-                    )
-                )
+    def register(self) -> None:
+        """Number the session and emit `SessionOpened`, unless that has been done."""
+        if self.number:
+            return
+        self.number = self._registry.add(self)
+        self.scope.sessions.add(self)
+        self._reporter.emit(
+            events.SessionOpened(
+                session=self.number,
+                call=self.scope.number,
+                role=self.grant.role.name,
+                agent=str(self.spec),
+            )
+        )
 
     async def open(
         self, grant: AgentGrant, workspace: Workspace, *, fork_of: str | None = None
     ) -> Conversation:
-        """The conversation for this grant and place, released and resumed if either has changed."""
-        performer = self.performer
-        setup = grant.setup(performer, workspace)
-        wanted = (performer, workspace.machine, setup)
-        if self.conversation is not None and self._opened_as == wanted:
+        """Return the conversation, closing and resuming it if its setup or machine has changed."""
+        setup = self._setup(grant, workspace)
+        wanted = (self.spec, workspace.machine, setup)
+        if self.conversation is not None and self._opened_with == wanted:
             return self.conversation
-        self.announce()
+        self.register()
         resume = self._id_to_resume(workspace)
-        await self.release()
+        await self.close_conversation()
         if fork_of or resume:
             setup = replace(setup, resume=fork_of or resume, fork=fork_of is not None)
-        self.conversation = await self._engine.driver(performer).open(setup, workspace.machine)
-        self.workspace, self._opened_as = workspace, wanted
-        self.remember()
+        self.conversation = await self._drivers.get(self.spec).open(setup, workspace.machine)
+        self.workspace, self._opened_with = workspace, wanted
+        self.save_id()
         return self.conversation
 
     async def copy_from(self, source: SessionState) -> None:
         """Become a fork of `source` as it is now."""
-        self.performer, self.workspace = source.performer, source.workspace
-        if not self.performer.driver.forks:
-            raise UnsupportedOperation(f"{self.performer.driver.name} cannot fork a session")
+        self.spec, self.workspace = source.spec, source.workspace
+        if not self.spec.driver.forks:
+            raise UnsupportedOperation(f"{self.spec.driver.name} cannot fork a session")
         if source.conversation_id is not None:
-            await self.open(self.opener, self.workspace, fork_of=source.conversation_id)
+            await self.open(self.grant, self.workspace, fork_of=source.conversation_id)
             self.has_history = source.has_history
 
-    def note_history(self) -> None:
-        """As soon as the agent has done anything, since hmz may be killed before the turn ends."""
+    def mark_has_history(self) -> None:
+        """Call this on the agent's first action, since hmz may be killed before the turn ends."""
         if not self.has_history:
             self.has_history = True
-            self.remember()
+            self.save_id()
 
-    def remember(self) -> None:
+    def save_id(self) -> None:
+        """Keep the conversation's current id, here and in `ctx.state`."""
         if self.conversation is not None:
             self.conversation_id = self.conversation.id or self.conversation_id
         if self.on_change is not None:
             self.on_change()
 
     async def steer(self, prompt: str, queued: bool) -> None:
-        if SteeringAgentMixin not in self.performer.driver.mixins:
-            raise UnsupportedOperation(f"{self.performer.driver.name} cannot be steered")
+        if SteeringAgentMixin not in self.spec.driver.mixins:
+            raise UnsupportedOperation(f"{self.spec.driver.name} cannot be steered")
         if self.turn is None:
-            # A turn that was only just put in a task has not begun yet.
+            # Let a turn begin whose task was only just created.
             await asyncio.sleep(0)
         if self.turn is None:
             raise SessionError("there is no turn to steer: this session is between turns")
         await self.turn.steer(prompt, queued)
 
-    async def release(self) -> None:
-        """Close the conversation and keep its id. If this is cancelled, the closing goes on."""
+    async def close_conversation(self) -> None:
+        """Close the conversation and keep its id. If this is cancelled, the closing continues."""
         if self.conversation is not None:
             conversation, self.conversation = self.conversation, None
-            self._releasing = self._engine.services.spawn(self._close_conversation(conversation))
-        if self._releasing is not None:
-            await asyncio.wait([self._releasing])
-            self._releasing = None
+            self._closing_conversation = self._services.spawn(self._close_or_warn(conversation))
+        if self._closing_conversation is not None:
+            await asyncio.wait([self._closing_conversation])
+            self._closing_conversation = None
 
     def close_soon(self) -> asyncio.Task[None] | None:
+        """Start closing the session, and return that task. None if it never took a turn."""
         if self._closing is None and self.number:
-            self._closing = self._engine.services.spawn(self._close())
+            self._closing = self._services.spawn(self._close())
         return self._closing
+
+    def _setup(self, grant: AgentGrant, workspace: Workspace) -> SessionSetup:
+        role, driver = grant.role.name, self.spec.driver
+        check_fence(role, grant.permission, workspace.machine, self._reporter)
+        if grant.skills and not driver.skills:
+            self._reporter.warn_once(f"{driver.name} takes no skills: {role!r} runs without them")
+        return SessionSetup(
+            fence=Fence(grant.permission, workspace.workdir, writable=self._config.writable),
+            model=self.spec.model,
+            effort=self.spec.effort,
+            skills=tuple(grant.skills.values()),
+            variables=self.spec.variables,
+        )
 
     def _id_to_resume(self, workspace: Workspace) -> str | None:
         if not self.has_history:
             return None
-        driver = self.performer.driver
+        driver = self.spec.driver
         if machine_name(workspace) != machine_name(self.workspace):
             raise UnsupportedOperation("a session cannot move to another machine: spawn one there")
         if not driver.resumes or self.conversation_id is None:
             raise UnsupportedOperation(
-                f"{driver.name} cannot take a session up again, in another folder, under another "
+                f"{driver.name} cannot resume a session in another folder, under another "
                 "permission or after its process has ended: spawn a new one"
             )
         return self.conversation_id
 
-    def _dropped(self, _: object) -> None:
-        # The cycle collector can run on any thread, and after the run.
-        if threading.get_ident() == self._thread and self._engine.loop.is_running():
+    def _on_dropped(self, _: object) -> None:
+        # The garbage collector can call this on any thread, and after the run has ended.
+        if threading.get_ident() == self._thread and self._loop.is_running():
             self.close_soon()
         else:
             with suppress(RuntimeError):
-                self._engine.loop.call_soon_threadsafe(self.close_soon)
+                self._loop.call_soon_threadsafe(self.close_soon)
 
     async def _close(self) -> None:
         self.is_closed = True
+        hooks = self.grant.hooks
         try:
             if self.turn is not None:
-                await self.turn.end(FlowCancelled(f"{self._call.label} has ended"))
-            if HookKind.SESSION_END in self.opener.hooks:
-                await self._call.fire_session_end(self)
-            # Nothing cancels this task before the run ends, so it needs no other to close in.
+                await self.turn.abort_and_wait(FlowCancelled(f"{self.scope.label} has ended"))
+            if HookKind.SESSION_END in hooks:
+                await self.scope.run_end_hook(hooks.fire(HookKind.SESSION_END, self.public_session))
+            # Close it in this task, so that a loop's last session closes before its next opens.
             if (conversation := self.conversation) is not None:
                 self.conversation = None
-                await self._close_conversation(conversation)
-            await self.release()
+                await self._close_or_warn(conversation)
+            await self.close_conversation()
         finally:
-            self._call.sessions.discard(self)
-            del self._engine.sessions[self.number]
-            if self._engine.is_followed:
-                self._engine.emit(events.SessionClosed(session=self.number))
+            self.scope.sessions.discard(self)
+            del self._registry[self.number]
+            self._reporter.emit(events.SessionClosed(session=self.number))
 
-    async def _close_conversation(self, conversation: Conversation) -> None:
+    async def _close_or_warn(self, conversation: Conversation) -> None:
         try:
             await conversation.aclose()
         except Exception as error:
-            name = self.performer.driver.name
-            self._engine.services.notify(f"{name} did not close: {describe(error)}", "warning")
+            self._reporter.warn_of(f"{self.spec.driver.name} did not close", error)

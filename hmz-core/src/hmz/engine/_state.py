@@ -1,48 +1,46 @@
-"""`ctx.state`: JSON, saved as it is written, in which a session is kept as its conversation."""
-
-from __future__ import annotations
+"""`ctx.state`: JSON values that are saved as they are written."""
 
 import json
 import uuid
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hmz.engine._envs import EnvGrant
-from hmz.engine._sessions import SessionState, machine_name
-from hmz.flows import FlowState, Permission, PermissionKind, Session, StateNotSerializable
+from hmz.engine._reporter import Reporter
+from hmz.engine._stored_sessions import SessionCodec
+from hmz.flows import FlowState, Session, StateNotSerializable
 from hmz.plugins import events, limits
 
-if TYPE_CHECKING:
-    from hmz.engine._calls import Call
-
+# A stored session is an object with this one key.
 _SESSION = "$hmz.session"
 
 
 class State(FlowState):
-    def __init__(self, call: Call, saved: dict[str, str]) -> None:
-        self._call = call
+    """The state of the call with `key`, starting from the JSON texts in `saved`."""
+
+    def __init__(
+        self, key: str, saved: dict[str, str], codec: SessionCodec, reporter: Reporter
+    ) -> None:
+        self._key = key
         self._values = saved
-        # By name and then token. Holding a session here is what keeps it open.
+        self._codec = codec
+        self._reporter = reporter
+        # The sessions inside each value, by token. These references keep them open.
         self._sessions: dict[str, dict[str, Session]] = {}
-        self._met: dict[str, Session] = {}
-        self._encoder = json.JSONEncoder(allow_nan=False, default=self._encode)
 
     def __getitem__(self, name: str) -> Any:
-        text = self._values[name]
-        if _SESSION not in text:
-            return json.loads(text)
-        return json.loads(text, object_hook=lambda value: self._decode(name, value))
+        return json.loads(self._values[name], object_hook=lambda value: self._decode(name, value))
 
     def __setitem__(self, name: str, value: Any) -> None:
         if not isinstance(name, str):
             raise StateNotSerializable(f"a key of ctx.state must be a string, not {name!r}")
-        sessions = self._met = {}
+        sessions: dict[str, Session] = {}
         try:
-            text = self._encoder.encode(value)
+            text = json.dumps(
+                value, allow_nan=False, default=lambda item: self._encode(item, sessions)
+            )
         except (TypeError, ValueError, RecursionError) as error:
             raise StateNotSerializable(
-                f"ctx.state[{name!r}] cannot be kept: {error}. Store JSON: lists, dicts of plain "
+                f"ctx.state[{name!r}] cannot be saved: {error}. Store JSON: lists, dicts of plain "
                 "values, or model.model_dump(mode='json')"
             ) from None
         if len(text) > limits.STATE_VALUE_BYTES:
@@ -78,84 +76,33 @@ class State(FlowState):
         return "{" + ", ".join(f"{name!r}: {text}" for name, text in self._values.items()) + "}"
 
     def _save(self, name: str, text: str | None) -> None:
-        self._call.engine.emit(events.StateWritten(key=self._call.key, name=name, value=text))
+        self._reporter.emit(events.StateWritten(key=self._key, name=name, value=text))
 
-    def _encode(self, value: object) -> object:
+    def _encode(self, value: object, found: dict[str, Session]) -> object:
+        """Return a session as JSON, and add it to `found`. A session always has the same token."""
         if not isinstance(value, Session):
             raise TypeError(f"a {type(value).__name__} is not JSON")
-        state = value._handle
-        if isinstance(state, SessionState) and state.opener.call is not self._call:
-            raise TypeError("that session belongs to another flow call")
-        token = next((token for token, one in self._kept() if one is value), uuid.uuid4().hex)
-        token = next((token for token, one in self._met.items() if one is value), token)
-        self._met[token] = value
-        kept: dict[str, Any] = {"token": token, "role": value.agent.role}
-        if isinstance(state, SessionState):
-            state.on_change = lambda: self._refresh(token)
-            kept |= {
-                "cli": state.performer.driver.name,
-                "agent": str(state.performer),
-                "conversation": state.conversation_id if state.has_history else None,
-                "machine": machine_name(state.workspace),
-                "workdir": state.workspace.workdir,
-                "permission": [kind.name for kind in vars(state.opener.permission).values()],
-                "skills": state.opener.skills,
-            }
-        return {_SESSION: kept}
+        known = (self._open_sessions() | found).items()
+        token = next((token for token, session in known if session is value), uuid.uuid4().hex)
+        stored = self._codec.encode(value, on_change=lambda: self._save_again(token))
+        found[token] = value
+        return {_SESSION: {"token": token, **stored}}
 
     def _decode(self, name: str, value: dict[str, Any]) -> object:
         if _SESSION not in value:
             return value
-        kept = value[_SESSION]
-        session = dict(self._kept()).get(kept["token"]) or self._revive(kept)
-        self._sessions.setdefault(name, {})[kept["token"]] = session
-        return session
-
-    def _kept(self) -> Iterator[tuple[str, Session]]:
-        return (pair for sessions in self._sessions.values() for pair in sessions.items())
-
-    def _refresh(self, token: str) -> None:
-        for name in [name for name, sessions in self._sessions.items() if token in sessions]:
-            self[name] = self[name]
-
-    def _revive(self, kept: dict[str, Any]) -> Session:
-        agent = self._call.grants.agents.get(kept["role"])
-        if agent is None:
-            raise StateNotSerializable(
-                f"ctx.state holds a session of {kept['role']!r}, which this run was not given"
-            )
-        if "permission" in kept:
-            permission = Permission(*(PermissionKind[kind] for kind in kept["permission"]))
-            skills = tuple(skill for skill in kept["skills"] if skill in agent._skills)
-            if permission != agent._permission and agent._permission.covers(permission):
-                agent = agent.derive(permission=permission)
-            if skills != agent._skills:
-                agent = agent.derive(skills=skills)
-        session = agent._handle.spawn(agent)
-        if isinstance(state := session._handle, SessionState):
-            state.on_change = lambda: self._refresh(kept["token"])
-            if kept.get("conversation") is not None:
-                self._reconnect(state, kept)
-        return session
-
-    def _reconnect(self, state: SessionState, kept: dict[str, Any]) -> None:
-        """Point a new session at the kept conversation, if this run has its CLI and machine."""
-        chain = [state.performer, *state.performer.fallbacks]
-        performers = [one for one in chain if one.driver.name == kept["cli"] and one.driver.resumes]
-        handles = [env._handle for env in self._call.grants.envs.values()]
-        workspaces = [one.workspace for one in handles if isinstance(one, EnvGrant)]
-        there = [
-            one for one in (*workspaces, state.workspace) if machine_name(one) == kept["machine"]
-        ]
-        if not (performers and there):
-            self._call.engine.services.notify(
-                f"{kept['role']!r} starts a new conversation: this run cannot take up the one it "
-                f"had with {kept['agent']}",
-                "warning",
-            )
-            return
-        state.performer = next(
-            (one for one in performers if str(one) == kept["agent"]), performers[0]
+        stored = value[_SESSION]
+        token = stored["token"]
+        session = self._open_sessions().get(token) or self._codec.decode(
+            stored, on_change=lambda: self._save_again(token)
         )
-        state.workspace = replace(there[0], workdir=kept["workdir"])
-        state.conversation_id, state.has_history = kept["conversation"], True
+        self._sessions.setdefault(name, {})[token] = session
+        return session
+
+    def _open_sessions(self) -> dict[str, Session]:
+        return {token: one for inside in self._sessions.values() for token, one in inside.items()}
+
+    def _save_again(self, token: str) -> None:
+        """Rewrite each value that holds this session, whose conversation has changed."""
+        for name in [name for name, inside in self._sessions.items() if token in inside]:
+            self[name] = self[name]

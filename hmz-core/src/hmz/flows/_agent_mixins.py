@@ -1,19 +1,12 @@
-"""What only some CLIs can do, and the roles that ask for one CLI with all of it."""
+"""Mixins for what only some CLIs can do, and roles that require one particular CLI."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from hmz.flows import _hooks as hooks
 from hmz.flows._agents import Agent, AgentMixin, Session
-from hmz.flows._hooks import HookKind
-
-if TYPE_CHECKING:
-    from hmz.flows import _hooks as hooks
-    from hmz.flows._hooks import HookFn
+from hmz.flows._hooks import HookFn, HookKind
 
 
 class GoalCommandAgentMixin(AgentMixin):
-    """Grants a prompt that starts `/goal `: the CLI goes on until its model says that is met."""
+    """Grants a prompt that starts `/goal `: the CLI works until the goal is met."""
 
 
 class LoopCommandAgentMixin(AgentMixin):
@@ -24,9 +17,13 @@ class SteeringAgentMixin(AgentMixin):
     """Grants `steer`."""
 
     async def steer(self, prompt: str, *, session: Session, queued: bool = True) -> None:
-        """Put `prompt` into the turn under way, or raise `SessionError` if there is none.
+        """Send `prompt` into the turn that `session` is taking.
 
-        With `queued=False` the agent is interrupted, and the turn goes on from `prompt`.
+        With `queued=False` the agent is interrupted first, and the turn continues from `prompt`.
+
+        Raises:
+            SessionError: The session has no turn running.
+            BudgetExceeded: A budget is spent.
         """
         await self._handle.steer(prompt, session, queued)
 
@@ -38,7 +35,8 @@ class PermissionRequestHookAgentMixin(AgentMixin):
         self,
         hook: HookFn[hooks.PermissionRequestHookParams, hooks.PermissionRequestHookResult] | None,
     ) -> None:
-        self._handle.hang(HookKind.PERMISSION_REQUEST, hook)
+        """Register the hook that runs when the CLI asks whether a tool may run. None removes it."""
+        self._handle.register(HookKind.PERMISSION_REQUEST, hook)
 
 
 class SubagentStartHookAgentMixin(AgentMixin):
@@ -47,7 +45,8 @@ class SubagentStartHookAgentMixin(AgentMixin):
     def on_subagent_start(
         self, hook: HookFn[hooks.SubagentStartHookParams, hooks.SubagentStartHookResult] | None
     ) -> None:
-        self._handle.hang(HookKind.SUBAGENT_START, hook)
+        """Register the hook that runs when the agent starts a subagent. None removes it."""
+        self._handle.register(HookKind.SUBAGENT_START, hook)
 
 
 class SubagentStopHookAgentMixin(AgentMixin):
@@ -56,7 +55,8 @@ class SubagentStopHookAgentMixin(AgentMixin):
     def on_subagent_stop(
         self, hook: HookFn[hooks.SubagentStopHookParams, hooks.SubagentStopHookResult] | None
     ) -> None:
-        self._handle.hang(HookKind.SUBAGENT_STOP, hook)
+        """Register the hook that runs when a subagent finishes. None removes it."""
+        self._handle.register(HookKind.SUBAGENT_STOP, hook)
 
 
 class AskUserHookAgentMixin(AgentMixin):
@@ -65,7 +65,8 @@ class AskUserHookAgentMixin(AgentMixin):
     def on_ask_user(
         self, hook: HookFn[hooks.AskUserHookParams, hooks.AskUserHookResult] | None
     ) -> None:
-        self._handle.hang(HookKind.ASK_USER, hook)
+        """Register the hook that runs when the agent asks its user a question. None removes it."""
+        self._handle.register(HookKind.ASK_USER, hook)
 
 
 class ClaudeCodeAgent(

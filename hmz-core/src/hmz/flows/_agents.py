@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
-from hmz.flows._hooks import HookKind
+from hmz.flows import _hooks as hooks
+from hmz.flows._hooks import HookFn, HookKind
 from hmz.flows._mixins import refuse_attribute
 from hmz.flows._permissions import Permission
 from hmz.flows._runtime import AgentHandle, SessionHandle, runtime_for
@@ -13,16 +14,14 @@ from hmz.flows._runtime import AgentHandle, SessionHandle, runtime_for
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from hmz.flows import _hooks as hooks
     from hmz.flows._budgets import Budget, Usage
     from hmz.flows._envs import Env
-    from hmz.flows._hooks import HookFn
 
 _Model = TypeVar("_Model", bound="BaseModel")
 
 
 class Session:
-    """One conversation. It ends with the call that opened it, or once nothing refers to it."""
+    """One conversation with an agent. It ends with its flow call, or when it is dropped."""
 
     def __init__(self, agent: Agent, handle: SessionHandle) -> None:
         self.agent = agent
@@ -35,9 +34,9 @@ class Session:
 
 
 class AgentMixin:
-    """The mark of an agent capability: a class that names this as a base is one.
+    """The base of agent capabilities: each class that names it as a direct base is one.
 
-    A driver lists the mixins it serves. A mixin's methods reach the driver through `_forward`.
+    A driver lists the mixins that it supports. Their methods reach the driver through `_forward`.
     """
 
     _handle: AgentHandle
@@ -48,14 +47,18 @@ class AgentMixin:
 
 
 class Agent:
-    """A role that a coding agent fills. Subclass it, with mixins, to ask for more."""
+    """A role that a coding agent fills.
+
+    Subclass it with mixins to ask for more capabilities, and set `_permission` or `_skills` on the
+    subclass to say what the agent may touch and which skills it has.
+    """
 
     _permission: Permission = Permission()
     _skills: Sequence[str] = ()
     _harness: ClassVar[str | None] = None
     """The one CLI that may fill the role."""
     _welcomes: ClassVar[frozenset[type]] = frozenset()
-    """Mixins that the role is granted where its agent has them, and does without elsewhere."""
+    """Optional mixins: the role gets those that its agent has."""
     _asks_person: ClassVar[bool] = False
     """Whether the agent's questions go to the person, when no hook answers them."""
 
@@ -66,6 +69,7 @@ class Agent:
 
     @property
     def role(self) -> str:
+        """The name of the role in the flow's `AgentCollection`."""
         return self._handle.role
 
     @property
@@ -80,6 +84,7 @@ class Agent:
 
     @property
     def effort(self) -> str:
+        """The reasoning effort asked for; empty for the CLI's own default."""
         return self._handle.effort
 
     @property
@@ -88,11 +93,16 @@ class Agent:
         return self._handle.provider
 
     async def spawn(self) -> Session:
-        """A new session. Nothing starts until its first turn."""
+        """Return a new session. No process starts until its first turn."""
         return self._handle.spawn(self)
 
     async def fork(self, session: Session) -> Session:
-        """A new session that remembers what `session` does now."""
+        """Return a new session that starts with a copy of `session`'s history.
+
+        Raises:
+            SessionError: `session` is taking a turn, has ended, or is another agent's.
+            UnsupportedOperation: The CLI cannot fork.
+        """
         return await self._handle.fork(self, session)
 
     @overload
@@ -126,57 +136,77 @@ class Agent:
         output_schema: type[BaseModel] | None = None,
         budget: Budget | None = None,
     ) -> Any:
-        """Take one turn, and give the final text or an instance of `output_schema`.
+        """Take one turn, and return the agent's final text or an instance of `output_schema`.
 
-        With no `env`, it works where the session last did, else in the run's folder. Raises
-        `HarnessError` once retries and fallbacks have failed, and `BudgetExceeded`. If it is
-        cancelled the CLI stops, what was spent still counts, and the session stays usable.
+        If this is cancelled, the CLI stops, its usage still counts, and the session stays usable.
+
+        Args:
+            prompt: What to send to the agent.
+            session: A session from this agent's `spawn` or `fork`.
+            env: Where to work. The default is where the session last worked, else the run's folder.
+            output_schema: A pydantic model that the answer must match.
+            budget: Limits for this turn, within those of the call.
+
+        Raises:
+            HarnessError: The turn failed, and so did its retries and fallbacks.
+            BudgetExceeded: A budget is spent.
+            FlowCancelled: The run was stopped, or this flow's call has ended.
         """
         try:
             return await self._handle.run(prompt, session, env, output_schema, budget)
         finally:
-            # Or an error's traceback would keep the session open until cycles are collected.
+            # Otherwise an error's traceback would keep the session open until cycles are collected.
             del session
 
     def derive(
         self, *, permission: Permission | None = None, skills: Sequence[str] | None = None
     ) -> Self:
-        """This agent, with its hooks, under a narrower grant."""
+        """Return this agent with a narrower permission or fewer skills. The two share their hooks.
+
+        Raises:
+            CapabilityNotGranted: An argument asks for more than this agent has.
+        """
         return type(self)(self._handle.derive(permission, skills))
 
     def on_session_start(
         self, hook: HookFn[hooks.SessionStartHookParams, hooks.SessionStartHookResult] | None
     ) -> None:
-        self._handle.hang(HookKind.SESSION_START, hook)
+        """Register the hook that runs before a session's first turn. None removes it."""
+        self._handle.register(HookKind.SESSION_START, hook)
 
     def on_user_prompt_submit(
         self,
         hook: HookFn[hooks.UserPromptSubmitHookParams, hooks.UserPromptSubmitHookResult] | None,
     ) -> None:
-        self._handle.hang(HookKind.USER_PROMPT_SUBMIT, hook)
+        """Register the hook that runs before each prompt is sent. None removes it."""
+        self._handle.register(HookKind.USER_PROMPT_SUBMIT, hook)
 
     def on_pre_tool_use(
         self, hook: HookFn[hooks.PreToolUseHookParams, hooks.PreToolUseHookResult] | None
     ) -> None:
-        self._handle.hang(HookKind.PRE_TOOL_USE, hook)
+        """Register the hook that runs before each tool call. None removes it."""
+        self._handle.register(HookKind.PRE_TOOL_USE, hook)
 
     def on_notification(
         self, hook: HookFn[hooks.NotificationHookParams, hooks.NotificationHookResult] | None
     ) -> None:
-        self._handle.hang(HookKind.NOTIFICATION, hook)
+        """Register the hook that runs when the agent notifies its user. None removes it."""
+        self._handle.register(HookKind.NOTIFICATION, hook)
 
     def on_stop(self, hook: HookFn[hooks.StopHookParams, hooks.StopHookResult] | None) -> None:
-        self._handle.hang(HookKind.STOP, hook)
+        """Register the hook that runs when a turn is about to end. None removes it."""
+        self._handle.register(HookKind.STOP, hook)
 
     def on_session_end(
         self, hook: HookFn[hooks.SessionEndHookParams, hooks.SessionEndHookResult] | None
     ) -> None:
-        self._handle.hang(HookKind.SESSION_END, hook)
+        """Register the hook that runs when a session closes. None removes it."""
+        self._handle.register(HookKind.SESSION_END, hook)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.role!r} on {self.harness}>"
 
-    # Hidden from type checkers, to which an undeclared method must stay an error.
+    # Hidden from type checkers, so that they still report an undeclared method.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> object:
@@ -184,21 +214,23 @@ class Agent:
 
 
 class Outworlder(Agent):
-    """The person, driven like an agent. The run fills this role when it is left out.
+    """The person, who takes turns like an agent. The run fills this role when it is left out.
 
-    While away it answers `""`, or a schema's defaults, or raises `OutworlderAway`.
+    While they are away, a turn returns `""` or the schema's defaults, or raises `OutworlderAway`.
     """
 
     @classmethod
     def new(cls) -> Self:
-        """An outworlder that your `on_outworlder_run` hook answers for. Away until one is hung."""
+        """Return an outworlder that your `on_outworlder_run` hook answers for. It starts away."""
         return cls(runtime_for("Outworlder.new()").new_outworlder())
 
     @property
     def away(self) -> bool:
+        """Whether there is no one to answer."""
         return self._handle.away
 
     def on_outworlder_run(
         self, hook: HookFn[hooks.OutworlderRunHookParams, hooks.OutworlderRunHookResult] | None
     ) -> None:
-        self._handle.hang(HookKind.OUTWORLDER_RUN, hook)
+        """Register the hook that answers for an outworlder from `new`. None removes it."""
+        self._handle.register(HookKind.OUTWORLDER_RUN, hook)

@@ -9,7 +9,7 @@ LIMITS = ("duration", "cost", "output_tokens")
 
 @dataclass(frozen=True, kw_only=True)
 class Graceful:
-    """For each limit, whether a turn under way may finish once that limit is spent."""
+    """For each limit, whether a running turn may finish once that limit is spent."""
 
     duration: bool = True
     cost: bool = True
@@ -27,9 +27,16 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """At least one limit. A limit is spent when usage reaches it; `math.inf` never is.
+    """Limits on what a run, a call or a turn may spend. A limit is spent when usage reaches it.
 
-    `duration` is a deadline, not a sum: calls that run at once share the same minutes.
+    Attributes:
+        duration: A deadline, not a sum: calls that run at once share the same minutes.
+        cost: US dollars. `math.inf` means no limit, here and for the other two.
+        output_tokens: Output tokens, including reasoning.
+        graceful: Whether a running turn may finish once a limit is spent.
+
+    Raises:
+        ValueError: No limit is given, or one is negative.
     """
 
     duration: timedelta | None = None
@@ -53,14 +60,14 @@ class Budget:
             raise ValueError(f"graceful must be True, False or a Graceful, not {self.graceful!r}")
 
     def limit(self, name: str) -> float:
-        """One limit as a number (a duration in seconds), and infinity if it is not set."""
+        """Return one limit as a number (a duration in seconds), or infinity if it is not set."""
         limit: timedelta | float | None = getattr(self, name)
         if limit is None or limit == timedelta.max:
             return math.inf
         return limit.total_seconds() if isinstance(limit, timedelta) else limit
 
     def is_graceful(self, name: str) -> bool:
-        """Whether a turn under way may finish once the limit `name` is spent."""
+        """Return True if a running turn may finish once the limit `name` is spent."""
         if isinstance(self.graceful, Graceful):
             return bool(getattr(self.graceful, name))
         return self.graceful

@@ -1,4 +1,4 @@
-"""What a running flow knows of its own call."""
+"""A flow's `ctx` argument."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class FlowState(MutableMapping[str, Any]):
     """A mapping that outlives the run. Values are JSON, or sessions.
 
-    A write has been saved when it returns. A read gives a copy, so write a changed list back.
+    A write has been saved when it returns. A read returns a copy, so write a changed list back.
     """
 
 
@@ -21,7 +21,9 @@ class FlowContext(Protocol):
     """The `ctx` of one call of a flow."""
 
     @property
-    def flow(self) -> Flow[Any]: ...
+    def flow(self) -> Flow[Any]:
+        """The flow that is running."""
+        ...
 
     @property
     def budget(self) -> Budget:
@@ -40,5 +42,5 @@ class FlowContext(Protocol):
 
     @property
     def resumed(self) -> bool:
-        """Whether this call picks up one from before the run was stopped."""
+        """Whether this call continues one from before the run was stopped."""
         ...

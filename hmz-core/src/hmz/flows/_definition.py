@@ -47,15 +47,25 @@ def flow(
 ) -> object:
     """Mark `async def f(task, *, agents, envs, params, ctx)` as a flow.
 
-    `hidden` keeps it out of listings, and `resumable` gives it `ctx.state`.
+    Without arguments, mark a synchronous flow: `def run(agents: tuple[AgentBase], task)`.
 
-    Bare, it marks a flow in the synchronous style: `def run(agents: tuple[AgentBase], task)`.
+    Args:
+        agents: The `AgentCollection` that declares its agent roles.
+        envs: The `EnvCollection` that declares its environment roles.
+        params: The `FlowParams` class of its params.
+        name: Its name. The default is the function's.
+        description: One line for listings. The default is the docstring's first line.
+        hidden: Leave it out of listings.
+        resumable: Give it `ctx.state`.
+
+    Raises:
+        FlowDefinitionError: The name, the signature or a declaration is invalid.
     """
     caller = sys._getframe(1)
-    # Classes declared inside a function are named by nothing that outlives its frame.
+    # Keep the locals, to resolve annotations that name classes defined inside a function.
     names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
     if function is not None:
-        return _remembered(SynchronousFlow(function, names))
+        return _register(SynchronousFlow(function, names))
     if agents is None or envs is None or params is None:
         raise FlowDefinitionError(
             "@flow needs agents=, envs= and params=: for a flow with none, "
@@ -65,7 +75,7 @@ def flow(
     def define(function: Callable[..., Awaitable[_Result]]) -> Flow[_Result]:
         flow_name = function.__name__ if name is None else name
         _check_definition(flow_name, function, params)
-        made = Flow(
+        created = Flow(
             function,
             agents=agents,
             envs=envs,
@@ -76,14 +86,14 @@ def flow(
             resumable=resumable,
             names=names,
         )
-        return _remembered(made)
+        return _register(created)
 
     return define
 
 
-def _remembered(made: Flow[_Result]) -> Flow[_Result]:
-    defined[made.function.__module__, made.name] = made
-    return made
+def _register(created: Flow[_Result]) -> Flow[_Result]:
+    defined[created.function.__module__, created.name] = created
+    return created
 
 
 def _check_definition(name: str, function: Callable[..., object], params: object) -> None:

@@ -13,9 +13,9 @@ _Path: TypeAlias = str | os.PathLike[str]
 
 
 class EnvMixin:
-    """The mark of an environment capability: a class that names this as a base is one.
+    """The base of environment capabilities: each class that names it as a direct base is one.
 
-    An environment extension lists the mixins it serves. Their methods reach it through `_forward`.
+    An extension lists the mixins that it implements. Their methods reach it through `_forward`.
     """
 
     _handle: EnvHandle
@@ -24,11 +24,11 @@ class EnvMixin:
         self._handle = handle
 
     async def _forward(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        """Await the method of this name on the extension that serves this mixin."""
+        """Await the method of this name on the extension that implements this mixin."""
         return await self._handle.forward(method, *args, **kwargs)
 
     async def _derive(self, method: str, /, *args: Any, **kwargs: Any) -> Self:
-        """Forward a method that answers with a folder, and give this environment in that folder."""
+        """Forward a method that returns a folder, and return this environment in that folder."""
         return type(self)(self._handle.moved_to(await self._forward(method, *args, **kwargs)))
 
 
@@ -40,10 +40,12 @@ class Env:
 
     @property
     def role(self) -> str:
+        """The name of the role in the flow's `EnvCollection`."""
         return self._handle.role
 
     @property
     def workdir(self) -> PurePosixPath:
+        """The folder's absolute path on its machine."""
         return self._handle.workdir
 
     @property
@@ -62,13 +64,17 @@ class Env:
         return self._handle.available
 
     async def derive_subdir(self, *, subdir: _Path) -> Self:
-        """This environment in a folder under its workdir, which is made if it is missing."""
+        """Return this environment in a subfolder, which is created if it is missing.
+
+        Raises:
+            ValueError: `subdir` is outside the workdir.
+        """
         return type(self)(await self._handle.subdir(os.fspath(subdir)))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.role!r} at {self.backend}:{self.workdir}>"
 
-    # Hidden from type checkers, to which an undeclared method must stay an error.
+    # Hidden from type checkers, so that they still report an undeclared method.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> object:
@@ -80,12 +86,16 @@ class LocalEnv(Env):
 
 
 class ShellEnvMixin(EnvMixin):
-    """Grants `exec` of one program, with no shell between."""
+    """Grants `exec` of one program, without a shell."""
 
     async def exec(self, argv: Sequence[str], *, timeout: float = 0) -> tuple[int, str, str]:
-        """Run a program in the workdir, unfenced, and give its status, stdout and stderr.
+        """Run a program in the workdir, without a fence, and return its status, stdout and stderr.
 
-        Past `timeout` seconds (0 is no limit), or if cancelled, all that it started is ended.
+        After a timeout or a cancellation, every process that it started is ended.
+
+        Raises:
+            EnvCommandTimeout: It ran for `timeout` seconds. Zero means no limit.
+            EnvFileNotFound: The program does not exist.
         """
         if isinstance(argv, str):
             raise CapabilityNotGranted(
@@ -99,7 +109,7 @@ class BashEnvMixin(ShellEnvMixin, EnvMixin):
     """Grants `exec` of a bash script as well."""
 
     async def exec(self, argv: Sequence[str] | str, *, timeout: float = 0) -> tuple[int, str, str]:
-        """As `ShellEnvMixin.exec`, and a string is run by bash."""
+        """Like `ShellEnvMixin.exec`, but a string is run as a bash script."""
         return await self._handle.exec(argv, timeout)
 
 
@@ -107,10 +117,11 @@ class FilesEnvMixin(EnvMixin):
     """Grants `read` and `write`. A relative path starts at the workdir."""
 
     async def read(self, path: _Path) -> bytes:
+        """Return a file's contents. Raises `EnvFileNotFound` or `EnvPermissionDenied`."""
         return await self._handle.read(os.fspath(path))
 
     async def write(self, path: _Path, data: bytes) -> None:
-        """Replace a file in one step, making its parent folders."""
+        """Replace a file atomically, creating its parent folders. Raises `EnvPermissionDenied`."""
         await self._handle.write(os.fspath(path), data)
 
 
@@ -118,7 +129,15 @@ class GitWorktreeEnvMixin(EnvMixin):
     """Grants `derive_worktree`."""
 
     async def derive_worktree(self, *, ref: str | None = None, dir: _Path | None = None) -> Self:
-        """This environment in a new detached worktree at `ref`, which is kept if it holds work."""
+        """Return this environment in a new detached worktree, which is kept if it holds work.
+
+        Args:
+            ref: The commit to start from. The default is HEAD.
+            dir: Where to put it. The default is a folder of hmz's.
+
+        Raises:
+            WorktreeError: It could not be created.
+        """
         folder = None if dir is None else os.fspath(dir)
         return await self._derive("derive_worktree", ref=ref, dir=folder)
 
@@ -127,35 +146,48 @@ class GitEnvMixin(EnvMixin):
     """Grants snapshots of the files that git does not ignore, tracked or not."""
 
     async def snapshot(self, name: str | None = None) -> str:
-        """Keep the files as they are now, changing no file, index or branch, and give a ref."""
+        """Save the files under a ref, and return it. No file, index or branch changes.
+
+        Raises:
+            RewindError: The snapshot could not be taken.
+        """
         return str(await self._forward("snapshot", name))
 
     async def rewind(self, ref: str) -> None:
-        """Put the files back as they were at `ref`."""
+        """Restore the files to what they were at `ref`. Raises `RewindError` if that fails."""
         await self._forward("rewind", ref)
 
     async def snapshots(self) -> list[str]:
-        """The refs of the snapshots taken here, oldest first."""
+        """Return the refs of the snapshots taken here, oldest first."""
         return list(await self._forward("snapshots"))
 
 
 class TemporaryClonedDirEnvMixin(EnvMixin):
-    """Grants copies of the workdir. One goes with the call that made it, unless that can resume."""
+    """Grants copies of the workdir. Each is removed when its call ends, unless that can resume."""
 
     async def derive_temp_clone(self, id: str) -> Self:
+        """Return this environment in the copy named `id`, which is made on first use.
+
+        Raises:
+            TempCloneBusy: Another call is using that copy.
+            ScratchError: It could not be made.
+        """
         return await self._derive("derive_temp_clone", id)
 
     async def destroy_temp_clone(self, id: str) -> None:
+        """Remove the copy named `id`."""
         await self._forward("destroy_temp_clone", id)
 
 
 class ScratchDirEnvMixin(EnvMixin):
-    """Grants empty folders. One goes with the call that made it, unless that can resume."""
+    """Grants empty folders. Each is removed when its call ends, unless that can resume."""
 
     async def derive_scratch(self, id: str) -> Self:
+        """Return this environment in the scratch folder named `id`. Raises `ScratchError`."""
         return await self._derive("derive_scratch", id)
 
     async def destroy_scratch(self, id: str) -> None:
+        """Remove the scratch folder named `id`."""
         await self._forward("destroy_scratch", id)
 
 

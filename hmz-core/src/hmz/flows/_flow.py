@@ -22,7 +22,7 @@ class FlowParams(BaseModel):
 
 
 class Flow(Generic[_Result_co]):
-    """A function marked with `@flow`. Awaiting it inside another flow runs it as a branch."""
+    """A function marked with `@flow`. Another flow runs it by awaiting a call to it."""
 
     def __init__(
         self,
@@ -51,21 +51,23 @@ class Flow(Generic[_Result_co]):
 
     @property
     def expected_agents(self) -> type[Any]:
+        """The `AgentCollection` that declares its agent roles."""
         return self._agents
 
     @property
     def title(self) -> str:
-        """What a message about a run of this flow calls it."""
+        """Its name in messages about a run."""
         return self.name
 
     @cached_property
     def agent_roles(self) -> Mapping[str, AgentRole]:
-        """The agent roles in declared order. Read on first use, when later classes exist too."""
+        """Its agent roles in declared order. Read on first use, to allow forward references."""
         roles = declared_roles(self.name, self.expected_agents, Agent, self._names)
         return {role[0]: agent_role(self.name, *role) for role in roles}
 
     @cached_property
     def env_roles(self) -> Mapping[str, EnvRole]:
+        """Its environment roles in declared order."""
         roles = declared_roles(self.name, self.expected_envs, Env, self._names)
         return {role[0]: env_role(self.name, *role) for role in roles}
 
@@ -78,9 +80,19 @@ class Flow(Generic[_Result_co]):
         params: BaseModel | Mapping[str, Any],
         budget: Budget | None = None,
     ) -> _Result_co:
-        """Run the flow to its end, and give what it returned or raise what it raised.
+        """Run the flow. Return what it returns, or raise what it raises.
 
-        `RequirementError` and `ParamsError` are raised before any of it runs.
+        Args:
+            task: What it should do.
+            agents: Agents of the calling flow, keyed by this flow's role names.
+            envs: Environments of the calling flow, keyed by this flow's role names.
+            params: An instance of `expected_params`, or anything that validates as one.
+            budget: Limits for this call, within those of the caller.
+
+        Raises:
+            RequirementError: A role is missing, or was given less than it declares.
+            ParamsError: The params are invalid.
+            FlowDepthExceeded: The chain of calls is too deep.
         """
         runtime = runtime_for("calling a flow")
         flow = await self._definition(runtime)
@@ -97,12 +109,12 @@ class Flow(Generic[_Result_co]):
 class PendingFlow(Flow[Any]):
     """A ref that is looked up when it is used: a remote one, or one loaded at import time."""
 
-    def __init__(self, ref: str, asker: Runtime | None) -> None:
+    def __init__(self, ref: str, caller: Runtime | None) -> None:
         self.pending_ref = ref
-        self._asker = asker
+        self._caller = caller
 
     async def _definition(self, runtime: Runtime) -> Flow[Any]:
-        return await (self._asker or runtime).fetch(self.pending_ref)
+        return await (self._caller or runtime).fetch(self.pending_ref)
 
     def __repr__(self) -> str:
         return "<flow not yet loaded>"
@@ -112,15 +124,20 @@ class PendingFlow(Flow[Any]):
         def __getattr__(self, name: str) -> object:
             if name.startswith("__"):
                 raise AttributeError(name)
-            runtime = self._asker or runtime_for(f"reading a loaded flow's {name}")
+            runtime = self._caller or runtime_for(f"reading a loaded flow's {name}")
             return getattr(runtime.find(self.pending_ref, fetch=True), name)
 
 
 def load(ref: str) -> Flow[Any]:
-    """The flow that `ref` names, looked for beside the flow asking and then where `-f` looks.
+    """Return the flow that `ref` names, searching beside the calling flow and then where `-f` does.
 
-    Raises `FlowRefError`, `FlowNotFound`, `FlowDefinitionError` or `FlowLoadConflict`; for a ref
-    that must be fetched, not until it is called or one of its attributes is read.
+    A ref that must be fetched raises nothing until it is called or one of its attributes is read.
+
+    Raises:
+        FlowRefError: The ref is malformed.
+        FlowNotFound: It names no flow, or several.
+        FlowDefinitionError: The flow cannot be imported.
+        FlowLoadConflict: It imports a module whose name another loaded flow uses.
     """
     runtime = current.get()
     found = runtime.find(ref, fetch=False) if runtime else None

@@ -32,7 +32,7 @@ class HookKind(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class HookParams:
-    """Every hook is told the context of the agent's flow, and the session of the moment."""
+    """Every hook receives the `ctx` of the agent's flow, and the session that it is about."""
 
     ctx: FlowContext
     session: Session
@@ -40,7 +40,7 @@ class HookParams:
 
 @dataclass(frozen=True, kw_only=True)
 class HookResult:
-    """A hook's answer. One made with no arguments changes nothing."""
+    """A hook's result. The default values change nothing."""
 
 
 _Params = TypeVar("_Params", bound=HookParams)
@@ -101,7 +101,7 @@ class NotificationHookParams(HookParams):
 
 @dataclass(frozen=True, kw_only=True)
 class NotificationHookResult(HookResult):
-    """A notification is heard, not answered."""
+    """A notification needs no answer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,7 +182,7 @@ class AskUserHookParams(HookParams):
 
 @dataclass(frozen=True, kw_only=True)
 class AskUserHookResult(HookResult):
-    """`answer` is what the agent is told. `None` lets it carry on without one."""
+    """`answer` is what the agent is told. `None` lets it continue without one."""
 
     answer: str | None = None
 

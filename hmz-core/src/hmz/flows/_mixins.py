@@ -6,16 +6,16 @@ from hmz.flows.errors import CapabilityNotGranted
 
 
 class MethodNotGranted(CapabilityNotGranted, AttributeError):
-    """Also an `AttributeError`, so that `hasattr` can ask."""
+    """Also an `AttributeError`, so that `hasattr` works."""
 
 
 def mixins_of(role_type: type, marker: type) -> frozenset[type]:
-    """The capabilities that a type holds: its ancestors that name `marker` as a base themselves."""
+    """Return a role type's capabilities: its ancestors that have `marker` as a direct base."""
     return frozenset(base for base in role_type.__mro__ if marker in base.__bases__)
 
 
 def refuse_attribute(holder: object, name: str, marker: type[object]) -> NoReturn:
-    """Say which mixin would have granted a missing attribute, if any would."""
+    """Raise for a missing attribute, naming the mixin that would grant it if there is one."""
     if not name.startswith("_"):
         for mixin in marker.__subclasses__():
             if name in vars(mixin):

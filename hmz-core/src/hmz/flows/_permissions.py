@@ -5,7 +5,7 @@ from enum import IntEnum
 
 
 class PermissionKind(IntEnum):
-    """How much of one scope is open."""
+    """The access to one scope: none, read-only, or read and write."""
 
     NONE = 0
     READ = 1
@@ -14,7 +14,17 @@ class PermissionKind(IntEnum):
 
 @dataclass(frozen=True)
 class Permission:
-    """Access to the workdir, the rest of the home folder, the rest of the machine, and the web."""
+    """What an agent may touch.
+
+    Attributes:
+        local: The workdir.
+        user: The rest of the home folder.
+        system: The rest of the machine.
+        online: The CLI's web tools. It cannot be READ.
+
+    Raises:
+        ValueError: A wider scope has more access than a narrower one.
+    """
 
     local: PermissionKind = PermissionKind.ALL
     user: PermissionKind = PermissionKind.READ
@@ -31,7 +41,7 @@ class Permission:
             raise ValueError("online is NONE or ALL: any request can carry data out")
 
     def covers(self, other: "Permission") -> bool:
-        """Whether this allows all that `other` does, scope by scope."""
+        """Return True if this allows everything that `other` does."""
         return (
             self.local >= other.local
             and self.user >= other.user

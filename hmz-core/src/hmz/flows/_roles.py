@@ -92,7 +92,7 @@ def env_role(label: str, name: str, role_type: type[Env], required: bool = True)
 def declared_roles(
     label: str, collection: Any, base: type, names: Mapping[str, Any]
 ) -> Iterator[tuple[str, Any, bool]]:
-    """Each role's name and type, and whether it is required. `names` resolve string annotations."""
+    """Yield each role's name, type and whether it is required. `names` resolves annotations."""
     if not (isinstance(collection, type) and hasattr(collection, "__required_keys__")):
         raise FlowDefinitionError(
             f"{label}: {collection!r} must be a subclass of {base.__name__}Collection"

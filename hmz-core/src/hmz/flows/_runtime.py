@@ -1,4 +1,4 @@
-"""All that this package knows of the engine.
+"""The interfaces through which this package reaches the engine.
 
 A role's class is instantiated around a handle, and its methods only pass their arguments on.
 `load`, calling a flow and `Outworlder.new()` have no handle, so they find the call they are made
@@ -51,7 +51,7 @@ class AgentHandle(Protocol):
         budget: Budget | None,
     ) -> Any: ...
     def derive(self, permission: Permission | None, skills: Sequence[str] | None) -> Self: ...
-    def hang(self, kind: HookKind, hook: Callable[[Any], Awaitable[Any]] | None) -> None: ...
+    def register(self, kind: HookKind, hook: Callable[[Any], Awaitable[Any]] | None) -> None: ...
     async def steer(self, prompt: str, session: Session, queued: bool) -> None: ...
     async def forward(self, method: str, session: Session, /, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -76,10 +76,10 @@ class Runtime(Protocol):
     """The flow call that the running code belongs to."""
 
     def find(self, ref: str, *, fetch: bool) -> Flow[Any] | None:
-        """The flow that `ref` names; None if it would have to be fetched and `fetch` is off."""
+        """Return the flow that `ref` names, or None if it needs fetching and `fetch` is False."""
 
     async def fetch(self, ref: str) -> Flow[Any]:
-        """The flow that `ref` names, fetched off the event loop if need be."""
+        """Return the flow that `ref` names, fetching it on another thread if necessary."""
 
     async def call(
         self,

@@ -1,4 +1,4 @@
-"""Reading the declaration of a flow in the synchronous style. `hmz.agents` runs it."""
+"""Reading the declaration of a flow in the synchronous style. `hmz._sync` runs it."""
 
 import inspect
 import sys
@@ -9,22 +9,20 @@ from functools import cached_property, wraps
 from typing import Any, ClassVar, TypedDict
 
 from hmz.flows._agents import Agent
-from hmz.flows._context import FlowContext
 from hmz.flows._flow import Flow, FlowParams
 from hmz.flows._roles import AgentCollection, EnvCollection
 from hmz.flows.errors import FlowDefinitionError
 
 
 class BlockingAgent(ABC):
-    """What a synchronous flow's annotation names. It brings the means of running that flow."""
+    """The base of the agent types in a synchronous flow's annotation, which run that flow."""
 
     _role: ClassVar[type[Agent]]
+    _agent: Agent
 
     @classmethod
     @abstractmethod
-    async def _drive(
-        cls, body: Callable[[list[Any]], object], agents: Sequence[Agent], ctx: FlowContext
-    ) -> Any:
+    async def _run_flow(cls, body: Callable[[list[Any]], object], agents: Sequence[Agent]) -> Any:
         """Call `body` off the event loop, with a blocking agent for each of `agents`."""
 
 
@@ -40,14 +38,12 @@ class SynchronousFlow(Flow[Any]):
 
     def __init__(self, body: Callable[[Any, str], object], names: dict[str, Any]) -> None:
         @wraps(body)
-        async def adapted(
-            task: str, *, agents: dict[str, Agent], ctx: FlowContext, **_: object
-        ) -> Any:
+        async def adapted(task: str, *, agents: dict[str, Agent], **_: object) -> Any:
             collection, members = self._annotation
             pack = getattr(collection, "_make", tuple)
-            driver = next(iter(members.values()))
-            return await driver._drive(
-                lambda given: body(pack(given), task), list(agents.values()), ctx
+            agent_type = next(iter(members.values()))
+            return await agent_type._run_flow(
+                lambda given: body(pack(given), task), list(agents.values())
             )
 
         if inspect.iscoroutinefunction(body):
@@ -77,7 +73,7 @@ class SynchronousFlow(Flow[Any]):
 
     @property
     def title(self) -> str:
-        """Its folder's name, since the function may be called anything."""
+        """Its folder's name, since the function's own name is arbitrary."""
         return self.ref.partition(":")[0]
 
     @property

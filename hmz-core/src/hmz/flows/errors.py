@@ -26,7 +26,7 @@ class FlowException(Exception):
 
 
 class FlowRuntimeError(FlowException):
-    """Something about a flow or its run, rather than an agent or an environment."""
+    """An error in a flow or its run, rather than in an agent or an environment."""
 
 
 class FlowNotFound(FlowRuntimeError):
@@ -38,7 +38,7 @@ class FlowRefError(FlowRuntimeError, ValueError):
 
 
 class FlowDefinitionError(FlowRuntimeError):
-    """A flow cannot be imported, or declares something that makes no sense."""
+    """A flow cannot be imported, or its declaration is invalid."""
 
 
 class FlowLoadConflict(FlowRuntimeError):
@@ -102,7 +102,7 @@ class FlowCancelled(FlowRuntimeError):
 
 
 class StateNotSerializable(FlowRuntimeError, TypeError):
-    """A value written to `ctx.state` cannot be kept."""
+    """A value written to `ctx.state` cannot be saved."""
 
 
 class OutworlderAway(FlowRuntimeError):
@@ -114,7 +114,7 @@ class InputError(FlowRuntimeError, ValueError):
 
 
 class RecordError(FlowRuntimeError):
-    """A run's record cannot be found, read, held or written."""
+    """A run's record cannot be found, read, locked or written."""
 
 
 class HarnessError(FlowException):
@@ -206,7 +206,7 @@ class WorktreeError(EnvError):
 
 
 class TempCloneBusy(EnvError):
-    """A temporary copy with this id is held by someone else."""
+    """A temporary copy with this id is in use by another call."""
 
 
 class ScratchError(EnvError):

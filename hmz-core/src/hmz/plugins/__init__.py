@@ -34,8 +34,9 @@ from hmz.plugins._hookspecs import hookimpl
 from hmz.plugins._host import hints
 from hmz.plugins._host.discovery import Plugin, Plugins
 from hmz.plugins._host.requirements import unmet_agent_requirement, unmet_env_requirement
-from hmz.plugins._machines import RUN_MARK, Completed, Fence, Machine, Process, mark_process
+from hmz.plugins._machines import RUN_MARK, Fence, Machine, mark_process
 from hmz.plugins._people import Person, Question
+from hmz.plugins._processes import Completed, Process
 from hmz.plugins._services import Folders, Level, PluginSettings, Services
 from hmz.plugins._skills import Skill, SkillFile, place_skills
 from hmz.plugins._sources import FlowSource, Place

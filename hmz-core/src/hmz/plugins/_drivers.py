@@ -20,7 +20,8 @@ from hmz.flows.errors import (
     HarnessUnrecoverable,
     ModelUnavailable,
 )
-from hmz.plugins._machines import Fence, Machine, Process
+from hmz.plugins._machines import Fence, Machine
+from hmz.plugins._processes import Process
 from hmz.plugins._services import Level, Services
 from hmz.plugins._skills import Skill
 

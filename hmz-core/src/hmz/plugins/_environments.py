@@ -1,4 +1,4 @@
-"""Environment kinds, which open a folder on a machine, and extensions, which work on top of any."""
+"""Environment kinds, which open a folder on a machine, and extensions, which add to any kind."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
@@ -20,7 +20,7 @@ from hmz.plugins._services import Services
 MACHINE_MIXINS: frozenset[type] = frozenset(
     {ShellEnvMixin, BashEnvMixin, FilesEnvMixin, CPUEnvMixin, MemoryEnvMixin, GPUEnvMixin}
 )
-"""What every machine serves with no extension."""
+"""The mixins that every machine supports without an extension."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,14 +34,14 @@ class Workspace:
     is_local: bool
     """Whether it is on this machine, and so may fill a `LocalEnv` role."""
     mixins: frozenset[type] | None = None
-    """All that it serves. None means `MACHINE_MIXINS` and whatever the extensions add."""
+    """The mixins that it supports. None means `MACHINE_MIXINS` plus those of the extensions."""
     extensions: Mapping[type, "EnvExtension"] = field(default_factory=dict)
-    """Extensions of its own, by mixin, used in place of the installed ones."""
+    """Its own extensions, by mixin. They take precedence over the installed ones."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class EnvRequest:
-    """`-e ROLE=KIND[@WHERE][/WORKDIR]`, with what the role needs."""
+    """A parsed `-e ROLE=KIND[@WHERE][/WORKDIR]`, with the resources that the role needs."""
 
     role: str
     where: str = ""
@@ -55,17 +55,22 @@ class EnvRequest:
 
 
 class EnvKind(ABC):
-    """One kind of environment, for one run."""
+    """Opens environments of one kind. Each run has its own instance."""
 
     def __init__(self, services: Services) -> None:
         self.services = services
 
     @abstractmethod
     async def open(self, request: EnvRequest) -> Workspace:
-        """Reach the machine and check the workdir, before any agent starts.
+        """Connect to the machine and check the workdir, before any agent starts.
 
-        Raises `InputError`, `ResourceUnmet` or an `EnvError`. `aclose` follows even then, and
-        after a cancellation. A run's roles are opened at the same time.
+        A run's roles are opened concurrently. `aclose` is called even after an error or a
+        cancellation.
+
+        Raises:
+            InputError: The request makes no sense for this kind.
+            ResourceUnmet: The machine has less than `request.needs`.
+            EnvError: The machine or the workdir cannot be used.
         """
 
     @abstractmethod
@@ -79,7 +84,7 @@ class EnvUse:
 
     workspace: Workspace
     call: str
-    """A key for the calling flow call. The call that picks it up on resume has the same one."""
+    """Identifies the flow call. It stays the same when the run is resumed."""
     can_resume: bool
     """Whether what this call makes should be kept until the run has finished."""
     at_call_end: Callable[[Callable[[], Awaitable[None]]], None]
@@ -87,14 +92,14 @@ class EnvUse:
 
 
 class EnvExtension:
-    """Serves environment mixins on any machine, for one run.
+    """Implements environment mixins on any machine. Each run has its own instance.
 
-    For each method that a mixin forwards it has an async one of that name, which takes an
-    `EnvUse` and then the same arguments. One that derives an environment answers with a folder.
+    For each method that a mixin forwards, define an async method of the same name that takes an
+    `EnvUse` and then the same arguments. One that derives an environment returns its folder.
     """
 
     def __init__(self, services: Services) -> None:
         self.services = services
 
     async def aclose(self, *, finished: bool) -> None:
-        """Tidy up while the machines are still there. Unless `finished`, the run may resume."""
+        """Clean up while the machines are still open. Unless `finished`, the run may resume."""

@@ -1,4 +1,4 @@
-"""The whole hook surface. A plugin is a module with some of these, in entry-point group `hmz`."""
+"""The plugin hooks. A plugin is a module in the entry-point group `hmz` that implements some."""
 
 from collections.abc import Sequence
 
@@ -21,29 +21,29 @@ hookimpl = pluggy.HookimplMarker("hmz")
 
 @hookspec
 def hmz_drivers(settings: PluginSettings) -> Sequence[DriverSpec]:
-    """The agent CLIs that this plugin drives. Leave `settings` out if it is not needed."""
+    """Return the agent CLIs that this plugin drives. Leave `settings` out if it is not needed."""
 
 
 @hookspec
 def hmz_env_kinds() -> Sequence[EnvKindSpec]:
-    """The kinds of environment that it opens."""
+    """Return the kinds of environment that this plugin opens."""
 
 
 @hookspec
 def hmz_env_extensions() -> Sequence[EnvExtensionSpec]:
-    """The environment mixins that it serves."""
+    """Return the extensions that implement this plugin's environment mixins."""
 
 
 @hookspec
 def hmz_flow_sources() -> Sequence[FlowSourceSpec | Place]:
-    """Where it finds flows. A package that ships a folder of them gives just a `Place`."""
+    """Return this plugin's flow sources. For a folder of flows in a package, return a `Place`."""
 
 
 @hookspec
 def hmz_commands() -> Sequence[CommandSpec]:
-    """The subcommands that it adds."""
+    """Return the subcommands that this plugin adds."""
 
 
 @hookspec
 def hmz_event(event: Event) -> None:
-    """Hear every event of every run. It must not block; one that raises is dropped for that run."""
+    """Receive every event of every run. It must not block. If it raises, that run drops it."""

@@ -1,4 +1,4 @@
-"""A machine: a way to start a process and move a file. Paths are absolute POSIX strings."""
+"""A machine, which starts processes and reads and writes files. Paths are absolute and POSIX."""
 
 from __future__ import annotations
 
@@ -7,30 +7,27 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
 
 from hmz.flows import Permission
 from hmz.flows._roles import Resources
-
-if TYPE_CHECKING:
-    from anyio.abc import ByteReceiveStream, ByteSendStream
+from hmz.plugins._processes import Completed, Process, communicate
 
 RUN_MARK = "HMZ_RUN_MARK"
-"""A variable that `mark_process` sets to `PID-RANDOM`, with this process's id.
+"""The environment variable that `mark_process` sets to `PID-RANDOM`.
 
-Whatever inherits that value is ended with the run, or the process. A plugin sets it to "" for a
-helper that ends by itself, or that may start a daemon of the user's.
+Every process that inherits the value is ended when the run, or this process, ends. Set it to ""
+for a helper that exits by itself, or that may start one of the user's daemons.
 """
 
 
 def mark_process() -> None:
-    """Say that this process exists only to do runs, so that what a flow starts is ended too."""
+    """Have processes that a flow starts ended with its run. For a program that only runs flows."""
     os.environ[RUN_MARK] = f"{os.getpid()}-{os.urandom(8).hex()}"
 
 
 @dataclass(frozen=True)
 class Fence:
-    """What a process and its descendants may touch. Processes are shared only if it is equal.
+    """The files that a process and its descendants may use. Only equal fences share a process.
 
     Besides the permission's scopes and the paths named here, a machine opens the program's own
     installation and its `run_folder` for reading, and for writing the devices, a private `TMPDIR`
@@ -41,44 +38,17 @@ class Fence:
     workdir: str
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
-    """Paths may start with `~/`. A missing writable one is made, as a folder."""
+    """Paths may start with `~/`. A missing writable path is created as a folder."""
 
     def opening(self, *, readable: Iterable[str] = (), writable: Iterable[str] = ()) -> Fence:
+        """Return this fence with more paths readable or writable."""
         return replace(
             self, readable=(*self.readable, *readable), writable=(*self.writable, *writable)
         )
 
 
-class Process(ABC):
-    """A started program. It and its descendants end, at the latest, with their machine."""
-
-    stdin: ByteSendStream
-    stdout: ByteReceiveStream
-    stderr: ByteReceiveStream
-
-    @abstractmethod
-    async def wait(self) -> int:
-        """The exit status, or minus the signal. `EnvConnectionError` if the machine was lost."""
-
-    @abstractmethod
-    async def end(self, grace: float = 2.0) -> None:
-        """SIGTERM it; once it exits or `grace` seconds pass, SIGKILL all that it ever started.
-
-        That includes descendants in sessions of their own, and orphans. Returns when they are
-        gone. It may be called twice, or after the exit, and does not raise.
-        """
-
-
-class Completed(NamedTuple):
-    """How a command ended."""
-
-    status: int
-    stdout: bytes
-    stderr: bytes
-
-
 class Machine(ABC):
-    """What an environment kind supplies. Every failure is an `EnvError`.
+    """A computer that an environment kind has connected to. Every failure is an `EnvError`.
 
     After an `EnvConnectionError` its processes are dead, and the next use connects again.
     """
@@ -89,7 +59,7 @@ class Machine(ABC):
     run_folder: str
     """A private folder for this run's helpers and skills, removed when the run ends."""
     can_fence: bool
-    """If not, `start` ignores its fence; the engine has warned or refused by then."""
+    """If False, `start` ignores its fence. The engine warns or refuses before that happens."""
     available: bool = True
 
     @abstractmethod
@@ -101,19 +71,23 @@ class Machine(ABC):
         variables: Mapping[str, str | None] | None = None,
         fence: Fence | None = None,
     ) -> Process:
-        """Start a program, with `variables` laid over the machine's own (None unsets one).
+        """Start a program, with `variables` added to the machine's own (None unsets one).
 
-        Variables may be secret: they never pass through a command line. Raises `EnvFileNotFound`
-        for a missing program and `EnvUnavailable` for a missing `cwd`. If cancelled, nothing is
-        left running.
+        Variables may be secret, so they must never appear in a command line. If this is cancelled,
+        nothing is left running.
+
+        Raises:
+            EnvFileNotFound: The program does not exist.
+            EnvUnavailable: `cwd` does not exist.
         """
 
     @abstractmethod
     async def which(self, program: str) -> str | None:
-        """Where `program` is on this machine's PATH."""
+        """Return the path of `program` on this machine's PATH, or None."""
 
     @abstractmethod
-    async def read(self, path: str) -> bytes: ...
+    async def read(self, path: str) -> bytes:
+        """Return a file's contents. Raises `EnvFileNotFound` or `EnvPermissionDenied`."""
 
     @abstractmethod
     async def write(self, path: str, data: bytes, *, executable: bool = False) -> None:
@@ -124,7 +98,8 @@ class Machine(ABC):
         """Make a folder and its parents, unless it exists."""
 
     @abstractmethod
-    async def resources(self) -> Resources: ...
+    async def resources(self) -> Resources:
+        """Return the machine's CPUs, memory and GPUs."""
 
     async def run(
         self,
@@ -135,14 +110,15 @@ class Machine(ABC):
         input: bytes = b"",
         timeout: float = 0,
     ) -> Completed:
-        """Run a program, or a bash script, to its end.
+        """Run a list of arguments, or a string as a bash script, and wait for it to exit.
 
-        After `timeout` seconds (`EnvCommandTimeout`), too much output (`EnvError`) or a
-        cancellation, all that it started is ended. What a command that finished left in the
-        background lives until the run ends.
+        After an error or a cancellation, everything that it started is ended. Background processes
+        of a command that exited by itself keep running until the run ends.
+
+        Raises:
+            EnvCommandTimeout: It ran for `timeout` seconds. Zero means no limit.
+            EnvError: It printed more than `limits.COMMAND_OUTPUT_BYTES`.
         """
-        from hmz.plugins._pipes import communicate
-
         argv = ["bash", "-c", command] if isinstance(command, str) else command
         shown = (command if isinstance(command, str) else shlex.join(command))[:200]
         process = await self.start(argv, cwd=cwd, variables=variables)

@@ -18,11 +18,11 @@ class Question:
 
 
 class Person(Protocol):
-    """A terminal, a prompt or a fake."""
+    """Whoever answers a run's questions: a terminal, the prompt or a fake."""
 
     @property
     def away(self) -> bool:
-        """While away, nothing is asked."""
+        """Whether no one is there to answer. While True, `ask` is not called."""
 
     async def ask(self, question: Question) -> str | BaseModel | Mapping[str, Any] | None:
-        """The answer, or None on having gone away. Several may wait at once, and be cancelled."""
+        """Return the answer, or None if the person has left. Calls may overlap or be cancelled."""

@@ -1,4 +1,4 @@
-"""What hmz hands to a plugin's implementation when it makes one."""
+"""What hmz passes to a plugin's driver, environment kind, extension or flow source."""
 
 import asyncio
 from collections.abc import Coroutine, Mapping, MutableMapping
@@ -14,7 +14,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 _T = TypeVar("_T")
 
 Level: TypeAlias = Literal["info", "warning", "summary"]
-"""A notice's weight. One for the `summary` is shown when the run ends."""
+"""A notice's level. A `summary` notice is shown when the run ends."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,17 @@ class PluginSettings:
     tables: Mapping[str, Any] = field(default_factory=dict)
 
     def read(self, name: str, model: type[_Model]) -> _Model:
-        """One plugin's table. `InputError` names the file and the key of what does not fit."""
+        """Validate `[plugins.NAME]` as `model`. An `InputError` names the file and the bad key."""
         try:
             return model.model_validate(self.tables.get(name, {}))
         except ValidationError as error:
-            fault = error.errors()[0]
-            key = ".".join(map(str, ("plugins", name, *fault["loc"])))
-            raise InputError(f"{self.file}: {key}: {fault['msg']}") from None
+            detail = error.errors()[0]
+            key = ".".join(map(str, ("plugins", name, *detail["loc"])))
+            raise InputError(f"{self.file}: {key}: {detail['msg']}") from None
 
 
 class Services(Protocol):
-    """One run, as a plugin sees it."""
+    """The parts of a run that a plugin may use."""
 
     @property
     def run(self) -> str:
@@ -55,17 +55,19 @@ class Services(Protocol):
         """Where the run was started."""
 
     @property
-    def folders(self) -> Folders: ...
+    def folders(self) -> Folders:
+        """Where hmz keeps its settings, state and cache."""
 
     @property
-    def settings(self) -> PluginSettings: ...
+    def settings(self) -> PluginSettings:
+        """The plugins' tables in the user's settings."""
 
     @property
     def pins(self) -> MutableMapping[str, str]:
-        """Choices that a resumed run must make again, such as a commit. Kept in the record."""
+        """Recorded choices, such as a commit, that a resumed run must keep to."""
 
     def notify(self, text: str, level: Level = "info") -> None:
-        """Tell the user something. Safe from any thread."""
+        """Show the user a message. Safe from any thread."""
 
     def spawn(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
-        """Start a task that the run owns, and cancels once every plugin has been closed."""
+        """Start a task that belongs to the run. It is cancelled after every plugin has closed."""

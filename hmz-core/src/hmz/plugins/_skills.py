@@ -1,4 +1,4 @@
-"""Skills travel as files, so that they reach a CLI on any machine."""
+"""Skills, held as file contents so that they can be copied to any machine."""
 
 import hashlib
 from collections.abc import Iterable
@@ -9,6 +9,8 @@ from hmz.plugins._machines import Machine
 
 
 class SkillFile(NamedTuple):
+    """One file of a skill. `path` is relative to the skill's folder."""
+
     path: str
     data: bytes
     executable: bool = False
@@ -23,9 +25,9 @@ class Skill:
 
 
 async def place_skills(machine: Machine, skills: Iterable[Skill], *, under: str = "") -> str:
-    """Write `FOLDER/<under>/NAME/SKILL.md` in the machine's run folder, and give `FOLDER`.
+    """Write `FOLDER/<under>/NAME/SKILL.md` in the machine's run folder, and return `FOLDER`.
 
-    The same skills always give the same folder, and it holds no others.
+    The same skills always get the same folder, which holds no other skills.
     """
     files = {
         f"{under}/{skill.name}/{file.path}".lstrip("/"): file

@@ -14,7 +14,7 @@ class Place:
     name: str
     folder: Path
     rank: int = 100
-    """Lower is looked in first: the project's are 10, the user's 20, the official ones 50."""
+    """Lower ranks are searched first: the project's are 10, the user's 20, the official ones 50."""
 
 
 class FlowSource:
@@ -24,13 +24,17 @@ class FlowSource:
         self.services = services
 
     def places(self) -> list[Place]:
-        """The places known now, nearest first. Never touches the network."""
+        """Return the known places in search order, without using the network."""
         return []
 
     def fetch(self, location: str) -> Path:
-        """A folder with the files of `location`: a ref up to its `#`, with a declared prefix.
+        """Fetch `location`, and return the folder that holds its files.
 
-        Called once for each location in a run, usually from a worker thread. Raises `FlowRefError`
-        or `FlowNotFound`, with no credentials in the message.
+        `location` is a ref up to its `#`, and starts with one of the spec's prefixes. It is fetched
+        once in a run, usually on a worker thread. Keep credentials out of errors.
+
+        Raises:
+            FlowRefError: The location is malformed.
+            FlowNotFound: It cannot be fetched.
         """
         raise FlowNotFound(f"{type(self).__name__} fetches nothing")

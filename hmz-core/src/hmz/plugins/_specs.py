@@ -1,5 +1,6 @@
 """What a plugin declares. Each implementation is a `"module:name"`, imported on first use."""
 
+import logging
 import pkgutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,21 +12,23 @@ from hmz.plugins._environments import EnvExtension, EnvKind
 from hmz.plugins._services import Services
 from hmz.plugins._sources import FlowSource
 
+logger = logging.getLogger("hmz.plugins")
+
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DriverSpec:
-    """An agent CLI: the `CLI` of `-a ROLE=CLI`. Declare only what the driver can keep."""
+    """An agent CLI: the `CLI` of `-a ROLE=CLI`. Declare only what the driver supports."""
 
     name: str
     implementation: str | Callable[[Services], Driver]
     program: str | None = None
-    """What must be on PATH. It answers `--version`."""
+    """The program that must be on PATH. `hmz doctor` runs it with `--version`."""
     mixins: Collection[type] = ()
     efforts: tuple[str, ...] = ()
     reports: Literal["cost", "tokens", "nothing"] = "nothing"
-    """The most that `Spend` can be trusted to hold."""
+    """What the driver's `Spend` reports always include."""
     resumes: bool = False
     forks: bool = False
     structured_output: bool = False
@@ -54,7 +57,7 @@ class EnvKindSpec:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class EnvExtensionSpec:
-    """Environment mixins, served on every kind of environment."""
+    """An extension that implements `mixins` on every kind of environment."""
 
     name: str
     implementation: str | Callable[[Services], EnvExtension]
@@ -68,7 +71,7 @@ class FlowSourceSpec:
     name: str
     implementation: str | Callable[[Services], FlowSource]
     prefixes: tuple[str, ...] = ()
-    """How the locations that it fetches start."""
+    """The prefixes of the locations that it fetches."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -83,12 +86,13 @@ class CommandSpec:
 
 
 def implementation_of(name: str, implementation: str | Callable[..., _T]) -> Callable[..., _T]:
-    """Import what a spec names. `InputError` says which plugin is broken."""
+    """Import a spec's implementation. On failure, raise an `InputError` that names the plugin."""
     if not isinstance(implementation, str):
         return implementation
     try:
         found: Callable[..., _T] = pkgutil.resolve_name(implementation)
     except Exception as error:
+        logger.warning("cannot import %s", implementation, exc_info=True)
         raise InputError(
             f"the plugin for {name!r} is broken ({type(error).__name__}: {error}): "
             "reinstall or upgrade it"

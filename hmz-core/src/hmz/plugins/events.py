@@ -1,11 +1,12 @@
-"""Everything that happens in a run. The terminal, `--json`, the record and observers read this.
+"""The events of a run. The terminal, `--json`, the record and observers all read the same ones.
 
-Fields hold only what JSON can. Calls and sessions are numbered from 1 within a run, and the
-numbers go on rising over its resumptions. A `usage` has `cost` (US dollars), `output_tokens` and
+Fields hold only JSON values. Calls and sessions are numbered from 1 within a run, and the
+numbers continue when it is resumed. A `usage` has `cost` (US dollars), `output_tokens` and
 `duration` (seconds).
 """
 
 import time
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -18,9 +19,9 @@ Status: TypeAlias = Literal["done", "failed", "spent", "stopped", "refused"]
 _TYPES: dict[str, type["Event"]] = {}
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Event:
-    """`at` is a Unix time. An event is shared by all its readers: do not change one."""
+    """The base of all events. `at` is a Unix time. Readers share an event: do not change one."""
 
     type: ClassVar[str]
     at: float = field(default_factory=time.time)
@@ -28,22 +29,23 @@ class Event:
 
     def __init_subclass__(cls, *, type: str) -> None:
         cls.type = type
-        _TYPES[type] = cls
-
-    # Written once, since generating these for every type would slow each start.
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Event) and self.to_json() == other.to_json()
-
-    def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
-        return f"{self.__class__.__name__}({fields})"
+        if type in _TYPES and _TYPES[type].__module__ == __name__:
+            warnings.warn(
+                f"{cls.__qualname__} cannot replace hmz's own {type!r} event, so records are never "
+                "read as it: give it another type",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        else:
+            _TYPES[type] = cls
 
     def to_json(self) -> dict[str, Any]:
+        """Return the event's type and fields as a dict."""
         return {"type": self.type, **vars(self)}
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Event | None":
-        """The event that `to_json` gave; None for a type that this version does not know."""
+        """Rebuild an event from `to_json`. Return None if its type is unknown."""
         known = _TYPES.get(data["type"])
         if known is None:
             return None
@@ -51,15 +53,15 @@ class Event:
         return known(**{key: data[key] for key in data if key in fields and key != "type"})
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class RunStarted(Event, type="run_started"):
-    """All that is needed to start the run again. Each resumption opens with one."""
+    """The run has started or resumed. It holds everything needed to resume it."""
 
     flow: str
     """The ref as it was given."""
     name: str
     origin: str
-    """What the ref came to: the same however a flow's place or path was spelled."""
+    """The resolved ref, which is the same however the flow's place or path was written."""
     task: str
     folder: str
     agents: dict[str, str]
@@ -72,7 +74,7 @@ class RunStarted(Event, type="run_started"):
     resumed: bool
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class RunEnded(Event, type="run_ended"):
     """The last event. `usage` covers all the run's resumptions."""
 
@@ -82,34 +84,38 @@ class RunEnded(Event, type="run_ended"):
     usage: dict[str, Any]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Heartbeat(Event, type="heartbeat"):
-    """The run is still going. It tells how long a run that was killed had been running."""
+    """The run is still running. The last one shows how long a killed run lasted."""
 
     usage: dict[str, Any]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class CallStarted(Event, type="call_started"):
+    """A flow call has passed its checks."""
+
     call: int
     parent: int | None
     ref: str
     depth: int
     """1 for the flow that the run started."""
     key: str
-    """The same for the call that picks this one up."""
+    """Identifies the call across resumptions."""
     resumable: bool
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class CallEnded(Event, type="call_ended"):
+    """A flow call has ended. `usage` includes the flows that it called."""
+
     call: int
     status: Status
     error: str | None
     usage: dict[str, Any]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class SessionOpened(Event, type="session_opened"):
     """A session is about to take its first turn."""
 
@@ -117,25 +123,29 @@ class SessionOpened(Event, type="session_opened"):
     call: int
     role: str
     agent: str
-    """As `-a` takes it."""
+    """In the form that `-a` takes."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class SessionClosed(Event, type="session_closed"):
+    """A session has ended."""
+
     session: int
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class TurnStarted(Event, type="turn_started"):
+    """A flow has asked an agent for a turn."""
+
     session: int
     call: int
     role: str
     prompt: str
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class TurnEnded(Event, type="turn_ended"):
-    """`usage` also has the three other token counts. `priced` is off if some had no price."""
+    """A turn has ended. `usage` has all four token counts, and `priced` says if all had a price."""
 
     session: int
     role: str
@@ -146,7 +156,7 @@ class TurnEnded(Event, type="turn_ended"):
     priced: bool
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Saying(Event, type="saying"):
     """A piece of the next `Said`. The only event that the record leaves out."""
 
@@ -155,16 +165,18 @@ class Saying(Event, type="saying"):
     delta: str
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Said(Event, type="said"):
+    """The agent has finished a message."""
+
     session: int
     role: str
     text: str
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class ToolCalled(Event, type="tool_called"):
-    """Long strings in `input` are cut short."""
+    """The agent has called a tool. Long strings in `input` are truncated."""
 
     session: int
     role: str
@@ -173,9 +185,9 @@ class ToolCalled(Event, type="tool_called"):
     input: dict[str, Any]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class ToolFinished(Event, type="tool_finished"):
-    """A long `output` is cut short."""
+    """A tool has returned. A long `output` is truncated."""
 
     session: int
     role: str
@@ -184,7 +196,7 @@ class ToolFinished(Event, type="tool_finished"):
     failed: bool
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Prompted(Event, type="prompted"):
     """A further prompt within one turn."""
 
@@ -194,7 +206,7 @@ class Prompted(Event, type="prompted"):
     why: Literal["steer", "stop_hook", "repair"]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Spent(Event, type="spent"):
     """One report of usage. `cost` is None if it has no price; `total` is the run's usage so far."""
 
@@ -210,7 +222,7 @@ class Spent(Event, type="spent"):
     total: dict[str, Any]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Retrying(Event, type="retrying"):
     """A turn failed, and is tried again on `agent` after `wait` seconds."""
 
@@ -221,7 +233,7 @@ class Retrying(Event, type="retrying"):
     wait: float
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Answered(Event, type="answered"):
     """An `Outworlder` turn, or an agent's question, got its answer."""
 
@@ -231,7 +243,7 @@ class Answered(Event, type="answered"):
     answer: str
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Printed(Event, type="printed"):
     """A line that a flow printed, without its newline."""
 
@@ -239,15 +251,15 @@ class Printed(Event, type="printed"):
     text: str
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Notice(Event, type="notice"):
-    """hmz's own word to the user."""
+    """A message from hmz or a plugin to the user."""
 
     text: str
     level: Level = "info"
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class StateWritten(Event, type="state_written"):
     """A write to the `ctx.state` of the call with this `key`. `value` is JSON; None deletes."""
 
@@ -256,7 +268,7 @@ class StateWritten(Event, type="state_written"):
     value: str | None
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(kw_only=True)
 class Pinned(Event, type="pinned"):
     """A write to `Services.pins`. None deletes."""
 

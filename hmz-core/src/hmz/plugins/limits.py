@@ -1,4 +1,4 @@
-"""Sizes past which hmz refuses, so that one mistake cannot fill the memory or the disk."""
+"""Size limits, so that one mistake cannot fill the memory or the disk."""
 
 MIB = 1024 * 1024
 

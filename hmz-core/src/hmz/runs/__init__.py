@@ -1,27 +1,22 @@
-"""One run from start to end: its settings, its arguments, its record, resuming, and signals."""
+"""One run, from request to plan to execution, with its event bus and signal handling."""
 
-from hmz.runs._casting import performer_for, unusable_settings
-from hmz.runs._history import History, RunSummary
-from hmz.runs._launch import Launch, Rehearsal
-from hmz.runs._limits import read_budget, read_seconds
+from hmz.runs._dependencies import ReadyMade, installed_dependencies, ready_made_dependencies
+from hmz.runs._event_bus import Observer
+from hmz.runs._installation import Installation
+from hmz.runs._request import RunRequest
+from hmz.runs._resolve_agents import resolve_agent, unusable_settings
 from hmz.runs._run import Run
-from hmz.runs._services import Installation, RunServices
-from hmz.runs._settings import Settings, decode_saved
-from hmz.runs._stream import Observer
+from hmz.runs._services import RunServices
 
 __all__ = [
-    "History",
     "Installation",
-    "Launch",
     "Observer",
-    "Rehearsal",
+    "ReadyMade",
     "Run",
+    "RunRequest",
     "RunServices",
-    "RunSummary",
-    "Settings",
-    "decode_saved",
-    "performer_for",
-    "read_budget",
-    "read_seconds",
+    "installed_dependencies",
+    "ready_made_dependencies",
+    "resolve_agent",
     "unusable_settings",
 ]

@@ -1,14 +1,16 @@
-"""A run as its starter holds it: start it, stop it, and learn how it ended."""
+"""The handle on a run: start it, stop it, and read how it ended."""
 
 import asyncio
 import contextvars
+import logging
 import os
 import signal
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Any
 
+from hmz._utils.tasks import run_shielded
 from hmz.engine import Ledger, describe, status_of
 from hmz.flows import (
     FlowCancelled,
@@ -19,53 +21,62 @@ from hmz.flows import (
     Usage,
 )
 from hmz.flows._runtime import current
-from hmz.plugins import events, run_shielded
-from hmz.runs._blocking import can_handle_signals, run_to_end
-from hmz.runs._history import new_run_id
-from hmz.runs._launch import Launch, as_json
-from hmz.runs._performance import Performance
-from hmz.runs._rehearsal import RehearsedPerformance
-from hmz.runs._services import Installation
-from hmz.runs._stream import Stream
+from hmz.plugins import events
+from hmz.records import new_run_id, to_jsonable
+from hmz.runs._dependencies import RunDependencies
+from hmz.runs._event_bus import EventBus
+from hmz.runs._execution import Execution
+from hmz.runs._installation import Installation
+from hmz.runs._request import RunRequest
+from hmz.runs._signals import can_handle_signals, run_with_signals
+
+logger = logging.getLogger("hmz.run")
 
 _EXIT_STATUSES = {"done": 0, "failed": 1, "refused": 2, "spent": 3, "stopped": 128 + signal.SIGINT}
 _RETURNED_FALSE = 4
 
 
 class Run:
-    """One run of a flow. Nothing happens until it is awaited, or `run` is called, once."""
+    """One run of a flow, from `Hmz.run`. Start it once, by awaiting it or by calling `run`.
 
-    def __init__(self, launch: Launch, installation: Installation) -> None:
+    Attributes:
+        status: How it ended, or None until then.
+        result: What the flow returned.
+        error: What the run raised, if anything.
+    """
+
+    def __init__(
+        self,
+        request: RunRequest,
+        installation: Installation,
+        dependencies: Callable[[], RunDependencies],
+    ) -> None:
         self.status: events.Status | None = None
-        """None until it has ended."""
         self.result: Any = None
         self.error: BaseException | None = None
-        self._launch = launch
+        self._request = request
         self._installation = installation
+        self._dependencies = dependencies
         self._new_id = new_run_id()
-        self._stream: Stream | None = None
-        self._performance: Performance | None = None
+        self._bus: EventBus | None = None
+        self._execution: Execution | None = None
         self._task: asyncio.Task[Any] | None = None
-        self._stopped_by: Exception | None = None
+        self._stop_reason: Exception | None = None
         self._signal: int | None = None
 
     @property
     def id(self) -> str:
-        """A resumed run takes its old id once it has found its record."""
-        return self._stream.run if self._stream else self._new_id
+        """The run's id. A resumed run takes its old one once it has found its record."""
+        return self._bus.run if self._bus else self._new_id
 
     @property
     def usage(self) -> Usage:
-        """What has been spent so far, over all the run's resumptions."""
+        """What has been spent so far, including before the run was resumed."""
         return self._ledger.usage
 
     @property
-    def _ledger(self) -> Ledger:
-        return self._performance.ledger if self._performance else Ledger.blank()
-
-    @property
     def exit_status(self) -> int | None:
-        """What `hmz exec` exits with for this ending."""
+        """The status that `hmz exec` would exit with, or None until the run has ended."""
         if self.status == "stopped" and self._signal:
             return 128 + self._signal
         if self.status == "done" and self.result is False:
@@ -73,10 +84,13 @@ class Run:
         return _EXIT_STATUSES.get(self.status or "")
 
     def run(self) -> Any:
-        """Block until the run ends, and give what the flow returned or raise what it raised.
+        """Block until the run ends. Return what the flow returned, or raise what it raised.
 
         On the main thread, SIGINT, SIGTERM and SIGHUP stop the run, and are then raised as
         `KeyboardInterrupt` or `SystemExit`. A second SIGINT or SIGTERM ends the process at once.
+
+        Raises:
+            FlowRuntimeError: This thread has a running event loop, or the run was started before.
         """
         try:
             asyncio.get_running_loop()
@@ -84,7 +98,7 @@ class Run:
             pass
         else:
             raise FlowRuntimeError("an event loop is running here: `await` the run instead")
-        run_to_end(self._perform(owns_signals=can_handle_signals()), self._on_signal)
+        run_with_signals(self._supervise(handles_signals=can_handle_signals()), self._on_signal)
         if self.status == "stopped" and self._signal:
             raise (
                 KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(self.exit_status)
@@ -92,107 +106,107 @@ class Run:
         return self._outcome()
 
     def __await__(self) -> Generator[Any, None, Any]:
-        """As `run`, with signals left alone. Cancelling it stops the run and waits for that."""
-        yield from self._perform(owns_signals=False).__await__()
+        """Like `run`, without signal handling. Cancelling it stops the run, and waits."""
+        yield from self._supervise(handles_signals=False).__await__()
         return self._outcome()
 
     def stop(self) -> None:
-        """Have the flow unwind, so that the run raises `FlowCancelled`. Safe from any thread."""
+        """Cancel the flow, so that the run raises `FlowCancelled`. Safe from any thread."""
         self._stop(FlowCancelled("the run was stopped"))
 
     async def steer(self, session: int, prompt: str, *, queued: bool = True) -> None:
-        """Type into the turn under way in a session, numbered as its events have it.
+        """Send a prompt into the turn that a session is taking.
 
-        Raises `SessionError` if there is none, and `UnsupportedOperation` if its CLI cannot.
+        Args:
+            session: The session's number in events.
+            prompt: The text to send.
+            queued: If False, interrupt the agent first.
+
+        Raises:
+            SessionError: The session has no turn running.
+            UnsupportedOperation: Its CLI cannot be steered.
         """
-        engine = self._performance and self._performance.engine
+        engine = self._execution and self._execution.engine
         if not engine or session not in engine.sessions:
             raise SessionError("there is no turn to steer: that session has ended")
         await engine.sessions[session].steer(prompt, queued)
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._execution.ledger if self._execution else Ledger.blank()
 
     def _outcome(self) -> Any:
         if self.error is not None:
             raise self.error
         return self.result
 
-    async def _perform(self, *, owns_signals: bool) -> None:
-        if self._stream is not None:
-            raise FlowRuntimeError("a run runs once: make another with `Hmz().run`")
-        stream = self._stream = Stream(self._new_id, self._stop)
-        for observer in self._launch.observers:
-            stream.observe(observer, "an observer")
-        performance = self._performance = self._make_performance(stream, owns_signals)
+    async def _supervise(self, *, handles_signals: bool) -> None:
+        """Execute in another task, so that cleanup happens even if the flow never returns."""
+        if self._bus is not None:
+            raise FlowRuntimeError("a run can be started only once: make another with `Hmz().run`")
+        bus = self._bus = EventBus(self._new_id, on_record_error=self._stop)
+        bus.subscribe(dict.fromkeys(self._request.observers, "an observer"))
+        stop = None if handles_signals else self.stop
+        execution = Execution(self._request, self._installation, self._dependencies, bus, stop)
+        self._execution = execution
+        # A run that a flow starts is not a call of that flow.
         context = contextvars.copy_context()
         context.run(current.set, None)
-        self._task = asyncio.create_task(performance.perform(), context=context)
-        if self._stopped_by:
-            self._task.cancel()
+        task = self._task = asyncio.create_task(execution.execute(), context=context)
+        if self._stop_reason:
+            task.cancel()
         try:
-            await asyncio.wait(
-                [self._task, performance.abandoned], return_when=asyncio.FIRST_COMPLETED
-            )
+            await asyncio.wait([task, execution.abandoned], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             self.stop()
             raise
         finally:
-            await run_shielded(self._wind_up(performance, self._task))
+            await run_shielded(asyncio.create_task(self._close(execution, task), context=context))
 
-    def _make_performance(self, stream: Stream, owns_signals: bool) -> Performance:
-        parts = self._launch, self._installation, stream
-        if rehearsal := self._launch.rehearsal:
-            return RehearsedPerformance(rehearsal, *parts)
-        from hmz.runs._real import RealPerformance
-
-        return RealPerformance(None if owns_signals else self.stop, *parts)
-
-    async def _wind_up(self, performance: Performance, task: asyncio.Task[Any]) -> None:
-        await asyncio.wait([task, performance.abandoned], return_when=asyncio.FIRST_COMPLETED)
+    async def _close(self, execution: Execution, task: asyncio.Task[Any]) -> None:
+        await asyncio.wait([task, execution.abandoned], return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
-            self.error = performance.abandoned.result()
+            self.error = execution.abandoned.result()
         elif task.cancelled():
-            self.error = self._stopped_by or FlowCancelled("the flow was cancelled")
+            self.error = self._stop_reason or FlowCancelled("the flow was cancelled")
         elif (error := task.exception()) is not None:
             self.error = error
         else:
             self.result = task.result()
-        # Whatever the flow made of it, a run with holes in its record did not go well.
-        if isinstance(self._stopped_by, RecordError):
-            self.error = self._stopped_by
+        # A run with gaps in its record has failed, even if the flow caught the error.
+        if isinstance(self._stop_reason, RecordError):
+            self.error = self._stop_reason
         status = status_of(self.error)
-        if (
-            status == "failed"
-            and not performance.has_begun
-            and isinstance(self.error, FlowException)
-        ):
+        if status == "failed" and not execution.has_begun and isinstance(self.error, FlowException):
             status = "refused"
+        logger.info("ending with status %s", status, exc_info=self.error)
         try:
-            await performance.aclose(finished=status == "done")
+            await execution.aclose(finished=status == "done")
         finally:
             self._end(status)
 
     def _end(self, status: events.Status) -> None:
         self.status = status
-        if self._stream is not None:
+        if self._bus is not None:
             ended = events.RunEnded(
                 status=status,
-                result=as_json(self.result),
+                result=to_jsonable(self.result),
                 error=describe(self.error),
                 usage=self._ledger.usage_json(),
             )
-            self._stream.close(ended)
+            self._bus.close(ended)
 
     def _stop(self, reason: Exception) -> None:
-        self._stopped_by = self._stopped_by or reason
+        self._stop_reason = self._stop_reason or reason
         if self._task is not None:
-            with suppress(RuntimeError):
-                self._task.get_loop().call_soon_threadsafe(
-                    self._unwind, self._task, self._stopped_by
-                )
+            loop = self._task.get_loop()
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(self._cancel, self._task, self._stop_reason)
 
-    def _unwind(self, task: asyncio.Task[Any], reason: Exception) -> None:
-        performance = self._performance
-        if performance and performance.call and performance.has_begun:
-            performance.call.stop(reason)
+    def _cancel(self, task: asyncio.Task[Any], reason: Exception) -> None:
+        execution = self._execution
+        if execution and execution.call and execution.has_begun:
+            execution.call.stop(reason)
         elif not task.cancelling():
             task.cancel()
 
@@ -200,11 +214,11 @@ class Run:
         if self._signal is None:
             self._signal = number
             self._stop(FlowCancelled(f"the run was stopped by {signal.Signals(number).name}"))
-        # A terminal that closes may hang up more than once.
+        # A closing terminal may send SIGHUP more than once.
         elif number != signal.SIGHUP:
-            # Each machine's watchdog ends what is still running.
+            # Exit without cleanup. Each machine's supervisor ends what is still running.
             try:
-                self.error = self._stopped_by
+                self.error = self._stop_reason
                 self._end(self.status or "stopped")
                 sys.stdout.flush()
             finally:

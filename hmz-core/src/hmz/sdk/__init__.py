@@ -1,8 +1,10 @@
 """Running flows from Python. `fakes`, for testing them, comes from a distribution of its own."""
 
+from hmz.config import Settings, read_budget
 from hmz.engine import AgentSpec, RunningCall
 from hmz.loading import FlowEntry
-from hmz.runs import History, Run, RunSummary, Settings, read_budget
+from hmz.records import History, RunSummary
+from hmz.runs import Run
 from hmz.sdk._flows import Flows, current_context
 from hmz.sdk._hmz import Hmz
 

@@ -1,4 +1,4 @@
-"""Looking at flows without running them."""
+"""Inspecting flows without running them."""
 
 import asyncio
 import os
@@ -20,39 +20,44 @@ from hmz.runs import Installation, RunServices
 
 
 class Flows:
-    """The flows that can be run from one project folder. Loading one runs its module's code."""
+    """The flows that can be run from one project folder. Loading a flow runs its module's code."""
 
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
 
     def __iter__(self) -> Iterator[FlowEntry]:
-        """Every visible flow, nearest first."""
+        """Iterate over every visible flow, in search order."""
         with self._loader() as loader:
             return iter(list_flows(loader))
 
     def places(self) -> list[Place]:
+        """Return the folders that are searched for flows, in order."""
         with self._loader() as loader:
             return loader.sources.places
 
     def load(self, ref: str) -> Flow[Any]:
-        """The flow that `-f` would find, fetched on the spot if need be."""
+        """Return the flow that `-f` would find, fetching it if necessary. Raises as `load` does."""
         with self._loader() as loader:
             return loader.load(ref)
 
     def path(self, ref: str) -> Path:
-        """The file or folder that holds a flow, which is not imported."""
+        """Return the file or folder that holds a flow, without importing it."""
         with self._loader() as loader:
             return loader.locate(parse_ref(ref))
 
     def check_skills(self, flow: Flow[Any]) -> None:
-        """Find every skill that a flow names, as a call would. It blocks, on a loop of its own."""
+        """Find every skill that a flow names, or raise `FlowDefinitionError`. It blocks."""
         with self._loader() as loader:
             for role in flow.agent_roles.values():
                 for name in role.skills:
                     asyncio.run(loader.skill(name, flow))
 
     def copy(self, ref: str) -> Path:
-        """Copy a flow's file or folder into the project's `.hmz/flows`. It never overwrites."""
+        """Copy a flow's file or folder into the project's `.hmz/flows`, and return the new path.
+
+        Raises:
+            InputError: A flow of that name is already there, or the copy failed.
+        """
         source, folder = self.path(ref), self._installation.folder / ".hmz" / "flows"
         name = source.name.removesuffix(".py")
         for taken in (folder / name, folder / f"{name}.py"):
@@ -60,7 +65,7 @@ class Flows:
                 raise InputError(f"{taken} is already there: edit that, or move it away first")
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            # Whole or not at all: half a flow would hide the one that it was copied from.
+            # Copy atomically: half a flow would hide the one that it was copied from.
             with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
                 copied = Path(staging, source.name)
                 if source.is_dir():
@@ -76,15 +81,15 @@ class Flows:
             raise InputError(f"cannot copy {source} into {folder}: {error}") from None
 
     def candidates(self, flow: Flow[Any], role: AgentRole) -> dict[str, str | None]:
-        """For each installed driver, why it cannot fill `role`, or None if it can."""
-        shortfalls = {
+        """Map each installed driver to the reason that it cannot fill `role`, or to None."""
+        unmet = {
             name: unmet_agent_requirement(flow.title, role, harness=name, mixins=driver.mixins)
             for name, driver in self._installation.plugins.drivers.items()
         }
-        return {name: str(error) if error else None for name, error in shortfalls.items()}
+        return {name: str(error) if error else None for name, error in unmet.items()}
 
     def running(self) -> list[RunningCall]:
-        """Every flow call going in this process, oldest first."""
+        """Return every flow call that is running in this process, oldest first."""
         return running_calls()
 
     @contextmanager
@@ -100,6 +105,6 @@ def _warn(event: events.Event) -> None:
 
 
 def current_context() -> FlowContext | None:
-    """The `ctx` of the flow that is running this code, for a library that is not handed it."""
+    """Return the `ctx` of the flow that is running this code, or None outside a flow."""
     runtime = current.get()
-    return runtime if isinstance(runtime, Call) else None
+    return runtime.context if isinstance(runtime, Call) else None

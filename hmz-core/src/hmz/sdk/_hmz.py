@@ -1,35 +1,41 @@
-"""The way in."""
-
-from __future__ import annotations
+"""`Hmz`, the entry point of the Python API."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel
 
+from hmz.config import Settings
 from hmz.engine import AgentSpec
 from hmz.flows import Budget, Flow
-from hmz.plugins import AgentRole, EnvRole, Folders, Person, Workspace
+from hmz.plugins import AgentRole, EnvRole, Folders, Person, Plugins, Workspace
+from hmz.records import History, debug_requested
 from hmz.runs import (
-    History,
     Installation,
-    Launch,
     Observer,
-    Rehearsal,
+    ReadyMade,
     Run,
-    Settings,
-    performer_for,
+    RunRequest,
+    installed_dependencies,
+    ready_made_dependencies,
+    resolve_agent,
 )
 from hmz.sdk._flows import Flows
 
-if TYPE_CHECKING:
-    from hmz.plugins import Plugins
+_UNLIMITED = Budget(cost=float("inf"))
 
 
 class Hmz:
-    """hmz in one project folder, by default with the user's settings and plugins."""
+    """Runs flows, and lists flows and past runs, for one project folder.
+
+    Args:
+        folder: The project folder. The default is the current one.
+        settings: Settings to use instead of the user's `config.toml`.
+        plugins: Plugins to use instead of the installed ones.
+    """
 
     def __init__(
         self,
@@ -44,27 +50,37 @@ class Hmz:
 
     @property
     def runs(self) -> History:
+        """The runs recorded on this machine, in every project."""
         return self._installation.history
 
     @property
     def folders(self) -> Folders:
+        """Where hmz keeps its settings, state and cache."""
         return self._installation.folders
 
     @property
     def settings_file(self) -> Path:
+        """The path of the user's `config.toml`, which may not exist."""
         return self._installation.settings_file
 
     @property
     def settings(self) -> Settings:
+        """The settings, read on first use. Raises `InputError` if the file is invalid."""
         return self._installation.settings
 
     @property
     def plugins(self) -> Plugins:
+        """The installed plugins, found on first use."""
         return self._installation.plugins
 
     def agent(self, spec: str) -> AgentSpec:
-        """What `CLI[@ACCOUNT][/MODEL[:EFFORT]]` comes to, or the error that a run would raise."""
-        return performer_for(spec, self._installation)
+        """Parse `CLI[@ACCOUNT][/MODEL[:EFFORT]]` as a run would.
+
+        Raises:
+            InputError: It is malformed, or names an unknown account or effort.
+            HarnessNotInstalled: No installed driver has that name.
+        """
+        return resolve_agent(spec, self._installation)
 
     def run(
         self,
@@ -80,16 +96,26 @@ class Hmz:
         observers: Sequence[Observer] = (),
         echo_prints: bool = True,
         chdir: bool = False,
+        debug: bool = False,
     ) -> Run:
-        """A run, not yet started. What is wrong with the arguments is raised when it is.
+        """Return a run that has not started. Errors in the arguments are raised when it starts.
 
-        `agents`, `envs` and `params` are mappings, or lists of what `-a`, `-e` and `-p` take.
-        `resume` picks up this flow's newest unfinished run in this folder. Each observer is called
-        with every event; the flow's prints are events, and reach stdout too if `echo_prints`.
-        With `chdir`, the whole process moves to the run's folder and stays there, so that a flow's
-        own `open` and `subprocess` follow `-e workspace=worktree` too.
+        Args:
+            flow: A flow, or a ref or path as `-f` takes it.
+            task: What the agents should do.
+            agents: A mapping by role, or a list of `-a` arguments.
+            envs: A mapping by role, or a list of `-e` arguments.
+            params: The flow's params model, a mapping, or a list of `-p` arguments.
+            budget: The run's limits. The default comes from the settings.
+            resume: Continue this flow's newest unfinished run in this folder.
+            person: Answers the flow's questions. Without one, the person is away.
+            observers: Functions to call with every event.
+            echo_prints: Whether the flow's prints reach stdout as well as becoming events.
+            chdir: Move the whole process to the run's folder, for good. A flow's own `open` and
+                `subprocess` calls then follow `-e workspace=worktree` too.
+            debug: Write the debug log beside the run's record, as `HMZ_DEBUG=1` does.
         """
-        launch = Launch(
+        request = RunRequest(
             flow=flow,
             task=task,
             agents=agents or (),
@@ -101,8 +127,9 @@ class Hmz:
             observers=observers,
             echo_prints=echo_prints,
             chdir=chdir,
+            debug=debug or debug_requested(),
         )
-        return Run(launch, self._installation)
+        return self._run_on_installed(request)
 
     def resume(
         self,
@@ -114,11 +141,14 @@ class Hmz:
         observers: Sequence[Observer] = (),
         echo_prints: bool = True,
         chdir: bool = False,
+        debug: bool = False,
     ) -> Run:
-        """A run that carries `run` on as it was started; by default, the newest one here."""
-        launch = Launch(
-            flow=None,
-            task=None,
+        """Return a run that continues an earlier one with the arguments that it had.
+
+        `run` is an id, a prefix of one, or "last". The default is the newest unfinished run in
+        this folder. The other arguments are those of `Hmz.run`, and override the recorded ones.
+        """
+        request = RunRequest(
             params=params or (),
             budget=budget,
             resume=run or True,
@@ -126,8 +156,9 @@ class Hmz:
             observers=observers,
             echo_prints=echo_prints,
             chdir=chdir,
+            debug=debug or debug_requested(),
         )
-        return Run(launch, self._installation)
+        return self._run_on_installed(request)
 
     def rehearse(
         self,
@@ -144,27 +175,42 @@ class Hmz:
         person: Person | None = None,
         journal: str | os.PathLike[str] | None = None,
         resume: bool = False,
+        observers: Sequence[Observer] = (),
     ) -> Run:
-        """A run on ready-made agents and folders, as the fakes make one.
+        """Return a run on agents and workspaces that you built. `run_fake` uses this.
 
-        It retries nothing, leaves stdout alone, and writes only state, to `journal`.
-        Its budget is unlimited unless given, and counts from zero each time.
+        It takes the same path as any other run, but retries nothing and is not in the history.
+
+        Args:
+            agents: The agent for each role.
+            envs: The workspace for each role.
+            local: The run's folder.
+            default_agent: Builds an agent for a required role that `agents` leaves out.
+            default_env: Builds a workspace for a required role that `envs` leaves out.
+            budget: The run's limits, unlimited by default. Usage counts from zero each time.
+            journal: A file for the run's record. Without one, nothing is kept.
+            resume: Start from the `ctx.state` in `journal`.
+
+        The other arguments are those of `Hmz.run`.
         """
-        rehearsal = Rehearsal(
+        request = RunRequest(
+            flow=flow,
+            task=task,
+            params=params or (),
+            budget=budget or _UNLIMITED,
+            resume=resume,
+            person=person,
+            observers=observers,
+        )
+        given = ReadyMade(
             agents=agents,
             envs=envs,
             local=local,
             default_agent=default_agent,
             default_env=default_env,
-            journal=Path(journal) if journal else None,
         )
-        launch = Launch(
-            flow=flow,
-            task=task,
-            params=params or (),
-            budget=budget,
-            resume=resume,
-            person=person,
-            rehearsal=rehearsal,
-        )
-        return Run(launch, self._installation)
+        path = Path(journal) if journal else None
+        return Run(request, self._installation, partial(ready_made_dependencies, given, path))
+
+    def _run_on_installed(self, request: RunRequest) -> Run:
+        return Run(request, self._installation, partial(installed_dependencies, self._installation))

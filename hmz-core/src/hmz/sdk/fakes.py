@@ -1,4 +1,4 @@
-"""Scripted agents and environments for tests. This name stands for what an entry point gives."""
+"""Scripted agents and environments for tests. An entry point supplies this module."""
 
 import importlib.metadata
 import sys

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from hmz._utils.text import strip_control_codes, without_credentials
 from hmz.flows.errors import HarnessError, HarnessKilled, HarnessMissing
-from hmz.plugins._machines import Process
+from hmz.plugins._processes import Process
 
 _EXIT_SECONDS = 1.0
 # From here up, a status is a launcher's report of the signal that ended its child.

@@ -12,8 +12,7 @@ from hmz._utils.text import strip_control_codes
 from hmz.flows.errors import EnvError, HarnessKilled, HarnessUnrecoverable
 from hmz.plugins import limits
 from hmz.plugins._drivers import Json
-from hmz.plugins._machines import Process
-from hmz.plugins._pipes import STREAM_GONE
+from hmz.plugins._processes import STREAM_GONE, Process
 from hmz.plugins._services import Services
 
 _STDERR_KEPT = 2000

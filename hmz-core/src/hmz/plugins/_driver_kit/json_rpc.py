@@ -7,7 +7,7 @@ from typing import Any
 from hmz.flows.errors import HarnessUnrecoverable
 from hmz.plugins._driver_kit.json_lines import JsonLines
 from hmz.plugins._drivers import Json
-from hmz.plugins._machines import Process
+from hmz.plugins._processes import Process
 from hmz.plugins._services import Services
 
 

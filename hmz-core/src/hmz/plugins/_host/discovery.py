@@ -1,6 +1,7 @@
-"""Finding the installed plugins. One that is broken is reported, and the rest work."""
+"""Finding the installed plugins. A broken one is reported, and the rest still work."""
 
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import importlib_metadata
 import pluggy
 
+from hmz._utils.text import near_match
 from hmz.flows import AgentMixin, EnvMixin
 from hmz.plugins import _hookspecs
 from hmz.plugins._host import hints
@@ -21,6 +23,8 @@ from hmz.plugins._specs import (
     FlowSourceSpec,
 )
 from hmz.plugins.events import Event
+
+logger = logging.getLogger("hmz.plugins")
 
 GROUP = "hmz"
 
@@ -36,12 +40,14 @@ _DECLARING_HOOKS: dict[str, tuple[str, tuple[type, ...]]] = {
 
 @dataclass
 class Plugin:
-    """One entry point: what it provides, as `(what, name)`, and what is wrong with it."""
+    """One entry point, with what it provides as `(kind, name)` pairs, and its problems."""
 
     name: str
     entry_point: importlib_metadata.EntryPoint | None = field(default=None, repr=False)
     provides: list[tuple[str, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    error: BaseException | None = field(default=None, repr=False, compare=False)
+    """What loading it raised, for the log."""
 
     # Parsing a distribution's metadata is slow, and only listings and messages need it.
     @cached_property
@@ -56,7 +62,7 @@ class Plugin:
 
 
 class Plugins:
-    """What is installed, by name. Of two plugins that claim a name, the first keeps it."""
+    """What the plugins provide, by name. When two claim a name, the first keeps it."""
 
     def __init__(self, settings: PluginSettings) -> None:
         self.all: list[Plugin] = []
@@ -70,26 +76,60 @@ class Plugins:
 
     @classmethod
     def installed(cls, settings: PluginSettings) -> "Plugins":
+        """Load every entry point in the group "hmz"."""
         plugins = cls(settings)
         for entry_point in sorted(importlib_metadata.entry_points(group=GROUP), key=_precedence):
             plugins._add(Plugin(entry_point.name, entry_point), entry_point.load)
         return plugins
 
     def register(self, module: object, name: str) -> Plugin:
-        """Add a plugin that has no entry point, as a test or an embedding program may."""
+        """Add a plugin that has no entry point, for a test or an embedding program."""
         return self._add(Plugin(name), lambda: module)
 
     @property
     def default_env_kind(self) -> EnvKindSpec | None:
+        """The kind of environment that opens the folder where a run starts."""
         return next((kind for kind in self.env_kinds.values() if kind.is_default), None)
 
     @property
     def broken(self) -> list[Plugin]:
+        """The plugins that have problems."""
         return [plugin for plugin in self.all if plugin.problems]
+
+    def explain_missing(
+        self, kind: str, name: str, installed: Collection[str], distributions: Mapping[str, str]
+    ) -> str:
+        """Say why nothing of this `kind` is called `name`, and how to fix that.
+
+        Args:
+            installed: The names of this kind that are installed.
+            distributions: The distribution that provides each well-known name.
+        """
+        for plugin in self.broken:
+            if plugin.name == name or plugin.distribution == distributions.get(name):
+                problem = plugin.problems[0]
+                return f"{plugin.distribution} is broken ({problem}): reinstall or upgrade it"
+        if name in distributions:
+            return f"the {kind} for {name!r} is not installed: install {distributions[name]}"
+        match = near_match(name, [*installed, *distributions])
+        hint = f"did you mean {match!r}? " if match else ""
+        return f"no {kind} is called {name!r}: {hint}installed are {', '.join(installed) or 'none'}"
+
+    def log_all(self) -> None:
+        """Log each plugin's version and problems, for a log that was opened after discovery."""
+        for plugin in self.all:
+            logger.log(
+                logging.WARNING if plugin.problems else logging.INFO,
+                "%s %s: %s",
+                plugin.distribution,
+                plugin.version,
+                "; ".join(plugin.problems) or "loaded",
+                exc_info=plugin.error,
+            )
 
     def _add(self, plugin: Plugin, load: Callable[[], object]) -> Plugin:
         self.all.append(plugin)
-        # A manager each: one that failed halfway through registering would poison a shared one.
+        # Use one manager for each plugin: a failed registration would leave a shared one corrupt.
         manager = pluggy.PluginManager(GROUP)
         manager.add_hookspecs(_hookspecs)
         try:
@@ -97,6 +137,8 @@ class Plugins:
             manager.check_pending()
             declared = {hook: self._declared(manager, hook) for hook in _DECLARING_HOOKS}
         except (Exception, SystemExit) as error:
+            logger.warning("the plugin %s failed to load", plugin.name, exc_info=True)
+            plugin.error = error
             plugin.problems.append(f"{type(error).__name__}: {error}")
             return plugin
         for hook, specs in declared.items():
@@ -119,18 +161,18 @@ class Plugins:
         return specs
 
     def _claim(self, plugin: Plugin, hook: str, specs: Iterable[Any]) -> None:
-        what, table = _DECLARING_HOOKS[hook][0], getattr(self, hook.removeprefix("hmz_"))
+        kind, table = _DECLARING_HOOKS[hook][0], getattr(self, hook.removeprefix("hmz_"))
         for spec in specs:
             if spec.name in table:
-                owner = next(one for one in self.all if (what, spec.name) in one.provides)
+                owner = next(one for one in self.all if (kind, spec.name) in one.provides)
                 plugin.problems.append(
-                    f"its {what} {spec.name!r} is ignored: {owner.distribution} has that name"
+                    f"its {kind} {spec.name!r} is ignored: {owner.distribution} has that name"
                 )
             else:
                 table[spec.name] = spec
-                plugin.provides.append((what, spec.name))
+                plugin.provides.append((kind, spec.name))
 
 
 def _precedence(entry_point: importlib_metadata.EntryPoint) -> tuple[bool, str]:
-    """By module name, but a distribution that the hints name keeps its names against a newcomer."""
+    """Sort well-known distributions first, so that another plugin cannot take their names."""
     return entry_point.module.partition(".")[0] not in _HINTED_MODULES, entry_point.module

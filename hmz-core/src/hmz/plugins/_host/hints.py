@@ -1,4 +1,4 @@
-"""To get X, install Y."""
+"""The distribution that provides each well-known name, for "install X" messages."""
 
 DRIVER_DISTRIBUTIONS = {
     "claude": "hmz-driver-claude",

@@ -1,4 +1,4 @@
-"""The one check of a role against what is offered for it, wherever the offer comes from."""
+"""Checking a role against the agent or environment given for it. Every caller uses these."""
 
 from collections.abc import Collection
 
@@ -22,16 +22,16 @@ def unmet_agent_requirement(
     mixins: Collection[type],
     granted: Permission | None = None,
 ) -> RequirementError | None:
-    """Why an agent cannot fill `role`, or None if it can.
+    """Return the error that says why an agent cannot fill `role`, or None if it can.
 
-    `granted` is the permission of an agent that a flow hands on; a bare CLI has none.
+    `granted` is the permission of an agent that a flow passes on. It is None for one from `-a`.
     """
     needs = f"{flow}: {role.name!r} needs"
     if role.harness not in (None, harness):
         return HarnessMismatch(f"{needs} {role.harness}, but was given {harness}")
     if missing := _names(role.mixins.difference(mixins)):
-        lack = "the agent given was not granted" if granted else f"{harness} does not support"
-        return CapabilityMissing(f"{needs} {missing}, which {lack}")
+        reason = "the agent given was not granted" if granted else f"{harness} does not support"
+        return CapabilityMissing(f"{needs} {missing}, which {reason}")
     if granted and not granted.covers(role.permission):
         return PermissionTooNarrow(f"{needs} {role.permission}, but the agent given has {granted}")
     return None
@@ -47,9 +47,9 @@ def unmet_env_requirement(
     handed_on: bool = False,
     resources: Resources | None = None,
 ) -> RequirementError | None:
-    """Why an environment cannot fill `role`, or None if it can.
+    """Return the error that says why an environment cannot fill `role`, or None if it can.
 
-    Without `resources`, as before a machine has been reached, they are not checked.
+    `handed_on` means that a flow passed it on. Resources are checked only if they are given.
     """
     needs = f"{flow}: {role.name!r} needs"
     if role.is_local and not is_local:
@@ -58,12 +58,12 @@ def unmet_env_requirement(
         )
     if missing := role.mixins.difference(mixins):
         if handed_on:
-            lack = "the environment given was not granted"
+            reason = "the environment given was not granted"
         else:
             sources = {MIXIN_DISTRIBUTIONS.get(mixin.__name__) for mixin in missing} - {None}
-            mend = f": install {' and '.join(sorted(map(str, sources)))}" if sources else ""
-            lack = f"{backend} does not support{mend}"
-        return CapabilityMissing(f"{needs} {_names(missing)}, which {lack}")
+            hint = f": install {' and '.join(sorted(map(str, sources)))}" if sources else ""
+            reason = f"{backend} does not support{hint}"
+        return CapabilityMissing(f"{needs} {_names(missing)}, which {reason}")
     for name, has in vars(resources).items() if resources else ():
         if has < (wanted := getattr(role.needs, name)):
             return ResourceUnmet(

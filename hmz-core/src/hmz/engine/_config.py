@@ -1,0 +1,21 @@
+"""The engine's settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineConfig:
+    """Timeouts, retries and extra writable paths. Times are in seconds."""
+
+    retry_waits: Sequence[float] = ()
+    """The wait before each retry of a failed prompt."""
+    silence: float = 30 * 60
+    """How long a CLI may show no activity before its turn fails."""
+    hook_timeout: float = 15 * 60
+    interrupt_grace: float = 5
+    """How long an interrupted driver, or a stopped flow's session-end hook, gets to return."""
+    unwind: float = 15 * 60
+    """How long a stopped flow gets to return before the run ends without it."""
+    writable: tuple[str, ...] = ()
+    """Paths that every agent may write."""

@@ -1,0 +1,45 @@
+"""Checks on a run's agents that need a machine, made before the flow starts."""
+
+from collections.abc import Collection
+
+from hmz.engine._agent_spec import AgentSpec
+from hmz.engine._engine import Engine
+from hmz.engine._fences import check_fence
+from hmz.flows import HarnessNotInstalled
+from hmz.plugins import AgentRole, Fence, Machine, SessionSetup, Spend
+
+
+async def check_agent_ready(
+    engine: Engine, role: AgentRole, agent: AgentSpec, machines: Collection[Machine]
+) -> None:
+    """Check that `agent` can fill `role` on one of `machines`, under the run's budget.
+
+    Raises:
+        HarnessNotInstalled: No machine has the CLI.
+        HarnessSandboxed: No machine that has it can enforce the role's permission.
+        InputError: No limit of the budget could ever stop the agent.
+    """
+    driver = agent.driver
+    if driver.program:
+        machines = [machine for machine in machines if await machine.which(driver.program)]
+    if not machines:
+        hint = f": install it with `{driver.install}`" if driver.install else ""
+        raise HarnessNotInstalled(
+            f"{driver.program}, which {role.name!r} needs, is not on PATH{hint}"
+        )
+    machine = max(machines, key=lambda machine: machine.can_fence)
+    check_fence(role.name, role.permission, machine, engine.reporter)
+
+    needs_price = not engine.ledger.is_enforceable_with({"duration", "output_tokens"})
+    if driver.reports == "nothing":
+        engine.pricing.check_unpriced(engine.ledger, agent)
+    elif driver.reports == "tokens" and needs_price:
+        workdir = engine.local.workdir if machine is engine.local.machine else machine.run_folder
+        setup = SessionSetup(
+            fence=Fence(role.permission, workdir, writable=engine.config.writable),
+            model=agent.model,
+            variables=agent.variables,
+        )
+        model = await engine.drivers.get(agent).billed_model(setup, machine)
+        if not model or engine.pricing.price(Spend(model=model)) is None:
+            engine.pricing.check_unpriced(engine.ledger, agent, model or "")

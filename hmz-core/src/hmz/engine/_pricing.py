@@ -1,0 +1,32 @@
+"""Pricing usage, and refusing a budget that could never stop an agent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hmz.engine._agent_spec import AgentSpec
+from hmz.engine._ledger import Ledger
+from hmz.flows import InputError
+from hmz.plugins import Spend
+
+
+@dataclass(frozen=True)
+class Pricing:
+    price: Callable[[Spend], float | None]
+    """Returns US dollars, or None if the model has no known price."""
+    settings_file: str
+    """Where the user can add a price."""
+
+    def check_unpriced(self, ledger: Ledger, agent: AgentSpec, model: str = "") -> None:
+        """Raise `InputError` unless a limit other than cost can stop this unpriced agent."""
+        if agent.driver.reports == "nothing":
+            if not ledger.is_enforceable_with({"duration"}):
+                raise InputError(
+                    f"{agent} reports neither cost nor tokens, so this budget could never "
+                    "stop it: add a limit such as -p budget.duration=1h"
+                )
+        elif not ledger.is_enforceable_with({"duration", "output_tokens"}):
+            raise InputError(
+                f"the cost of {agent} cannot be known, so a budget of cost alone could never "
+                f'stop it: price it under [prices."{model or "MODEL"}"] in {self.settings_file}, '
+                "or add -p budget.output_tokens=N or -p budget.duration=1h"
+            )

@@ -1,0 +1,207 @@
+"""The lifetime of one flow call: what it owns, whether it may take turns, and stopping it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Protocol, TypeVar
+
+from hmz.engine._config import EngineConfig
+from hmz.engine._ledger import Ledger
+from hmz.engine._reporter import Reporter
+from hmz.flows import FlowCancelled
+
+_T = TypeVar("_T")
+
+_in_session_end_hook: ContextVar[bool] = ContextVar("hmz_in_session_end_hook", default=False)
+
+# A refused turn waits this long, so a loop that catches the error cannot starve the event loop.
+_REFUSAL_SECONDS = 0.01
+# A stopped flow that is refused this often, for this long, is catching its cancellation too.
+_MAX_REFUSALS, _MAX_REFUSAL_SECONDS = 10, 0.25
+
+
+class OwnedSession(Protocol):
+    def close_soon(self) -> asyncio.Task[None] | None: ...
+
+
+class CallScope:
+    """The part of a flow call that its agents, sessions and environments depend on.
+
+    `number`, `key` and `ledger` are final once the call's checks have passed.
+    """
+
+    def __init__(
+        self,
+        label: str,
+        parent: CallScope | None,
+        *,
+        ledger: Ledger,
+        can_resume: bool,
+        config: EngineConfig,
+        reporter: Reporter,
+        abandoned: asyncio.Future[BaseException],
+    ) -> None:
+        self.label = label
+        """The call's name in messages."""
+        self.number = 0
+        self.key = "root"
+        """Identifies the call across resumptions."""
+        self.ledger = ledger
+        self.can_resume = can_resume
+        self.sessions: set[OwnedSession] = set()
+        self.cleanups: list[Callable[[], Awaitable[None]]] = []
+        self.end_hook_error: BaseException | None = None
+        """The first error from a session-end hook. The call raises it after its flow returns."""
+        self._parent = parent
+        self._config = config
+        self._reporter = reporter
+        self._abandoned = abandoned
+        self._loop = asyncio.get_running_loop()
+        self._children: set[CallScope] = set()
+        self._flow_timeout: asyncio.Timeout | None = None
+        self._end_hook_timeouts: set[asyncio.Timeout] = set()
+        self._unwind_timer: asyncio.TimerHandle | None = None
+        self._stop_reason: BaseException | None = None
+        self._has_returned = False
+        self._ended = asyncio.Event()
+        self._refusals = 0
+        self._first_refusal_at = 0.0
+
+    def begin(self) -> None:
+        if self._parent is not None:
+            self._parent._children.add(self)
+        self.ledger.on_overrun = self.stop
+        self.ledger.start_deadline_timer()
+
+    def end(self) -> None:
+        self.ledger.close()
+        self._ended.set()
+        if self._parent is not None:
+            self._parent._children.discard(self)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether no more work may start. After the flow returns, only a session-end hook may."""
+        return self._ended.is_set() or (self._has_returned and not _in_session_end_hook.get())
+
+    @property
+    def has_open_resources(self) -> bool:
+        return bool(self._children or self.sessions or self.cleanups)
+
+    async def run_flow(self, function: Callable[[], Awaitable[_T]]) -> _T:
+        """Call the flow's function in a way that `stop` can cancel."""
+        timeout = asyncio.timeout(None)
+        try:
+            async with timeout:
+                if self._stop_reason:
+                    raise self._stop_reason
+                self._flow_timeout = timeout
+                return await function()
+        except TimeoutError:
+            if self._stop_reason and timeout.expired():
+                raise self._stop_reason from None
+            raise
+        finally:
+            self._has_returned = True
+            self._flow_timeout = None
+            if self._unwind_timer is not None:
+                self._unwind_timer.cancel()
+
+    def stop(self, reason: BaseException) -> None:
+        """Cancel the flow where it waits, so that it unwinds and the call raises `reason`."""
+        if self._stop_reason is not None:
+            return
+        self._stop_reason = reason
+        if self._flow_timeout is not None:
+            self._flow_timeout.reschedule(0)
+            self._unwind_timer = self._loop.call_later(
+                self._config.unwind, self._unwind_timed_out, reason
+            )
+        self._limit_end_hooks()
+
+    async def admit_turn(self, ledger: Ledger) -> None:
+        """Return if a turn may start under `ledger`.
+
+        Raises:
+            BudgetExceeded: The budget is spent.
+            FlowCancelled: This call, or one above it, was stopped or has ended.
+        """
+        stopped: CallScope | None = self
+        while stopped is not None and not (stopped._stop_reason or stopped.is_over):
+            stopped = stopped._parent
+        error: Exception | None = ledger.refuse_turn()
+        if stopped is not None:
+            await stopped._count_refusal()
+            error = error or FlowCancelled(f"{stopped.label} was stopped, and takes no more turns")
+        if error is not None:
+            await asyncio.sleep(_REFUSAL_SECONDS)
+            raise error
+
+    async def block_if_abandoned(self) -> None:
+        """Block forever once the run is abandoned, so a flow that ignores errors cannot spin."""
+        if self._abandoned.done():
+            await self._loop.create_future()
+
+    async def run_end_hook(self, hook: Awaitable[object]) -> None:
+        """Await a session-end hook, which may still take turns after the flow has returned."""
+        _in_session_end_hook.set(True)
+        timeout = asyncio.timeout(self._config.interrupt_grace if self._is_stopped() else None)
+        try:
+            async with timeout:
+                self._end_hook_timeouts.add(timeout)
+                await hook
+        except Exception as error:
+            cause = self._stop_reason if timeout.expired() else error
+            self.end_hook_error = self.end_hook_error or cause
+        finally:
+            self._end_hook_timeouts.discard(timeout)
+
+    async def close_resources(self) -> None:
+        """Stop the calls that are still running, close the sessions, then run the cleanups."""
+        for child in self._children:
+            child.stop(FlowCancelled(f"{self.label}, which called {child.label}, has ended"))
+        # Loop, because a session-end hook may open another session.
+        while self._children or self.sessions:
+            closing = [session.close_soon() for session in tuple(self.sessions)]
+            ending = [child._ended.wait() for child in self._children]
+            await asyncio.gather(*filter(None, closing), *ending)
+        while self.cleanups:
+            try:
+                await self.cleanups.pop()()
+            except Exception as error:
+                self._reporter.warn_of("cleanup failed", error)
+
+    def _is_stopped(self) -> bool:
+        return self._stop_reason is not None or bool(self._parent and self._parent._is_stopped())
+
+    def _limit_end_hooks(self) -> None:
+        """Give the session-end hooks that are running, here and below, a short deadline."""
+        for timeout in self._end_hook_timeouts:
+            if timeout.when() is None:
+                timeout.reschedule(self._loop.time() + self._config.interrupt_grace)
+        for child in self._children:
+            child._limit_end_hooks()
+
+    async def _count_refusal(self) -> None:
+        """Block a task forever if it keeps asking for turns after this call was stopped."""
+        self._refusals += 1
+        self._first_refusal_at = self._first_refusal_at or time.monotonic()
+        elapsed = time.monotonic() - self._first_refusal_at
+        if self._refusals > _MAX_REFUSALS and elapsed > _MAX_REFUSAL_SECONDS:
+            if self._stop_reason and not self._has_returned:
+                self._abandon_run(self._stop_reason)
+            await self._loop.create_future()
+
+    def _unwind_timed_out(self, reason: BaseException) -> None:
+        self._reporter.warn_once(
+            f"{self.label} was still running {self._config.unwind:g}s after it was stopped, "
+            "so the run ends without it: does it catch BaseException?"
+        )
+        self._abandon_run(reason)
+
+    def _abandon_run(self, reason: BaseException) -> None:
+        if not self._abandoned.done():
+            self._abandoned.set_result(reason)

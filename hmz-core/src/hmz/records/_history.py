@@ -1,0 +1,195 @@
+"""Past and live runs. A summary reads only a record's two ends, so a listing stays quick."""
+
+import asyncio
+import json
+import mmap
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from hmz.flows import InputError, RecordError
+from hmz.plugins import events, near_match
+from hmz.plugins.events import Event
+from hmz.records._pid_file import PidFile
+from hmz.records._record import is_locked, read_events, read_header, read_usage
+
+_SUFFIX = ".jsonl"
+_USAGE_LINE_PREFIXES = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
+_HEADER_FIELDS = ("at", "flow", "name", "origin", "folder", "task")
+_END_BYTES = 2048
+_FOLLOW_SECONDS = 0.1
+_EVENTS_PER_YIELD = 200
+
+
+@dataclass(kw_only=True)
+class RunSummary:
+    """One run in a listing. `task` is truncated. An `unreadable` run has only `id` and `error`."""
+
+    id: str
+    status: events.Status | Literal["running", "crashed", "unreadable"]
+    at: float = 0.0
+    flow: str = ""
+    name: str = ""
+    origin: str = ""
+    folder: str = ""
+    task: str = ""
+    result: Any = None
+    error: str | None = None
+    usage: dict[str, Any] = field(
+        default_factory=lambda: {"cost": 0.0, "output_tokens": 0, "duration": 0.0}
+    )
+
+
+def new_run_id() -> str:
+    """Return a new id. Ids sort by start time, in UTC."""
+    now = time.time()
+    second = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+    return f"{second}-{int(now % 1 * 1000):03d}{secrets.token_hex(2)}"
+
+
+class History:
+    """The runs recorded on this machine.
+
+    A `run` argument is an id, a prefix of one, or "last". One that matches no run, or several,
+    raises `InputError`.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __iter__(self) -> Iterator[RunSummary]:
+        """Yield each run's summary, newest first."""
+        return map(self._summary, self._ids())
+
+    def get(self, run: str) -> RunSummary:
+        """Return one run's summary."""
+        return self._summary(self._find(run))
+
+    def path(self, run_id: str) -> Path:
+        """Return the path of a run's record."""
+        return self.folder / f"{run_id}{_SUFFIX}"
+
+    def log_path(self, run_id: str) -> Path:
+        """Return the path of a run's debug log, which exists only if it was asked for."""
+        return self.folder / f"{run_id}.log"
+
+    def logs_without_records(self) -> list[Path]:
+        """Return the debug logs of runs that were refused, and so have no record."""
+        return [log for log in self.folder.glob("*.log") if not self.path(log.stem).exists()]
+
+    def events(self, run: str) -> Iterator[Event]:
+        """Yield the events recorded so far. Raises `RecordError` on reaching a damaged line."""
+        with self.path(self._find(run)).open("rb") as file:
+            yield from read_events(file)
+
+    async def follow(self, run: str) -> AsyncIterator[Event]:
+        """Yield the recorded events, then each new one until the run ends."""
+        with self.path(self._find(run)).open("rb") as file:
+            is_live = True
+            while is_live:
+                is_live = is_locked(file.fileno())
+                for count, event in enumerate(read_events(file), 1):
+                    yield event
+                    if count % _EVENTS_PER_YIELD == 0:
+                        await asyncio.sleep(0)
+                await asyncio.sleep(_FOLLOW_SECONDS if is_live else 0)
+
+    def stop(self, run: str) -> RunSummary:
+        """Ask a live run to stop, without waiting. A second request ends its whole process.
+
+        Raises:
+            InputError: The run is not running, or is running on another host.
+        """
+        summary = self.get(run)
+        if summary.status != "running":
+            raise InputError(f"run {summary.id} is not running (status: {summary.status})")
+        PidFile(self.path(summary.id)).request_stop()
+        return summary
+
+    def remove(self, run: str) -> None:
+        """Delete a run's record and debug log. Raises `InputError` if it is running."""
+        summary = self.get(run)
+        if summary.status == "running":
+            raise InputError(f"run {summary.id} is still running: stop it first")
+        self.path(summary.id).unlink()
+        self.log_path(summary.id).unlink(missing_ok=True)
+        PidFile(self.path(summary.id)).remove()
+
+    def _ids(self) -> list[str]:
+        try:
+            names = os.listdir(self.folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted(
+            (name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX)), reverse=True
+        )
+
+    def _find(self, run: str) -> str:
+        if "/" not in run and self.path(run).is_file():
+            return run
+        ids = self._ids()
+        matches = ids[:1] if run == "last" else [one for one in ids if run and one.startswith(run)]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(f"{len(matches)} runs start with {run!r}: give more of the id")
+        if not ids:
+            raise InputError("no run has been recorded yet: start one with `hmz exec`")
+        match = near_match(run, ["last", *ids[:100]])
+        hint = f"did you mean {match!r}?" if match else "see `hmz runs list`"
+        raise InputError(f"no run is called {run!r}: {hint}")
+
+    def _summary(self, run_id: str) -> RunSummary:
+        path = f"{self.folder}/{run_id}{_SUFFIX}"
+        summary = RunSummary(id=run_id, status="unreadable")
+        try:
+            with open(path, "rb", buffering=0) as file:
+                # Check before reading, or a run that ends in between would seem to have crashed.
+                is_live = is_locked(file.fileno())
+                header = read_header(path, _first_line(file))
+                vars(summary).update({name: header[name] for name in _HEADER_FIELDS})
+                size = file.seek(0, os.SEEK_END)
+                tail = os.pread(file.fileno(), _END_BYTES, max(size - _END_BYTES, 0))
+                if not _read_ending(summary, tail, is_live):
+                    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+                        _read_ending(summary, whole, is_live)
+        except RecordError as error:
+            summary.error = str(error)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            summary.status, summary.error = "unreadable", f"{path} cannot be read: {error}"
+        return summary
+
+
+def _first_line(file: BinaryIO) -> bytes:
+    line, newline, _ = file.read(_END_BYTES).partition(b"\n")
+    return line if newline else line + file.readline()
+
+
+def _read_ending(summary: RunSummary, data: bytes | mmap.mmap, is_live: bool) -> bool:
+    """Fill in the status and usage. Return False if `data` does not go back far enough."""
+    summary.status = "running" if is_live else "crashed"
+    end = data.rfind(b"\n", 0)
+    before = data.rfind(b"\n", 0, max(end, 0))
+    if before < 0:
+        return False
+    last = json.loads(data[before + 1 : end].decode())
+    if last.get("type") == events.RunEnded.type:
+        summary.usage = read_usage(last["usage"])
+        if not is_live:
+            vars(summary).update(status=last["status"], result=last["result"], error=last["error"])
+        return True
+    start = -1
+    for prefix in _USAGE_LINE_PREFIXES:
+        start = max(start, data.rfind(prefix, max(start, 0), end))
+    if start >= 0:
+        counted = json.loads(data[start + 1 : data.find(b"\n", start + 1)])
+        usage = read_usage(counted.get("total") or counted["usage"])
+        summary.usage = {
+            **usage,
+            "duration": usage["duration"] + max(last["at"] - counted["at"], 0),
+        }
+    return start >= 0

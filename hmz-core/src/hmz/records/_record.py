@@ -1,0 +1,191 @@
+"""A run's record: an append-only file of JSON lines, with a header and then every event.
+
+Each line is written before its event reaches an observer, so killing hmz loses none. The run's
+process holds a lock on the file, which the kernel releases however that process ends.
+"""
+
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pydantic_core import to_json
+
+from hmz.flows import RecordError
+from hmz.plugins import events
+
+FORMAT = 1
+_TASK_IN_HEADER = 200
+# Retry the lock, because `is_locked` takes it for an instant.
+_LOCK_TRIES, _LOCK_WAIT_SECONDS = 10, 0.02
+
+
+class Record:
+    """A record that is open and locked for writing. Every failure is a `RecordError`."""
+
+    def __init__(self, path: Path, flags: int = 0) -> None:
+        self.path = path
+        self._size = 0
+        self._has_partial_line = False
+        try:
+            self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | flags, 0o600)
+        except OSError as error:
+            raise _os_error("open", path, error) from None
+        for _ in range(_LOCK_TRIES):
+            with suppress(BlockingIOError):
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            time.sleep(_LOCK_WAIT_SECONDS)
+        self.close()
+        raise RecordError(
+            f"run {path.stem} is still running in another process: "
+            f"wait for it, or end it with `hmz runs stop {path.stem}`"
+        )
+
+    @classmethod
+    def create(cls, path: Path, started: events.RunStarted) -> "Record":
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise _os_error("make a folder for", path, error) from None
+        record = cls(path, os.O_CREAT | os.O_EXCL)
+        fields = {
+            name: getattr(started, name) for name in ("at", "flow", "name", "origin", "folder")
+        }
+        try:
+            record._write({"format": FORMAT, **fields, "task": started.task[:_TASK_IN_HEADER]})
+        except RecordError:
+            record.discard()
+            raise
+        return record
+
+    @classmethod
+    def replace(cls, path: Path, started: events.RunStarted) -> "Record":
+        """Like `create`, over any earlier record at `path`. Any other file there is refused."""
+        if path.exists():
+            with path.open("rb") as file:
+                if line := file.readline():
+                    read_header(path, line)
+            path.unlink()
+        return cls.create(path, started)
+
+    def read_events(self) -> Iterator[events.Event]:
+        """Yield every event. Do this to the end before appending to an existing record."""
+        with self.path.open("rb") as file:
+            yield from read_events(file)
+            self._size = file.tell()
+        self._has_partial_line = self._size < self.path.stat().st_size
+
+    def append(self, event: events.Event) -> None:
+        self._write(event.to_json())
+
+    def sync(self) -> None:
+        """Block until what has been written would survive a power cut."""
+        with suppress(OSError):
+            os.fsync(self._descriptor)
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self.close()
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def _write(self, data: dict[str, Any]) -> None:
+        line = _encode(data) + b"\n"
+        try:
+            if self._has_partial_line:
+                os.ftruncate(self._descriptor, self._size)
+            self._has_partial_line = True
+            written = os.write(self._descriptor, line)
+            while written < len(line):
+                written += os.write(self._descriptor, line[written:])
+        except OSError as error:
+            raise _os_error("write", self.path, error) from None
+        self._has_partial_line = False
+        self._size += len(line)
+
+
+def to_jsonable(value: object) -> Any:
+    """Return `value` as plain JSON data, using `repr` for whatever JSON cannot hold."""
+    try:
+        return json.loads(to_json(value, fallback=repr, inf_nan_mode="strings"))
+    except ValueError:
+        return repr(value)
+
+
+def _encode(data: dict[str, Any]) -> bytes:
+    try:
+        return to_json(data, fallback=repr)
+    except ValueError:
+        # Slower, but it can escape a lone surrogate, as in a file name that is not UTF-8.
+        return json.dumps(data, separators=(",", ":"), default=repr).encode()
+
+
+def is_locked(descriptor: int) -> bool:
+    """Return True if a live run has locked the record that is open at `descriptor`."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
+
+
+def read_header(path: str | Path, line: bytes) -> dict[str, Any]:
+    try:
+        header: dict[str, Any] = json.loads(line.decode())
+        is_newer = header["format"] > FORMAT
+    except (ValueError, TypeError, KeyError):
+        raise damaged_error(path, "line 1") from None
+    if is_newer:
+        raise RecordError(
+            f"{path} is in format {header['format']}, newer than this hmz reads: upgrade hmz"
+        )
+    return header
+
+
+def read_usage(recorded: dict[str, Any]) -> dict[str, Any]:
+    """Return a recorded usage. Raises `KeyError` or `TypeError` if it is damaged."""
+    return {name: recorded[name] + 0 for name in ("cost", "output_tokens", "duration")}
+
+
+def read_events(file: BinaryIO) -> Iterator[events.Event]:
+    """Yield the events from `file`'s position on, and stop before an unfinished last line."""
+    number = 1 if file.tell() == 0 else None
+    if number:
+        read_header(file.name, file.readline())
+    for line in file:
+        if not line.endswith(b"\n"):
+            file.seek(-len(line), os.SEEK_CUR)
+            return
+        number = number and number + 1
+        try:
+            data = json.loads(line)
+            event = events.Event.from_json(data)
+            for name in ("usage", "total") if event else ():
+                if name in data:
+                    read_usage(data[name])
+        except (ValueError, TypeError, KeyError):
+            where = f"line {number}" if number else f"byte {file.tell() - len(line)}"
+            raise damaged_error(file.name, where) from None
+        if event is not None:
+            yield event
+
+
+def damaged_error(path: str | Path, where: str) -> RecordError:
+    return RecordError(
+        f"{path} is damaged at {where}, and was left as it is: fix or remove that line, "
+        "or start a new run"
+    )
+
+
+def _os_error(verb: str, path: Path, error: OSError) -> RecordError:
+    return RecordError(
+        f"cannot {verb} the run's record {path}: {error.strerror}. "
+        "Make room or fix its permissions, or set HMZ_HOME to another folder"
+    )

@@ -1,0 +1,50 @@
+"""Keeping secrets out of events and the log."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+# Redacting a folder's or a model's name would only spoil the transcript.
+_PUBLIC_VARIABLE = re.compile(r"(^|_)(DIR|HOME|PATH|MODEL|REGION|PROFILE|MS)$")
+# A shorter value would match ordinary text by chance.
+_MIN_LENGTH = 8
+
+
+class Redactor:
+    """Replaces each account variable's value with `[secret ACCOUNT.VARIABLE]`, reversibly."""
+
+    def __init__(self, accounts: Mapping[str, Mapping[str, str]]) -> None:
+        secrets: dict[str, str] = {}
+        for account, variables in accounts.items():
+            for name, value in variables.items():
+                if len(value) >= _MIN_LENGTH and not _PUBLIC_VARIABLE.search(name):
+                    # State is JSON text, in which quotes and backslashes are escaped.
+                    secrets[f"[secret {account}.{name} as JSON]"] = json.dumps(value)[1:-1]
+                    secrets[f"[secret {account}.{name}]"] = value
+        self.redact = _replacer({value: placeholder for placeholder, value in secrets.items()})
+        """Return a copy of a JSON value with a placeholder for each secret."""
+        self.restore = _replacer(secrets)
+        """Undo `redact`, for a resumed run."""
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a JSON value with `change` applied to every string in it."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, Mapping):
+        return {change(str(key)): map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_strings(item, change) for item in value]
+    return value
+
+
+def _replacer(replacements: Mapping[str, str]) -> Callable[[Any], Any]:
+    if not replacements:
+        return lambda value: value
+    pattern = re.compile("|".join(map(re.escape, sorted(replacements, key=len, reverse=True))))
+
+    def replace(text: str) -> str:
+        return pattern.sub(lambda match: replacements[match[0]], text)
+
+    return lambda value: map_strings(value, replace)

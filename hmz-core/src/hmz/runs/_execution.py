@@ -1,0 +1,232 @@
+"""The one path that every run takes, on real CLIs and on fakes."""
+
+import asyncio
+import logging
+import math
+import os
+import platform
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import anyio.to_thread
+import importlib_metadata
+
+from hmz.config import price
+from hmz.engine import Call, Engine, Ledger, check_agent_ready
+from hmz.flows import Budget, DurationExceeded
+from hmz.plugins import Workspace, events
+from hmz.records import PidFile, Record, Redactor, log_to_file, logging_run
+from hmz.runs._dependencies import Environments, RunDependencies
+from hmz.runs._event_bus import EventBus
+from hmz.runs._installation import Installation
+from hmz.runs._plan import make_plan
+from hmz.runs._request import RunRequest
+from hmz.runs._services import RunServices
+from hmz.runs._stdout_capture import StdoutCapture
+
+logger = logging.getLogger("hmz.run")
+
+_HEARTBEAT_SECONDS = 15
+
+
+class Execution:
+    """Opens what a run needs and calls its flow. `aclose` undoes as much as `execute` has done.
+
+    Args:
+        stop: Stops the run. It is given only when signals do not, for `hmz runs stop` to use.
+    """
+
+    def __init__(
+        self,
+        request: RunRequest,
+        installation: Installation,
+        dependencies: Callable[[], RunDependencies],
+        bus: EventBus,
+        stop: Callable[[], None] | None,
+    ) -> None:
+        self.ledger = Ledger.blank()
+        self.engine: Engine | None = None
+        self.call: Call | None = None
+        self.abandoned: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        """Receives the reason for the stop when a stopped flow does not return."""
+        self._request = request
+        self._installation = installation
+        self._dependencies = dependencies
+        self._bus = bus
+        self._stop = stop
+        self._stack = AsyncExitStack()
+        self._is_finished = False
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether every check has passed, and the flow's own code has been called."""
+        return self.call is not None and self.call.number > 0
+
+    async def execute(self) -> Any:
+        """Run the flow, and return what it returned."""
+        request, installation, bus, stack = (
+            self._request,
+            self._installation,
+            self._bus,
+            self._stack,
+        )
+        dependencies = self._dependencies()
+        records = dependencies.records
+        bus.redactor = Redactor(dependencies.accounts)
+        bus.subscribe(dependencies.observers)
+
+        # Lock the record of a resumed run, and take its id and folder.
+        record = resumed = previous = None
+        if request.resume:
+            record, resumed = records.reopen(request, bus.redactor)
+            stack.callback(self._close_if_unused, record)
+            bus.run = resumed.started.run
+            if dependencies.resumes_arguments:
+                previous = resumed.started
+                installation = installation.in_folder(previous.folder)
+
+        logging_run.set(bus.run)
+        self._start_log(dependencies)
+        stack.callback(StdoutCapture(bus, echo=request.echo_prints).close)
+        services = RunServices(installation, bus.emit, bus.run, resumed.pins if resumed else None)
+        stack.push_async_callback(services.aclose)
+        if resumed:
+            self._write_pid_file(records.pid_file(bus.run), services)
+
+        # Load the flow, and check all that can be checked without a machine.
+        loader = installation.loader(services)
+        stack.callback(loader.close)
+        ref = previous.flow if previous and request.ref is None else request.ref or ""
+        flow = request.loaded_flow or await loader.fetch(ref, None)
+        loader.hold(flow)
+        plan = make_plan(
+            request, flow, previous, dependencies, installation.settings.default_budget
+        )
+        if plan.uses_default_budget:
+            services.notify(
+                f"no budget was given, so this run has the default of {plan.budget}: "
+                "set one with -p budget.cost=USD"
+            )
+        for warning in dependencies.warnings:
+            services.notify(warning, "warning")
+        environments = dependencies.resolve_envs(flow, plan.envs, services)
+        usage = resumed.usage if resumed and previous else self.ledger.usage_json()
+        self.ledger = Ledger("the run", plan.budget, before=usage)
+        stack.callback(self.ledger.close)
+        if previous and (exceeded := self.ledger.exceeded()):
+            raise type(exceeded)(f"{exceeded}: give it a larger budget to continue")
+
+        # Start the record. Until now, events have been held back.
+        started = plan.started_event(
+            ref=ref,
+            origin=previous.origin if previous else request.origin(loader),
+            folder=installation.folder,
+            usage=usage,
+            resumed=resumed is not None,
+        )
+        if not resumed:
+            header = replace(started, task=bus.redactor.redact(started.task))
+            record = records.create(bus.run, header)
+            stack.callback(self._discard_if_never_started)
+            self._write_pid_file(records.pid_file(bus.run), services)
+        bus.start(record, started)
+        services.spawn(self._send_heartbeats())
+
+        # Open the environments, and check that each agent can work there.
+        stack.push_async_callback(lambda: environments.aclose(finished=self._is_finished))
+        local, workspaces = await self._open_before_deadline(environments, plan.budget)
+        if request.chdir:
+            # Never change back: a stopped flow's thread must not clean up in the user's checkout.
+            os.chdir(local.workdir)
+        engine = self.engine = Engine(
+            config=dependencies.engine_config,
+            services=services,
+            emit=bus.emit,
+            resolver=loader,
+            local=local,
+            ledger=self.ledger,
+            price=partial(price, installation.settings.prices),
+            extensions=dependencies.extensions,
+            person=request.person,
+            abandoned=self.abandoned,
+            saved_state=resumed.state if resumed else {},
+            last_number=resumed.last_number if resumed else 0,
+            is_recorded=record is not None,
+        )
+        stack.push_async_callback(lambda: engine.aclose(finished=self._is_finished))
+        machines = list(dict.fromkeys(one.machine for one in (local, *workspaces.values())))
+        for role, agent in plan.agents.items():
+            await check_agent_ready(engine, flow.agent_roles[role], agent, machines)
+
+        self.call = Call(engine, flow)
+        return await self.call.run(plan.task, plan.agents, workspaces, plan.params)
+
+    async def aclose(self, *, finished: bool) -> None:
+        """Close everything, last opened first. Unless `finished`, keep what resuming needs."""
+        self._is_finished = finished or self._never_started
+        await self._stack.aclose()
+
+    @property
+    def _never_started(self) -> bool:
+        """Whether this is a new run that was refused. It leaves nothing to resume."""
+        return not self.has_begun and not self._request.resume
+
+    def _discard_if_never_started(self) -> None:
+        if self._never_started:
+            self._bus.discard_record()
+
+    def _close_if_unused(self, record: Record) -> None:
+        # Once the bus has the record, it closes it after the last event.
+        if self._bus.record is not record:
+            record.close()
+
+    def _start_log(self, dependencies: RunDependencies) -> None:
+        """Write the debug log if it was asked for, now or before the run was resumed."""
+        path = dependencies.records.log_path(self._bus.run)
+        if path is None or not (self._request.debug or os.path.exists(path)):
+            return
+        try:
+            self._stack.enter_context(log_to_file(path, self._bus.run, dependencies.accounts))
+        except OSError as error:
+            text = f"cannot write the debug log {path}: {error.strerror}"
+            self._bus.emit(events.Notice(text=text, level="warning"))
+            return
+        self._bus.emit(events.Notice(text=f"writing the debug log to {path}"))
+        version = importlib_metadata.version("hmz-core")
+        logger.info(
+            "hmz %s, Python %s, %s", version, platform.python_version(), platform.platform()
+        )
+        self._installation.plugins.log_all()
+
+    def _write_pid_file(self, pid_file: PidFile | None, services: RunServices) -> None:
+        async def stop_on_request(pid_file: PidFile, stop: Callable[[], None]) -> None:
+            await pid_file.wait_for_stop_request()
+            stop()
+
+        if pid_file is not None:
+            pid_file.write(handles_signals=self._stop is None)
+            self._stack.callback(pid_file.remove)
+            if self._stop is not None:
+                services.spawn(stop_on_request(pid_file, self._stop))
+
+    async def _open_before_deadline(
+        self, environments: Environments, budget: Budget
+    ) -> tuple[Workspace, dict[str, Workspace]]:
+        """Open the environments. The deadline counts a wait in a cluster's queue too."""
+        seconds = self.ledger.seconds_left
+        with anyio.move_on_after(seconds):
+            return await environments.open(
+                timedelta(seconds=seconds) if seconds < math.inf else None
+            )
+        raise DurationExceeded(f"the run spent its {budget} waiting for its environments")
+
+    async def _send_heartbeats(self) -> None:
+        while True:
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            self._bus.emit(events.Heartbeat(usage=self.ledger.usage_json()))
+            if (record := self._bus.record) is not None:
+                await anyio.to_thread.run_sync(record.sync)

@@ -1,0 +1,134 @@
+"""Checking a request against its flow, with no machine involved."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from hmz.config import (
+    agents_by_role,
+    budget_from_json,
+    budget_json,
+    envs_by_role,
+    read_budget,
+    read_params,
+    split_params,
+)
+from hmz.engine import AgentSpec, check_budget, validate_params
+from hmz.flows import Budget, Flow, FlowParams, InputError
+from hmz.plugins import events, limits, without_credentials
+from hmz.records import to_jsonable
+from hmz.runs._dependencies import RunDependencies
+from hmz.runs._request import RunRequest
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Plan:
+    """A request that has been parsed and checked."""
+
+    flow: Flow[Any]
+    task: str
+    params: FlowParams
+    raw_params: dict[str, Any]
+    """The params as they were given, which is how the record keeps them."""
+    budget: Budget
+    uses_default_budget: bool
+    agents: dict[str, AgentSpec]
+    envs: dict[str, str]
+
+    def started_event(
+        self, *, ref: str, origin: str, folder: Path, usage: dict[str, Any], resumed: bool
+    ) -> events.RunStarted:
+        return events.RunStarted(
+            flow=without_credentials(ref),
+            name=self.flow.title,
+            origin=origin,
+            task=self.task,
+            folder=str(folder),
+            agents={role: str(agent) for role, agent in self.agents.items()},
+            envs=self.envs,
+            params=to_jsonable(self.raw_params),
+            budget=budget_json(self.budget),
+            usage=usage,
+            resumed=resumed,
+        )
+
+
+def make_plan(
+    request: RunRequest,
+    flow: Flow[Any],
+    previous: events.RunStarted | None,
+    dependencies: RunDependencies,
+    default_budget: Budget,
+) -> Plan:
+    """Check a request. Its arguments override those of `previous`, the run that it resumes.
+
+    Raises:
+        InputError: An argument is malformed, or names something that does not exist.
+        ParamsError: The params do not match the flow's.
+        RequirementError: An agent role is unfilled, or its CLI cannot fill it.
+    """
+    check_budget(request.budget)
+    raw_params, budget_keys = _split(request.params)
+    agents, envs = agents_by_role(flow, request.agents), envs_by_role(request.envs)
+    task, budget = request.task or "", request.budget
+    if previous is not None:
+        raw_params = previous.params | raw_params
+        agents, envs = previous.agents | agents, previous.envs | envs
+        task, budget = (
+            _same_task(request.task, previous),
+            budget or budget_from_json(previous.budget),
+        )
+    elif dependencies.requires_task:
+        _check_task(task)
+    if isinstance(request.params, BaseModel):
+        params = validate_params(flow, request.params, flow.title)
+    else:
+        params = read_params(flow, raw_params)
+    sets_a_limit = any(not key.startswith("graceful") for key in budget_keys)
+    return Plan(
+        flow=flow,
+        task=task,
+        params=params,
+        raw_params=raw_params,
+        budget=read_budget(budget_keys, base=budget, default=default_budget),
+        uses_default_budget=budget is None and not sets_a_limit,
+        agents=dependencies.resolve_agents(flow, agents),
+        envs=envs,
+    )
+
+
+def _split(
+    params: BaseModel | Mapping[str, object] | Sequence[str],
+) -> tuple[dict[str, Any], dict[str, object]]:
+    """Return the flow's own params, and the `budget.` keys that only `-p` lists can have."""
+    if isinstance(params, BaseModel):
+        return params.model_dump(by_alias=True, exclude_unset=True, round_trip=True), {}
+    return (dict(params), {}) if isinstance(params, Mapping) else split_params(params)
+
+
+def _same_task(task: str | None, previous: events.RunStarted) -> str:
+    if task is not None and task.strip() != previous.task.strip():
+        raise InputError(
+            f"run {previous.run} was started with another task, {previous.task[:80]!r}: "
+            f"continue it with `hmz resume {previous.run}`, or leave out --resume"
+        )
+    return previous.task
+
+
+def _check_task(task: object) -> None:
+    if not isinstance(task, str) or not task.strip():
+        raise InputError("the task is empty: say what the agents should do")
+    try:
+        size = len(task.encode())
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"the task is not UTF-8 at character {error.start}: save it as UTF-8"
+        ) from None
+    if size > limits.TASK_BYTES:
+        raise InputError(
+            f"the task is over {limits.TASK_BYTES // limits.MIB} MiB: "
+            "put it in a file, and name that file in the task"
+        )
