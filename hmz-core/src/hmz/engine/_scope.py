@@ -55,11 +55,12 @@ class CallScope:
         self.cleanups: list[Callable[[], Awaitable[None]]] = []
         self.end_hook_error: BaseException | None = None
         """The first error from a session-end hook. The call raises it after its flow returns."""
+        self.loop = asyncio.get_running_loop()
+        """An abandoned flow can still run as it is garbage-collected, when no loop is running."""
         self._parent = parent
         self._config = config
         self._reporter = reporter
         self._abandoned = abandoned
-        self._loop = asyncio.get_running_loop()
         self._children: set[CallScope] = set()
         self._flow_timeout: asyncio.Timeout | None = None
         self._end_hook_timeouts: set[asyncio.Timeout] = set()
@@ -117,7 +118,7 @@ class CallScope:
         self._stop_reason = reason
         if self._flow_timeout is not None:
             self._flow_timeout.reschedule(0)
-            self._unwind_timer = self._loop.call_later(
+            self._unwind_timer = self.loop.call_later(
                 self._config.unwind, self._unwind_timed_out, reason
             )
         self._limit_end_hooks()
@@ -143,7 +144,7 @@ class CallScope:
     async def block_if_abandoned(self) -> None:
         """Block forever once the run is abandoned, so a flow that ignores errors cannot spin."""
         if self._abandoned.done():
-            await self._loop.create_future()
+            await self.loop.create_future()
 
     async def run_end_hook(self, hook: Awaitable[object]) -> None:
         """Await a session-end hook, which may still take turns after the flow has returned."""
@@ -181,7 +182,7 @@ class CallScope:
         """Give the session-end hooks that are running, here and below, a short deadline."""
         for timeout in self._end_hook_timeouts:
             if timeout.when() is None:
-                timeout.reschedule(self._loop.time() + self._config.interrupt_grace)
+                timeout.reschedule(self.loop.time() + self._config.interrupt_grace)
         for child in self._children:
             child._limit_end_hooks()
 
@@ -193,7 +194,7 @@ class CallScope:
         if self._refusals > _MAX_REFUSALS and elapsed > _MAX_REFUSAL_SECONDS:
             if self._stop_reason and not self._has_returned:
                 self._abandon_run(self._stop_reason)
-            await self._loop.create_future()
+            await self.loop.create_future()
 
     def _unwind_timed_out(self, reason: BaseException) -> None:
         self._reporter.warn_once(

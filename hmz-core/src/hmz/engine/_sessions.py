@@ -98,7 +98,6 @@ class SessionState:
         self._public_session: Callable[[], Session | None] = lambda: None
         self._closing: asyncio.Task[None] | None = None
         self._closing_conversation: asyncio.Task[None] | None = None
-        self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
     @property
@@ -225,11 +224,11 @@ class SessionState:
 
     def _on_dropped(self, _: object) -> None:
         # The garbage collector can call this on any thread, and after the run has ended.
-        if threading.get_ident() == self._thread and self._loop.is_running():
+        if threading.get_ident() == self._thread and self.scope.loop.is_running():
             self.close_soon()
         else:
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(self.close_soon)
+                self.scope.loop.call_soon_threadsafe(self.close_soon)
 
     async def _close(self) -> None:
         self.is_closed = True
