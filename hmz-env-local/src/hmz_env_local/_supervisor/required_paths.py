@@ -1,4 +1,4 @@
-"""The paths that programs need in command to run, whatever the role's permission."""
+"""The paths that programs need in order to run, whatever the role's permission."""
 
 from __future__ import annotations
 
