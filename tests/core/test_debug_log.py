@@ -75,6 +75,14 @@ def test_a_command_without_a_run_logs_to_stderr(hmz_process, broken_plugin):
         ('{"accessToken": "abc123", "input_tokens": 5}', "abc123"),
         (r'{"output":"{\"refresh_token\":\"abc123\"}"}', "abc123"),
         ('{"headers":{"x-api-key":"abc123"}}', "abc123"),
+        ('{"OPENAI_KEY":"abc123"}', "abc123"),
+        ('{"env":[{"name":"API_KEY","value":"abc123"}]}', "abc123"),
+        (r'{"password":"a\"bc123", "input_tokens": 5}', "bc123"),
+        (r'{"text":"{\"password\":\"a\\\"bc123\"}", "input_tokens": 5}', "bc123"),
+        (r'"one\nbearer abc123abc123"', "abc123abc123"),
+        ("export GH_TOKEN=abc123", "abc123"),
+        ("hunter2\x1b[0m-hunter2", "hunter2-hunter2"),
+        (r'"{\"pem\":\"first line\\nsecond line\"}"', "second line"),
         ("curl -H 'Authorization: Bearer abc123abc123'", "abc123abc123"),
         ("GET ws://127.0.0.1/ws?token=abc123&v=1", "abc123"),
         ("fetching https://me:abc123@example.com/flows", "abc123"),
@@ -84,13 +92,40 @@ def test_a_command_without_a_run_logs_to_stderr(hmz_process, broken_plugin):
 )
 def test_secrets_are_redacted(write_flow, write_settings, hmz, monkeypatch, line, secret):
     monkeypatch.setenv("WALRUS_API_KEY", "walrus-in-the-env")
+    monkeypatch.setenv("WALRUS_PRIVATE_KEY", "first line\nsecond line")
     write_settings('[accounts.work]\nANYTHING = "hunter2-hunter2"')
-    write_flow("noisy", f"log.debug('<%s>', {line!r})", top=LOGGING)
+    write_flow("noisy", f"log.debug('%s', {line!r})", top=LOGGING)
     hmz(*EXEC, "--debug", "go")
-    (logged,) = re.findall("hmz.walrus: <(.*)>", logs()[0].read_text())
+    (logged,) = re.findall("hmz.walrus: (.*)", logs()[0].read_text())
     assert secret not in logged
     assert "[secret" in logged or logged == "fetching https://example.com/flows"
     assert ("input_tokens" in line) == ('"input_tokens": 5' in logged)
+
+
+def test_events_are_redacted_too_and_a_caught_error_keeps_its_traceback(write_flow, hmz):
+    write_flow("inner", "tusks = 1 / 0")
+    body = """
+        await agent.run('[[tool: Login {"password": "abc123"}]]', session=await agent.spawn())
+        with contextlib.suppress(ZeroDivisionError):
+            await load("inner")(task, agents=agents, envs={}, params={})
+    """
+    write_flow("noisy", body, top="import contextlib")
+    assert hmz(*EXEC, "--debug", "go")[0] == 0
+    text = logs()[0].read_text()
+    assert ('{"password": "[secret]"}' in text, "abc123" in text) == (True, False)
+    assert "tusks = 1 / 0" in text
+    assert '"type": "run_ended"' in text
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_log_that_cannot_be_written_is_one_warning(write_flow, hmz):
+    write_flow("noisy", "assert ctx.resumed", options="resumable=True")
+    hmz(*EXEC, "--debug", "go")
+    (log,) = logs()
+    log.unlink()
+    log.symlink_to("/dev/full")
+    status, stdout, stderr = hmz("resume")
+    assert (status, stdout.count("cannot write the debug log"), stderr) == (0, 1, "")
 
 
 def test_a_resumed_run_keeps_logging_and_pruning_removes_the_log(write_flow, hmz):

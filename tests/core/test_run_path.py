@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import sys
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pytest
 
-from hmz.flows import FlowContext
+from hmz.flows import FlowContext, FlowParams, ParamsError
 from hmz.plugins import events
 from hmz.sdk import current_context, fakes
 
@@ -23,7 +25,6 @@ async def once_more(params):
 session = await agent.spawn()
 await agent.run("first", session=session)
 ctx.state["round"] = 1
-print("between")
 await callee("inner", agents={"agent": agent}, envs={}, params={})
 agent.on_stop(once_more)
 return await agent.run("last", session=session)
@@ -53,10 +54,24 @@ def test_a_flow_gives_the_same_events_on_fakes_as_on_the_fake_cli(write_flow, hm
     assert comparable(map(json.loads, journal.read_text().splitlines()[1:])) == on_cli
     turn = ["turn_started", "spent", "said", "turn_ended"]
     assert [event["type"] for event in on_cli] == [
-        *["run_started", "call_started", "session_opened", *turn, "state_written", "printed"],
+        *["run_started", "call_started", "session_opened", *turn, "state_written"],
         *["call_started", "session_opened", *turn, "session_closed", "call_ended"],
         *[*turn[:3], "prompted", *turn[1:], "session_closed", "call_ended", "run_ended"],
     ]
+
+
+async def test_a_run_on_fakes_leaves_stdout_and_its_params_alone(define):
+    class Params(FlowParams):
+        items: Iterable[int]
+
+    @define(params=Params)
+    async def reading(params):
+        return sys.stdout, list(params.items)
+
+    for params in (Params(items=[1, 2]), {"items": iter([1, 2])}):
+        assert await fakes.run_fake(reading, params=params) == (sys.stdout, [1, 2])
+    with pytest.raises(ParamsError, match="items"):
+        await fakes.run_fake(reading, params={"items": 12})
 
 
 async def test_ctx_offers_only_what_flow_context_declares(define):

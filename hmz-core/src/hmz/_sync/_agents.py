@@ -19,7 +19,7 @@ from hmz.flows._synchronous import BlockingAgent
 
 
 class _Role(Agent):
-    _welcomes = frozenset({GoalCommandAgentMixin, LoopCommandAgentMixin})
+    _optional_mixins = frozenset({GoalCommandAgentMixin, LoopCommandAgentMixin})
 
 
 class AgentBase(BlockingAgent):

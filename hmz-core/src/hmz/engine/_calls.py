@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ from hmz.flows import (
 )
 from hmz.flows._runtime import AgentHandle, current
 from hmz.plugins import events, limits
+
+logger = logging.getLogger("hmz.engine")
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,6 +201,8 @@ class Call:
             raise FlowRuntimeError(f"{self._scope.label} called sys.exit({exit.code!r})") from exit
 
     def _end(self, error: BaseException | None) -> None:
+        if error is not None and self._parent is not None:
+            logger.debug("the call of %s failed", self._scope.label, exc_info=error)
         self._scope.end()
         del _running[self._listing]
         self._engine.reporter.emit(

@@ -125,7 +125,7 @@ class Granter:
             self._label, role, harness=spec.driver.name, mixins=mixins, granted=granted
         ):
             raise error
-        if optional := role.cls._welcomes & mixins:
+        if optional := role.cls._optional_mixins & mixins:
             role = replace(role, mixins=role.mixins | optional)
         resolver = self._engine.resolver
         skills = {name: await resolver.skill(name, self._flow) for name in role.skills}

@@ -57,7 +57,7 @@ class Agent:
     _skills: Sequence[str] = ()
     _harness: ClassVar[str | None] = None
     """The one CLI that may fill the role."""
-    _welcomes: ClassVar[frozenset[type]] = frozenset()
+    _optional_mixins: ClassVar[frozenset[type]] = frozenset()
     """Optional mixins: the role gets those that its agent has."""
     _asks_person: ClassVar[bool] = False
     """Whether the agent's questions go to the person, when no hook answers them."""

@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import anyio.to_thread
+
 from hmz.flows import FlowNotFound, FlowRefError
 from hmz.loading._refs import Ref
 from hmz.plugins import (
@@ -80,8 +82,6 @@ class Sources:
     async def fetch(self, ref: Ref) -> Path:
         """Do what `folder` does, but fetch on a thread so that the event loop keeps running."""
         if not self.is_fetched(ref):
-            import anyio.to_thread
-
             await anyio.to_thread.run_sync(self.folder, ref, abandon_on_cancel=True)
         return self.folder(ref)
 

@@ -1,10 +1,11 @@
 """The debug log: everything logged under "hmz", with secrets redacted."""
 
+import json
 import logging
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -18,18 +19,21 @@ logging_run: ContextVar[str] = ContextVar("hmz_logging_run", default="")
 """The id of the run that the current task belongs to. It keeps concurrent runs' logs apart."""
 
 _SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|COOKIE|HEADERS", re.I)
+_SECRET_NAME = r"(?:key|token|secret|passw(?:or)?d|credentials?|authorization|cookie)"
+# A string's quotes have a backslash in front where its JSON is inside another JSON string.
+_STRING = r'(?P<escape>\\{0,3})")(?:(?!(?P=escape)")(?:(?P=escape)\\)?.)+'
+_WORD_START = r"(?:(?<![\w-])|(?<=\\[nt]))"
 # A CLI has secrets that hmz does not know, such as its login. These find them by their context.
-_SECRET_IN_CONTEXT = (
-    # A JSON string field with a telling name, also where that JSON is inside a JSON string.
-    re.compile(
-        r"((?:api[_-]?key|access[_-]?key|private[_-]?key|token|secret|password|authorization"
-        r'|cookie)\\{0,3}"\s?:\s?\\{0,3}")[^"\\]+',
-        re.I,
-    ),
-    re.compile(r"(\bBearer )[\w.~+/=-]{8,}"),
-    re.compile(r"([?&](?:api[_-]?key|key|token|access_token)=)[^&\s\"\\]+", re.I),
-    # The API keys and login tokens of Anthropic, OpenAI and Moonshot, and JSON web tokens.
-    re.compile(r"(\b|\\n)(?:sk-[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
+# Group 1 is kept.
+_SECRET_IN_CONTEXT = tuple(
+    re.compile(pattern, re.I)
+    for pattern in (
+        rf'({_SECRET_NAME}\\{{0,3}}"(?:\s?:|,\s?\\{{0,3}}"value\\{{0,3}}"\s?:)\s?{_STRING}',
+        r"(bearer )[\w.~+/=-]{8,}",
+        rf'({_SECRET_NAME}=)[^&\s"\\]+',
+        # The API keys and login tokens of Anthropic, OpenAI and Moonshot, and JSON web tokens.
+        rf"({_WORD_START})(?:sk-[\w-]{{16,}}|eyJ[\w-]{{8,}}+\.[\w-]{{8,}}+\.[\w-]*)",
+    )
 )
 
 
@@ -39,15 +43,22 @@ def debug_requested() -> bool:
 
 
 @contextmanager
-def log_to_file(path: Path, run: str, accounts: Mapping[str, Mapping[str, str]]) -> Iterator[None]:
+def log_to_file(
+    path: Path,
+    run: str,
+    accounts: Mapping[str, Mapping[str, str]],
+    on_error: Callable[[OSError], None],
+) -> Iterator[None]:
     """Append the log of one run to `path`, which only the user can read.
+
+    `on_error` is called for the first write that fails.
 
     Raises:
         OSError: The file cannot be opened.
     """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.touch(mode=0o600)
-    handler = _FileHandler(path, encoding="utf-8")
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+    handler = _FileHandler(path, on_error)
     handler.addFilter(lambda _: logging_run.get() in ("", run))
     with _attached(handler, accounts):
         yield
@@ -61,11 +72,19 @@ def log_to_stderr() -> Iterator[None]:
 
 
 class _FileHandler(logging.FileHandler):
-    """Drops what cannot be written: on a full disk, a traceback for each line would help no one."""
+    """Reports one failed write. On a full disk, the default is a traceback for every line."""
+
+    def __init__(self, path: Path, on_error: Callable[[OSError], None]) -> None:
+        super().__init__(path, encoding="utf-8")
+        self._on_error = on_error
+        self._has_failed = False
 
     def handleError(self, record: logging.LogRecord) -> None:
-        if not isinstance(sys.exception(), OSError):
+        if not isinstance(error := sys.exception(), OSError):
             super().handleError(record)
+        elif not self._has_failed:
+            self._has_failed = True
+            self._on_error(error)
 
     def close(self) -> None:
         with suppress(OSError):
@@ -78,13 +97,19 @@ class _RedactingFormatter(logging.Formatter):
         inherited = {
             name: value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)
         }
-        self._redactor = Redactor({"$env": inherited, **accounts})
+        known = {"$env": inherited, **accounts}
+        # The redactor knows a value's JSON form. Add that form, for JSON inside a JSON string.
+        escaped = {
+            f"{source} (escaped)": {name: json.dumps(value)[1:-1] for name, value in table.items()}
+            for source, table in known.items()
+        }
+        self._redactor = Redactor(escaped | known)
 
     def format(self, record: logging.LogRecord) -> str:
-        text = without_credentials(self._redactor.redact(super().format(record)))
+        text = self._redactor.redact(strip_control_codes(super().format(record)))
         for pattern in _SECRET_IN_CONTEXT:
             text = pattern.sub(r"\1[secret]", text)
-        return strip_control_codes(text)
+        return without_credentials(text)
 
 
 _handlers: set[logging.Handler] = set()

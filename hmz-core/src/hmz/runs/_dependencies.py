@@ -41,8 +41,9 @@ class RunDependencies:
     """The variables to redact."""
     warnings: Collection[str] = ()
     requires_task: bool = True
-    resumes_arguments: bool = True
-    """Whether a resumed run keeps its folder, arguments and usage as well as its state."""
+    records_arguments: bool = True
+    """Whether the params are recorded, and a resumed run keeps its arguments, folder and usage."""
+    captures_prints: bool = True
 
 
 def installed_dependencies(installation: Installation) -> RunDependencies:
@@ -99,7 +100,8 @@ def ready_made_dependencies(given: ReadyMade, journal: Path | None) -> RunDepend
         resolve_agents=agents,
         resolve_envs=envs,
         requires_task=False,
-        resumes_arguments=False,
+        records_arguments=False,
+        captures_prints=False,
     )
 
 

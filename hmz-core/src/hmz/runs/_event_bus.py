@@ -1,6 +1,7 @@
 """Delivering one run's events to its record and its observers."""
 
 import asyncio
+import json
 import logging
 import threading
 from collections.abc import Callable, Mapping
@@ -68,7 +69,8 @@ class EventBus:
             elif isinstance(event, events.ToolFinished):
                 event.output = _truncate(event.output)
             if not isinstance(event, events.Saying):
-                logger.debug("%r", event)
+                if logger.isEnabledFor(logging.DEBUG):
+                    logger.debug("%s", json.dumps(event.to_json(), default=repr))
                 self._write(event)
         if threading.get_ident() == self._thread:
             self._notify_observers(event)

@@ -6,7 +6,7 @@ import math
 import os
 import platform
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -60,6 +60,8 @@ class Execution:
         self._stop = stop
         self._stack = AsyncExitStack()
         self._is_finished = False
+        self.log = ExitStack()
+        """Holds the debug log, which its owner closes after the run's last event."""
 
     @property
     def has_begun(self) -> bool:
@@ -85,13 +87,14 @@ class Execution:
             record, resumed = records.reopen(request, bus.redactor)
             stack.callback(self._close_if_unused, record)
             bus.run = resumed.started.run
-            if dependencies.resumes_arguments:
+            if dependencies.records_arguments:
                 previous = resumed.started
                 installation = installation.in_folder(previous.folder)
 
         logging_run.set(bus.run)
         self._start_log(dependencies)
-        stack.callback(StdoutCapture(bus, echo=request.echo_prints).close)
+        if dependencies.captures_prints:
+            stack.callback(StdoutCapture(bus, echo=request.echo_prints).close)
         services = RunServices(installation, bus.emit, bus.run, resumed.pins if resumed else None)
         stack.push_async_callback(services.aclose)
         if resumed:
@@ -189,15 +192,19 @@ class Execution:
         path = dependencies.records.log_path(self._bus.run)
         if path is None or not (self._request.debug or os.path.exists(path)):
             return
-        try:
-            self._stack.enter_context(log_to_file(path, self._bus.run, dependencies.accounts))
-        except OSError as error:
+
+        def warn(error: OSError) -> None:
             text = f"cannot write the debug log {path}: {error.strerror}"
             self._bus.emit(events.Notice(text=text, level="warning"))
+
+        try:
+            self.log.enter_context(log_to_file(path, self._bus.run, dependencies.accounts, warn))
+        except OSError as error:
+            warn(error)
             return
         self._bus.emit(events.Notice(text=f"writing the debug log to {path}"))
         version = importlib_metadata.version("hmz-core")
-        logger.info(
+        logger.debug(
             "hmz %s, Python %s, %s", version, platform.python_version(), platform.platform()
         )
         self._installation.plugins.log_all()

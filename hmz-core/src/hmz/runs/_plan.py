@@ -71,7 +71,7 @@ def make_plan(
         RequirementError: An agent role is unfilled, or its CLI cannot fill it.
     """
     check_budget(request.budget)
-    raw_params, budget_keys = _split(request.params)
+    raw_params, budget_keys = _split(request.params) if dependencies.records_arguments else ({}, {})
     agents, envs = agents_by_role(flow, request.agents), envs_by_role(request.envs)
     task, budget = request.task or "", request.budget
     if previous is not None:
@@ -83,8 +83,8 @@ def make_plan(
         )
     elif dependencies.requires_task:
         _check_task(task)
-    if isinstance(request.params, BaseModel):
-        params = validate_params(flow, request.params, flow.title)
+    if isinstance(request.params, BaseModel) or not dependencies.records_arguments:
+        params = validate_params(flow, request.params or {}, flow.title)
     else:
         params = read_params(flow, raw_params)
     sets_a_limit = any(not key.startswith("graceful") for key in budget_keys)

@@ -179,11 +179,12 @@ class Run:
         status = status_of(self.error)
         if status == "failed" and not execution.has_begun and isinstance(self.error, FlowException):
             status = "refused"
-        logger.info("ending with status %s", status, exc_info=self.error)
-        try:
-            await execution.aclose(finished=status == "done")
-        finally:
-            self._end(status)
+        logger.debug("ending with status %s", status, exc_info=self.error)
+        with execution.log:
+            try:
+                await execution.aclose(finished=status == "done")
+            finally:
+                self._end(status)
 
     def _end(self, status: events.Status) -> None:
         self.status = status

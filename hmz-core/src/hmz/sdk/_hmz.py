@@ -179,7 +179,8 @@ class Hmz:
     ) -> Run:
         """Return a run on agents and workspaces that you built. `run_fake` uses this.
 
-        It takes the same path as any other run, but retries nothing and is not in the history.
+        It takes the same path as any other run, but retries nothing, leaves stdout alone, and is
+        not in the history.
 
         Args:
             agents: The agent for each role.

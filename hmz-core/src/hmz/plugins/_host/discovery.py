@@ -119,7 +119,7 @@ class Plugins:
         """Log each plugin's version and problems, for a log that was opened after discovery."""
         for plugin in self.all:
             logger.log(
-                logging.WARNING if plugin.problems else logging.INFO,
+                logging.WARNING if plugin.problems else logging.DEBUG,
                 "%s %s: %s",
                 plugin.distribution,
                 plugin.version,
