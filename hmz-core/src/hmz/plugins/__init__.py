@@ -6,11 +6,21 @@ from hmz._utils.tasks import run_shielded
 from hmz._utils.text import near_match, strip_control_codes, suggest, without_credentials
 from hmz.flows._roles import AgentRole, EnvRole, Resources
 from hmz.plugins import events, limits
-from hmz.plugins._driver_kit.failures import failure_to_start, one_line
+from hmz.plugins._driver_kit.failures import (
+    failure_for_status,
+    failure_to_start,
+    one_line,
+    suppress_and_log,
+)
 from hmz.plugins._driver_kit.json_lines import JsonLines
 from hmz.plugins._driver_kit.json_rpc import JsonRpc, RpcError
 from hmz.plugins._driver_kit.marked_processes import end_marked
+from hmz.plugins._driver_kit.messages import Cost, TokenCount, UnreadableMessage, WireMessage
+from hmz.plugins._driver_kit.schemas import inline_root_ref, reduce_schema, strict_schema
 from hmz.plugins._driver_kit.server_pool import ServerPool, SharedServer
+from hmz.plugins._driver_kit.turn_status import TURN_STOPPED, TurnStatus
+from hmz.plugins._driver_kit.usage import RunningTotals, UsageReporter
+from hmz.plugins._driver_kit.waiting import Waiter
 from hmz.plugins._drivers import (
     Answer,
     Conversation,
@@ -20,7 +30,6 @@ from hmz.plugins._drivers import (
     SessionSetup,
     Spend,
     TurnListener,
-    failure_for_status,
 )
 from hmz.plugins._environments import (
     MACHINE_MIXINS,
@@ -60,11 +69,13 @@ sys.modules[f"{__name__}.hints"] = hints
 __all__ = [
     "MACHINE_MIXINS",
     "RUN_MARK",
+    "TURN_STOPPED",
     "AgentRole",
     "Answer",
     "CommandSpec",
     "Completed",
     "Conversation",
+    "Cost",
     "Driver",
     "DriverSpec",
     "EnvExtension",
@@ -93,6 +104,7 @@ __all__ = [
     "Question",
     "Resources",
     "RpcError",
+    "RunningTotals",
     "ServerPool",
     "Services",
     "SessionSetup",
@@ -100,7 +112,13 @@ __all__ = [
     "Skill",
     "SkillFile",
     "Spend",
+    "TokenCount",
     "TurnListener",
+    "TurnStatus",
+    "UnreadableMessage",
+    "UsageReporter",
+    "Waiter",
+    "WireMessage",
     "Workspace",
     "agent_shortfall",
     "end_marked",
@@ -113,14 +131,18 @@ __all__ = [
     "hookimpl",
     "implementation_of",
     "inert",
+    "inline_root_ref",
     "limits",
     "mark_process",
     "near_match",
     "one_line",
     "place_skills",
+    "reduce_schema",
     "run_shielded",
+    "strict_schema",
     "strip_control_codes",
     "suggest",
+    "suppress_and_log",
     "unmet_agent_requirement",
     "unmet_env_requirement",
     "without_credentials",

@@ -1,5 +1,6 @@
-"""A driver translates one agent CLI's protocol. Budgets, retries and hooks are the engine's."""
+"""The driver contract: translate one CLI's protocol. The engine does budgets, retries and hooks."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,42 +12,22 @@ from hmz.flows import HookKind
 from hmz.flows.errors import (
     EnvFileNotFound,
     EnvPermissionDenied,
-    HarnessDropped,
-    HarnessError,
     HarnessMissing,
     HarnessNotInstalled,
-    HarnessRefused,
-    HarnessThrottled,
-    HarnessUnrecoverable,
-    ModelUnavailable,
 )
 from hmz.plugins._machines import Fence, Machine
 from hmz.plugins._processes import Process
 from hmz.plugins._services import Level, Services
 from hmz.plugins._skills import Skill
 
+logger = logging.getLogger("hmz.driver")
+
 Json: TypeAlias = dict[str, Any]
-
-_HTTP_FAILURES: dict[int | None, type[HarnessError]] = {
-    None: HarnessDropped,
-    401: HarnessRefused,
-    402: HarnessRefused,
-    403: HarnessRefused,
-    404: ModelUnavailable,
-    408: HarnessDropped,
-    429: HarnessThrottled,
-}
-
-
-def failure_for_status(status: int | None, message: str) -> HarnessError:
-    """The error that a provider's HTTP status stands for. None is a broken connection."""
-    otherwise = HarnessDropped if status and status >= 500 else HarnessUnrecoverable
-    return _HTTP_FAILURES.get(status, otherwise)(message)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SessionSetup:
-    """All that is fixed for one `Conversation`. To change any of it, the engine opens another."""
+    """The settings of one `Conversation`. To change any of them, the engine opens another."""
 
     fence: Fence
     model: str = ""
@@ -55,12 +36,13 @@ class SessionSetup:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The account's variables, which may be secret."""
     resume: str | None = None
-    """The `Conversation.id` to go on from."""
+    """The `Conversation.id` to resume, if any."""
     fork: bool = False
-    """Go on from a copy of `resume` as it is now, and leave that conversation alone."""
+    """Whether to continue from a copy of `resume` as it is now, leaving the original unchanged."""
 
     @property
     def workdir(self) -> str:
+        """The folder that the agent works in."""
         return self.fence.workdir
 
     async def launch(
@@ -72,7 +54,20 @@ class SessionSetup:
         readable: Iterable[str] = (),
         writable: Iterable[str] = (),
     ) -> Process:
-        """Start the CLI in the workdir, as the account, fenced but for its own state folders."""
+        """Start the CLI in the workdir, inside the fence, with the account's variables.
+
+        Args:
+            machine: Where to start it.
+            argv: Its command line.
+            variables: Environment variables that override the account's. None unsets one.
+            readable: Extra paths that it may read.
+            writable: Extra paths that it may write, such as its own state folder.
+
+        Raises:
+            HarnessNotInstalled: The program is not on the machine's PATH.
+            HarnessMissing: The program may not be executed.
+        """
+        logger.debug("starting %s in %s", list(argv), self.workdir)
         try:
             return await machine.start(
                 argv,
@@ -88,13 +83,13 @@ class SessionSetup:
 
 @dataclass(frozen=True)
 class Prompt:
-    """What to send, whole."""
+    """One prompt for the agent. `text` is complete: the engine has added any context."""
 
     text: str
     command: Literal["goal", "loop"] | None = None
     """Set when `text` starts with that slash command, which the role was granted."""
     output_schema: type[BaseModel] | None = None
-    """Given only to a driver that declares `structured_output`. The engine validates."""
+    """The answer's type, if the driver declares `structured_output`. The engine validates it."""
 
     @property
     def argument(self) -> str:
@@ -104,7 +99,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Answer:
-    """The agent's last message, and the value for `output_schema` if it came apart from that."""
+    """The agent's last message, and the `output_schema` value if the CLI sent one separately."""
 
     text: str
     structured: object = None
@@ -112,126 +107,140 @@ class Answer:
 
 @dataclass(frozen=True, kw_only=True)
 class Spend:
-    """What was used since the last report: never a running total.
+    """The usage since the previous report. `RunningTotals` computes it from a CLI's totals.
 
-    Where `cost` is None, report each model response alone, since rates depend on its size.
+    If `cost` is None, report each model response separately: rates depend on a request's size.
     """
 
     model: str = ""
     input_tokens: int = 0
-    """Without the two cache counts."""
+    """Excluding cache reads and writes."""
     output_tokens: int = 0
-    """With any reasoning tokens."""
+    """Including reasoning tokens."""
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost: float | None = None
-    """US dollars, if the CLI says. Otherwise the engine prices the tokens."""
+    """US dollars, if the CLI reports them. If None, the engine prices the tokens."""
 
 
 class TurnListener(Protocol):
-    """The engine's side of a turn. No method raises; when the turn must stop it is cancelled.
+    """What a driver reports to, and asks, during a turn. The engine implements it.
 
-    The async methods wait for a flow's hook, perhaps for hours: never await one in the task that
-    reads the CLI's output. A shell call is always `"Bash"`, its bare line in `input["command"]`.
+    No method raises: the engine stops a turn by cancelling it. The async methods wait for a flow's
+    hook, which may take hours, so never await one in the task that reads the CLI's output.
+    Report a shell call as the tool `"Bash"`, with its command line in `input["command"]`.
     """
 
     def alive(self) -> None:
-        """The CLI showed a sign of life. Every other method implies this."""
+        """Reset the silence timeout, because the CLI sent something. Every report does this too."""
 
     def saying(self, delta: str) -> None:
-        """The next piece of a message that `said` will then give whole."""
+        """Report the next streamed piece of a message. Report the whole message with `said`."""
 
     def said(self, text: str) -> None:
-        """One whole message of the main agent."""
+        """Report one complete message of the main agent."""
 
-    def tool_called(self, id: str, tool: str, input: Mapping[str, Any]) -> None: ...
+    def tool_called(self, id: str, tool: str, input: Mapping[str, Any]) -> None:
+        """Report that the agent called `tool`. `id` links the call to its `tool_finished`."""
 
-    def tool_finished(self, id: str, output: str, *, failed: bool = False) -> None: ...
+    def tool_finished(self, id: str, output: str, *, failed: bool = False) -> None:
+        """Report the output of the tool call `id`."""
 
     def spent(self, spend: Spend) -> None:
-        """Report as early as the CLI allows, subagents included. Counts after the turn too."""
+        """Report usage, including subagents', as early as possible, even after the turn."""
 
     def round_ended(self) -> None:
-        """A goal or loop is going round again by itself: even a graceful budget binds here."""
+        """Report that a goal or loop is between rounds, where a graceful budget can stop it."""
 
     def notice(self, text: str, level: Level = "info") -> None:
-        """Something for the user that the agent did not say, such as the CLI's own retry."""
+        """Show the user something that the agent did not say, such as the CLI's own retry."""
 
     def hears(self, kind: HookKind) -> bool:
-        """Whether anything would answer this moment now, for a CLI that must be set up to ask."""
+        """Return True if a hook is registered for `kind`, or a person will answer `ASK_USER`.
+
+        Use it when the CLI needs that hook enabled in advance.
+        """
 
     async def before_tool(self, tool: str, input: Mapping[str, Any]) -> str | None:
-        """Why the tool may not run, for the model to read; None if it may."""
+        """Ask whether a tool call may run. Return None if so, or a reason to show the model."""
 
     async def permission(self, tool: str, input: Mapping[str, Any]) -> str | None:
-        """As `before_tool`, for a permission request. Ask only if that did not refuse."""
+        """Answer a permission request, like `before_tool`. Ask only if that allowed the call."""
 
     async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
-        """The answer to the agent's question; None to have it carry on without one."""
+        """Return the answer to the agent's question, or None if it should continue without one."""
 
-    async def notify(self, message: str) -> None: ...
+    async def notify(self, message: str) -> None:
+        """Pass a notification from the CLI to the flow's hook."""
 
-    async def subagent_started(self, subagent: str, task: str) -> None: ...
+    async def subagent_started(self, subagent: str, task: str) -> None:
+        """Report that a subagent with this name or type has started on `task`."""
 
-    async def subagent_stopped(self, subagent: str, said: str) -> None: ...
+    async def subagent_stopped(self, subagent: str, said: str) -> None:
+        """Report that a subagent has stopped. `said` is its last message."""
 
 
 class Conversation(ABC):
-    """One session inside a CLI. Methods that a third party's mixin forwards are looked up here."""
+    """One session inside a CLI. A plugin's own agent mixin forwards its methods to this object."""
 
     id: str | None = None
-    """Any text from which `Driver.open` can go on, in any later process; None until there is one.
+    """Text that lets `Driver.open` resume this session in any later process; None until it can.
 
-    It is read after `open` and after each turn, however that ended, and may change.
+    The engine reads it after `open` and after every turn, even a failed one. It may change.
     """
 
     @abstractmethod
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
-        """Send a prompt, and answer once the CLI is idle again. One turn runs at a time.
+        """Send a prompt, and return the answer once the CLI is idle. One turn runs at a time.
 
-        A failure is a `HarnessError`, chosen from protocol fields and never from the agent's
-        words. After `HarnessKilled` or `EnvConnectionError` the engine closes this conversation
-        and opens another from its `id`; after any other it may take the next turn here.
-
-        This runs in a task of its own, which is cancelled at most once. Then stop the CLI and the
-        commands it is running, report what was spent, and re-raise. If that takes more than a few
+        This runs in a task of its own, which is cancelled at most once. When it is, stop the CLI
+        and its running commands, report what was spent, and re-raise. If that takes more than a few
         seconds, the engine closes the conversation instead.
+
+        Raises:
+            HarnessError: The turn failed. Choose the class from protocol fields, never from the
+                agent's text. After `HarnessKilled` or `EnvConnectionError` the engine closes this
+                conversation and opens another from its `id`. After any other error it may take the
+                next turn on this one.
         """
 
     async def steer(self, text: str, *, queued: bool) -> bool:
-        """Put `text` into the turn under way, and say whether that was done.
+        """Add `text` to the running turn, and return True if that worked.
 
-        If not, the engine sends it as the next prompt of the same turn, first cancelling this one
-        unless `queued`. So a driver need only handle `queued`, and only while there is time.
+        If it returns False, the engine sends `text` as the next prompt of the same turn, and first
+        cancels the current prompt unless `queued`. So a driver only needs to handle `queued`.
         """
         return False
 
     @abstractmethod
     async def aclose(self) -> None:
-        """Report any last spend, and end what this session started. Its history stays."""
+        """Report any remaining spend, and end the session's processes. Keep its history."""
 
 
 class Driver(ABC):
-    """One CLI and account, for one run. Its conversations may share processes."""
+    """Opens conversations on one CLI and account, for one run. They may share processes."""
 
     def __init__(self, services: Services) -> None:
         self.services = services
 
     @abstractmethod
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
-        """A new, resumed or forked conversation. Many may be opened at once.
+        """Open a new, resumed or forked conversation. Several calls may run at once.
 
-        Raises `SessionError` if `setup.resume` is gone, and `UnsupportedOperation` if it cannot go
-        on in this workdir; a driver that starts its process late raises these from `turn`. If
-        cancelled, whatever was started ends no later than `aclose`.
+        If this is cancelled, whatever it started must end no later than `aclose`. A driver that
+        starts its process in the first turn raises the errors below from `turn` instead.
+
+        Raises:
+            SessionError: The session that `setup.resume` names no longer exists.
+            UnsupportedOperation: That session cannot continue in this workdir.
         """
 
     async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
-        """The model that `Spend` would name, if that can be known before a turn.
+        """Return the model that `Spend` will name, or None if that is unknown before a turn.
 
-        Asked of a driver that reports only tokens, to learn whether a cost budget can bind.
+        The engine asks a driver that reports only tokens, to check that a cost budget can work.
         """
         return setup.model or None
 
     async def aclose(self) -> None:  # noqa: B027 - a driver with no shared process needs none
-        """End shared processes. Every conversation has been closed."""
+        """End any shared processes. The engine has already closed every conversation."""

@@ -1,30 +1,82 @@
-"""Putting a CLI's failure into hmz's words."""
+"""Translating a CLI's failures into hmz's errors."""
 
 import asyncio
-from contextlib import suppress
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from hmz._utils.text import strip_control_codes, without_credentials
-from hmz.flows.errors import HarnessError, HarnessKilled, HarnessMissing
+from hmz.flows.errors import (
+    HarnessDropped,
+    HarnessError,
+    HarnessKilled,
+    HarnessMissing,
+    HarnessRefused,
+    HarnessThrottled,
+    HarnessUnrecoverable,
+    ModelUnavailable,
+)
 from hmz.plugins._processes import Process
 
 _EXIT_SECONDS = 1.0
-# From here up, a status is a launcher's report of the signal that ended its child.
-_SIGNALLED = 128
+# A launcher script whose child was killed by signal N exits with 128 + N.
+_FIRST_SIGNAL_STATUS = 128
+_ERROR_BY_STATUS: dict[int | None, type[HarnessError]] = {
+    None: HarnessDropped,
+    401: HarnessRefused,
+    402: HarnessRefused,
+    403: HarnessRefused,
+    404: ModelUnavailable,
+    408: HarnessDropped,
+    429: HarnessThrottled,
+}
 
 
 def one_line(words: object) -> str:
-    """What a CLI said of a failure, fit to show and to store. It may quote a provider's URL."""
+    """Return a CLI's error text as one line, without control codes or credentials in URLs."""
     return " ".join(without_credentials(strip_control_codes(str(words))).split())
 
 
-async def failure_to_start(process: Process, ending: HarnessKilled) -> HarnessError:
-    """The error for a CLI that ended before its first answer.
+def failure_for_status(status: int | None, message: str) -> HarnessError:
+    """Return the error for a provider's HTTP status. Its class decides whether hmz retries.
 
-    An exit of its own accord would only happen again, so that is `HarnessMissing`. After a signal
-    it stays `ending`, and the turn is retried.
+    Args:
+        status: The HTTP status, or None if the connection broke before there was one.
+        message: The error's message.
+    """
+    default = HarnessDropped if status and status >= 500 else HarnessUnrecoverable
+    return _ERROR_BY_STATUS.get(status, default)(message)
+
+
+async def failure_to_start(process: Process, ending: HarnessKilled) -> HarnessError:
+    """Return the error for a CLI that ended before it sent anything.
+
+    A CLI that exited by itself would do so again, so that gives `HarnessMissing`, which is not
+    retried. One that a signal killed gives `ending`, which is.
+
+    Args:
+        process: The CLI's process.
+        ending: The failure that `JsonLines` or `JsonRpc` reported for it.
     """
     with suppress(TimeoutError):
         async with asyncio.timeout(_EXIT_SECONDS):
-            if 0 <= await process.wait() < _SIGNALLED:
+            if 0 <= await process.wait() < _FIRST_SIGNAL_STATUS:
                 return HarnessMissing(str(ending))
     return ending
+
+
+@contextmanager
+def suppress_and_log(
+    logger: logging.Logger, action: str, *kinds: type[Exception]
+) -> Iterator[None]:
+    """Suppress exceptions like `contextlib.suppress`, and log each one at DEBUG.
+
+    Args:
+        logger: Where to log it.
+        action: What the block does, as in "`action` failed".
+        kinds: The exception classes to suppress.
+    """
+    try:
+        yield
+    except kinds as error:
+        logger.debug("%s failed: %s: %s", action, type(error).__name__, error)

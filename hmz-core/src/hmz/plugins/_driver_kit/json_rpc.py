@@ -1,18 +1,22 @@
 """JSON-RPC in both directions, over JSON lines."""
 
 import itertools
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from hmz.flows.errors import HarnessUnrecoverable
 from hmz.plugins._driver_kit.json_lines import JsonLines
+from hmz.plugins._driver_kit.messages import WireMessage
 from hmz.plugins._drivers import Json
 from hmz.plugins._processes import Process
 from hmz.plugins._services import Services
 
+logger = logging.getLogger("hmz.wire")
+
 
 class RpcError(HarnessUnrecoverable):
-    """An error reply. Raise one from `on_request` to send one."""
+    """A JSON-RPC error reply. `JsonRpc.call` raises it; raise it in `on_request` to send one."""
 
     METHOD_NOT_FOUND = -32601
     INTERNAL = -32603
@@ -23,11 +27,24 @@ class RpcError(HarnessUnrecoverable):
         self.data = data
 
 
-class JsonRpc:
-    """A peer that owns its process.
+class _ErrorReply(WireMessage):
+    message: str
+    code: int = RpcError.INTERNAL
+    data: Any = None
 
-    `on_notification` is called in order and must not block. Each request from the other side is
-    put to `on_request` in a task of its own, and is always answered.
+
+class JsonRpc:
+    """Own a process, and speak JSON-RPC with it in both directions, over `JsonLines`.
+
+    Args:
+        process: The CLI's process, which this object ends.
+        services: The run's services.
+        name: The CLI's name, for the log and for error messages.
+        on_notification: Called with each notification's method and params, in order. It must not
+            block.
+        on_request: Called with each request's method and params, in a task of its own. What it
+            returns is the result. If it raises, the CLI gets an error reply.
+        on_end: Called once, with the reason, when no more messages can come.
     """
 
     def __init__(
@@ -41,6 +58,7 @@ class JsonRpc:
         on_end: Callable[[Exception], None],
     ) -> None:
         self._services = services
+        self._name = name
         self._on_notification = on_notification
         self._on_request = on_request
         self._ids = itertools.count(1)
@@ -49,19 +67,27 @@ class JsonRpc:
         )
 
     async def call(self, method: str, params: Json) -> Any:
-        """The result of a request. Raises `RpcError`, or why the process ended."""
+        """Send a request, and return its result.
+
+        Raises:
+            RpcError: The reply is an error.
+            UnreadableMessage: The reply is an error that cannot be parsed.
+            Exception: `lines.failure`, if the process ends first.
+        """
         id = next(self._ids)
         message = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
         reply = await self.lines.request(id, message)
-        if (error := reply.get("error")) is not None:
-            code = error.get("code", RpcError.INTERNAL)
-            raise RpcError(str(error.get("message")), code=code, data=error.get("data"))
+        if reply.get("error") is not None:
+            error = _ErrorReply.parse(reply["error"], cli=self._name, what="error")
+            raise RpcError(error.message, code=error.code, data=error.data)
         return reply.get("result")
 
     def notify(self, method: str, params: Json) -> None:
+        """Send a notification, without waiting."""
         self.lines.send({"jsonrpc": "2.0", "method": method, "params": params})
 
     async def aclose(self, grace: float = 2.0) -> None:
+        """Close stdin, wait `grace` seconds for an exit, then end the process and its children."""
         await self.lines.aclose(grace)
 
     def _receive(self, message: Json) -> None:
@@ -80,5 +106,8 @@ class JsonRpc:
             outcome = {"result": await self._on_request(method, params)}
         except RpcError as error:
             outcome = {"error": {"code": error.code, "message": str(error)}}
+        except Exception:
+            logger.exception("cannot answer %s's %s request", self._name, method)
+            raise
         finally:
             self.lines.send({"jsonrpc": "2.0", "id": id, **outcome})

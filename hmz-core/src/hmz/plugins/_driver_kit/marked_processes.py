@@ -1,11 +1,14 @@
-"""Ending some of a shared server's commands, known by a variable that survives `setsid`."""
+"""Killing one session's commands in a shared server, found by an inherited variable."""
 
-from contextlib import suppress
+import logging
 
 from hmz.flows.errors import EnvError
+from hmz.plugins._driver_kit.failures import suppress_and_log
 from hmz.plugins._machines import Machine
 
-# Several rounds, since one may fork while it is being found.
+logger = logging.getLogger("hmz.driver")
+
+# Several passes, because a process may fork between being found and being killed.
 _KILL_MARKED = r"""
 for round in 1 2 3 4 5; do
     if [ -e /proc/self/environ ]; then
@@ -17,17 +20,27 @@ for round in 1 2 3 4 5; do
     kill -9 $pids
 done
 """
-_SECONDS = 3
+_TIMEOUT_SECONDS = 3
 
 
 async def end_marked(machine: Machine, variable: str, pattern: str) -> None:
-    """SIGKILL each process whose `variable` starts as the extended regular expression `pattern`.
+    """SIGKILL each process on `machine` that has a matching environment variable.
 
-    It must match only values of your own making, such as ids. A machine that is lost is no error.
+    This finds commands that have left their process group. If the machine is unreachable,
+    nothing happens.
+
+    Args:
+        machine: Where the processes run.
+        variable: The variable's name.
+        pattern: An extended regular expression for the start of its value. It must match only
+            values that you created, such as session ids.
+
+    Raises:
+        ValueError: `pattern` is empty.
     """
     if not pattern:
         raise ValueError(f"an empty pattern would end every process that has {variable}")
     # The parentheses also keep the search from finding its own command line.
     argv = ["/bin/sh", "-c", _KILL_MARKED, "hmz", f"{variable}=({pattern})"]
-    with suppress(EnvError):
-        await machine.run(argv, cwd="/", timeout=_SECONDS)
+    with suppress_and_log(logger, f"killing the processes that have {variable}", EnvError):
+        await machine.run(argv, cwd="/", timeout=_TIMEOUT_SECONDS)
