@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from hmz.flows import HarnessThrottled
-from hmz_driver_claude._narrator import Narrator
+from hmz_driver_claude._translator import MessageTranslator
 from hmz_testkit.conformance import CliUnderTest, Trial
 
 
@@ -22,11 +22,13 @@ async def test_a_subscriptions_limit_comes_with_its_reset_time(sealed):
 
 @pytest.mark.parametrize(("status", "resets_at"), [("rejected", 1800), ("allowed_warning", None)])
 def test_only_a_limit_that_refused_has_a_reset_time(status, resets_at):
-    narrator = Narrator(Mock(), schema=None)
+    translator = MessageTranslator(Mock(), schema=None)
     limit = {"status": status, "resetsAt": 1800}
-    narrator.read({"type": "rate_limit_event", "rate_limit_info": limit})
-    narrator.read({"type": "assistant", "error": "rate_limit"})
-    narrator.read({"type": "result", "subtype": "success", "is_error": True, "result": "Limit."})
+    translator.handle({"type": "rate_limit_event", "rate_limit_info": limit})
+    translator.handle({"type": "assistant", "error": "rate_limit"})
+    translator.handle(
+        {"type": "result", "subtype": "success", "is_error": True, "result": "Limit."}
+    )
     with pytest.raises(HarnessThrottled) as raised:
-        narrator.answer()
+        translator.answer()
     assert raised.value.resets_at == resets_at

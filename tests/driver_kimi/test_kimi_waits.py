@@ -26,8 +26,8 @@ async def test_a_usage_limit_is_slept_out_by_hmz_or_given_with_its_reset_time(tr
         assert raised.value.resets_at == pytest.approx(time.time() + 90000, abs=600)
 
 
-async def test_a_hook_that_outlasts_kimis_patience_decides_the_next_try(trial, monkeypatch):
-    monkeypatch.setattr("hmz_driver_kimi._verdicts._PATIENCE_SECONDS", 0.5)
+async def test_a_hook_that_outlasts_kimis_timeout_decides_the_next_try(trial, monkeypatch):
+    monkeypatch.setattr("hmz_driver_kimi._approvals._MAX_WAIT_SECONDS", 0.5)
     heard = []
 
     async def slow(params):

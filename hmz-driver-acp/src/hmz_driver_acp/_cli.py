@@ -1,7 +1,7 @@
-"""One process with one session in it."""
+"""One ACP process, which serves one session."""
 
 import asyncio
-from contextlib import suppress
+import logging
 from typing import Any
 
 from hmz.flows.errors import (
@@ -12,6 +12,7 @@ from hmz.flows.errors import (
     UnsupportedOperation,
 )
 from hmz.plugins import (
+    TURN_STOPPED,
     Json,
     JsonRpc,
     Process,
@@ -20,13 +21,17 @@ from hmz.plugins import (
     SessionSetup,
     Spend,
     failure_to_start,
+    suppress_and_log,
 )
-from hmz_driver_acp._bookmark import Bookmark
-from hmz_driver_acp._failures import AUTH_REQUIRED, failure_of, words_of
-from hmz_driver_acp._options import Options
+from hmz_driver_acp._failures import AUTH_REQUIRED, error_text, translate_failure
+from hmz_driver_acp._messages import BridgeUsage, PromptResult, RequestUsage, SessionTotals
+from hmz_driver_acp._options import ConfigOptions
 from hmz_driver_acp._profile import Profile
-from hmz_driver_acp._turn import CANCELLED, STOPPED, Turn
-from hmz_driver_acp._usage import Meter
+from hmz_driver_acp._resume_token import ResumeToken
+from hmz_driver_acp._turn import CANCELLED, Turn
+from hmz_driver_acp._usage import UsageTracker
+
+logger = logging.getLogger("hmz.driver.acp")
 
 _PROTOCOL_VERSION = 1
 _EXIT_SECONDS = 1.0
@@ -34,145 +39,167 @@ _TOTALS_SECONDS = 10.0
 
 
 class Cli:
-    """Owns the process. `open` comes first."""
+    """A running CLI. Call `open` before anything else."""
 
     def __init__(self, process: Process, profile: Profile, services: Services) -> None:
         self.session = ""
         self.can_resume = False
         self.turn: Turn | None = None
-        """The latest. It is kept once over, so that late spend has somewhere to go."""
+        """The latest turn. It is kept after it ends, so that late usage is still reported."""
         self.rpc = JsonRpc(
             process,
             services,
             name=profile.name,
-            on_notification=self._hear,
-            on_request=self._answer,
+            on_notification=self._on_notification,
+            on_request=self._on_request,
             on_end=lambda _: None,
         )
         self._process = process
         self._profile = profile
-        self._meter = Meter()
+        self._usage_tracker = UsageTracker()
         self._has_bridge = False
 
-    async def open(self, setup: SessionSetup, source: Bookmark | None, fork: bool) -> str | None:
-        """Make, resume or fork the session, and set its options. Gives any warning."""
+    async def open(self, setup: SessionSetup, source: ResumeToken | None, fork: bool) -> str | None:
+        """Create, resume or fork the session, and set its options. Return a warning, if any."""
         name = self._profile.name
         capabilities = await self._initialize()
-        self.can_resume = _method_to_go_on(capabilities, fork=False) is not None
-        place = {"cwd": setup.workdir, "mcpServers": []}
-        opened = source and await self._go_on(source, place, capabilities, fork)
+        self.can_resume = _resume_method(capabilities, fork=False) is not None
+        location = {"cwd": setup.workdir, "mcpServers": []}
+        opened = source and await self._resume(source, location, capabilities, fork)
         if not opened:
             try:
-                opened = await self.rpc.call("session/new", place)
+                opened = await self.rpc.call("session/new", location)
             except RpcError as error:
-                raise failure_of(name, error) from None
+                raise translate_failure(name, error) from None
         self.session = opened["sessionId"]
         if self._profile.has_bridge and not self._has_bridge:
             raise HarnessMissing(
-                f"{name} did not load hmz's plugin, without which nothing is billed or refused: "
+                f"{name} did not load hmz's plugin, which budgets and hooks need: "
                 "let it load plugins, or upgrade it"
             )
-        options = Options(self.rpc, self._profile, self.session, opened)
+        options = ConfigOptions(self.rpc, self._profile, self.session, opened)
         warning = await options.choose(setup)
-        self._meter.model = options.model
+        self._usage_tracker.model = options.model
         if source:
-            # The totals may start at those of earlier processes, which have been billed.
-            await self.bill_remainder()
+            # With no turn yet this only sets a baseline: earlier processes reported these totals.
+            await self.report_remaining_usage()
         return warning
 
-    async def prompt(self, text: str) -> object:
-        """Why the agent stopped."""
-        # A CLI would take it for one of its own commands, and the model would never see it.
+    async def prompt(self, text: str) -> str:
+        """Send a prompt, and return the stop reason."""
+        # Otherwise the CLI would run it as a slash command, and the model would never see it.
         if text.lstrip().startswith("/"):
             text = f"\N{ZERO WIDTH SPACE}{text}"
         params = {"sessionId": self.session, "prompt": [{"type": "text", "text": text}]}
         try:
-            return (await self.rpc.call("session/prompt", params) or {}).get("stopReason")
+            reply = await self.rpc.call("session/prompt", params)
         except RpcError as error:
-            status = self.turn.status if self.turn else None
-            raise failure_of(self._profile.name, error, status) from None
+            status = self.turn.http_status if self.turn else None
+            raise translate_failure(self._profile.name, error, status) from None
+        return PromptResult.parse(reply, cli=self._profile.name, what="result").stop_reason
 
     def cancel(self) -> None:
         method = "_hmz/halt" if self._has_bridge else "session/cancel"
         self.rpc.notify(method, {"sessionId": self.session})
 
-    async def bill_remainder(self) -> None:
-        """Report what no update did, such as the request that compacts a history."""
-        if method := self._profile.totals_method:
-            with suppress(FlowException, TimeoutError):
-                async with asyncio.timeout(_TOTALS_SECONDS):
-                    totals = await self.rpc.call(method, {"sessionId": self.session})
-                self._bill(self._meter.remainder(totals))
+    async def report_remaining_usage(self) -> None:
+        """Report the usage that had no update of its own, such as compacting the history.
+
+        Raises:
+            UnreadableMessage: The totals cannot be parsed.
+        """
+        if (method := self._profile.totals_method) is None:
+            return
+        reply = None
+        with suppress_and_log(logger, method, FlowException, TimeoutError):
+            async with asyncio.timeout(_TOTALS_SECONDS):
+                reply = await self.rpc.call(method, {"sessionId": self.session})
+        if reply is not None:
+            totals = SessionTotals.parse(reply, cli=self._profile.name, what="usage")
+            self._report(self._usage_tracker.on_totals(totals))
 
     async def aclose(self) -> None:
         await self.rpc.aclose(_EXIT_SECONDS)
 
     async def _initialize(self) -> Json:
         name = self._profile.name
-        hello = {"protocolVersion": _PROTOCOL_VERSION, "clientCapabilities": {}}
+        params = {"protocolVersion": _PROTOCOL_VERSION, "clientCapabilities": {}}
         try:
-            reply = await self.rpc.call("initialize", hello) or {}
+            reply = await self.rpc.call("initialize", params) or {}
         except RpcError as error:
-            raise HarnessMissing(f"{name} does not speak ACP: {words_of(error)}") from None
+            raise HarnessMissing(f"{name} does not speak ACP: {error_text(error)}") from None
         except HarnessKilled as error:
             raise await failure_to_start(self._process, error) from None
         if (version := reply.get("protocolVersion")) != _PROTOCOL_VERSION:
             raise HarnessMissing(f"{name} speaks ACP version {version}, not {_PROTOCOL_VERSION}")
         return reply.get("agentCapabilities") or {}
 
-    async def _go_on(
-        self, source: Bookmark, place: Json, capabilities: Json, fork: bool
+    async def _resume(
+        self, source: ResumeToken, location: Json, capabilities: Json, fork: bool
     ) -> Json | None:
-        """The reply that opens `source` or its fork; None if there was nothing to go on from."""
+        """Resume or fork `source`, and return the reply. Return None if it was never stored."""
         name, session = self._profile.name, {"sessionId": source.session}
-        method = _method_to_go_on(capabilities, fork=fork)
+        method = _resume_method(capabilities, fork=fork)
         if method is None:
             raise UnsupportedOperation(f"{name} cannot {'fork' if fork else 'resume'} a session")
         try:
-            reply: Json = await self.rpc.call(method, place | session) or {}
+            reply: Json = await self.rpc.call(method, location | session) or {}
         except RpcError as error:
             if error.code == AUTH_REQUIRED:
-                raise failure_of(name, error) from None
+                raise translate_failure(name, error) from None
             if not source.has_replies:
+                logger.debug(
+                    "starting a new session, as %s was not stored: %s", source.session, error
+                )
                 return None
-            message = f"{name} cannot go on from {source.session}: {words_of(error)}"
+            message = f"{name} cannot resume the session {source.session}: {error_text(error)}"
             raise SessionError(message) from None
         return session | reply
 
-    def _hear(self, method: str, params: Json) -> None:
+    def _on_notification(self, method: str, params: Json) -> None:
         match method, params:
             case "_hmz/ready", _:
                 self._has_bridge = True
             case "_hmz/spent", _:
-                self._bill(Spend(**params))
-            case "session/update", {"update": {"_meta": {"usage": dict(usage)}}}:
-                # With no turn yet, it is history being replayed.
+                self._on_bridge_usage(params)
+            case "session/update", {"update": {"_meta": {"usage": usage}}} if usage is not None:
+                # Before the first turn, the CLI is only replaying history.
                 if self._profile.reports_usage and self.turn:
-                    self._bill(self._meter.request(usage))
-        if self.turn and not self.turn.is_over:
+                    request = RequestUsage.parse(usage, cli=self._profile.name, what="usage")
+                    self._report(self._usage_tracker.on_request(request))
+            case _ if method != "session/update" and not method.startswith("_hmz/"):
+                logger.debug("skipped a %r notification", method)
+        if self.turn and not self.turn.status.is_stopping:
             self.turn.listener.alive()
             if params.get("sessionId", self.session) == self.session:
-                self.turn.hear(method, params)
+                self.turn.handle(method, params)
 
-    async def _answer(self, method: str, params: Json) -> Any:
-        turn = self.turn if self.turn and not self.turn.is_over else None
+    async def _on_request(self, method: str, params: Json) -> Any:
+        turn = self.turn if self.turn and not self.turn.status.is_stopping else None
         match method:
             case "session/request_permission":
-                return await turn.permit(params) if turn else CANCELLED
+                return await turn.answer_permission(params) if turn else CANCELLED
             case "_hmz/before_tool" if turn:
-                _, refusal = await turn.tools.judge(params["toolCall"])
+                _, refusal = await turn.tools.check(params["toolCall"])
                 return {"refusal": refusal}
             case "_hmz/before_tool" | "_hmz/before_request":
-                return {"refusal": None if turn else STOPPED}
+                return {"refusal": None if turn else TURN_STOPPED}
         raise RpcError(f"hmz does not serve {method}", code=RpcError.METHOD_NOT_FOUND)
 
-    def _bill(self, spend: Spend | None) -> None:
-        if spend and self.turn:
-            self.turn.listener.spent(spend)
+    def _on_bridge_usage(self, params: Json) -> None:
+        usage = BridgeUsage.parse(params, cli=self._profile.name, what="usage")
+        has_no_price = "cost" in params and params["cost"] is None
+        if usage.cost is None and not has_no_price and self.turn:
+            self.turn.usage.warn_cost_unreadable("cost")
+        self._report(Spend(**usage.model_dump()))
+
+    def _report(self, spend: Spend | None) -> None:
+        if self.turn:
+            self.turn.usage.report(spend)
 
 
-def _method_to_go_on(capabilities: Json, *, fork: bool) -> str | None:
+def _resume_method(capabilities: Json, *, fork: bool) -> str | None:
     offered = capabilities.get("sessionCapabilities") or {}
-    if offered.get(way := "fork" if fork else "resume") is not None:
-        return f"session/{way}"
+    if offered.get(action := "fork" if fork else "resume") is not None:
+        return f"session/{action}"
     return "session/load" if capabilities.get("loadSession") and not fork else None

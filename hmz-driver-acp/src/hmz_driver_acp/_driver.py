@@ -1,11 +1,10 @@
-"""The driver, and its conversations.
+"""The ACP driver.
 
-Each has a process of its own: ending that is the one sure way to end a session's commands, and the
-CLIs read their tools, skills and folder once for the whole process.
+Each conversation has its own process. Ending it is the only reliable way to end a session's
+commands, and the CLIs read their tools, skills and folder once for the whole process.
 """
 
 import asyncio
-from typing import Any
 
 from hmz.flows import PermissionKind
 from hmz.flows.errors import HarnessThrottled, UnsupportedOperation
@@ -18,11 +17,12 @@ from hmz.plugins import (
     Services,
     SessionSetup,
     TurnListener,
+    UnreadableMessage,
     run_shielded,
 )
-from hmz_driver_acp._bookmark import Bookmark
 from hmz_driver_acp._cli import Cli
 from hmz_driver_acp._profile import Profile
+from hmz_driver_acp._resume_token import ResumeToken
 from hmz_driver_acp._turn import Turn
 
 _CANCEL_SECONDS = 3.0
@@ -33,31 +33,39 @@ class AcpDriver(Driver):
         super().__init__(services)
         self.profile = profile
         self._warned: set[str] = set()
-        self._first_start = asyncio.Lock()
+        self._first_start_lock = asyncio.Lock()
         self._started_on: set[Machine] = set()
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         name = self.profile.name
-        if setup.fence.permission.online is PermissionKind.NONE and not self.profile.goes_offline:
-            self._warn(
-                f"{name} keeps its web tools under online=NONE: if it can drop them, give "
+        if (
+            setup.fence.permission.online is PermissionKind.NONE
+            and not self.profile.supports_offline
+        ):
+            self.warn_once(
+                f"{name} keeps its web tools under online=NONE: if flags can disable them, set "
                 f"`offline_arguments` under [plugins.acp.{name}] in {self.services.settings.file}"
             )
-        source = Bookmark.read(setup.resume) if setup.resume else None
+        source = ResumeToken.parse(setup.resume) if setup.resume else None
         if source and source.workdir != setup.workdir:
             raise UnsupportedOperation(
-                f"{name} keeps a session in the folder where it began, {source.workdir}: "
+                f"{name} cannot move a session from the folder where it started, {source.workdir}: "
                 f"spawn a new one for {setup.workdir}"
             )
         cli = await self.start(setup, machine, source, fork=setup.fork)
         return AcpConversation(self, setup, machine, cli, bool(source and source.has_replies))
 
     async def start(
-        self, setup: SessionSetup, machine: Machine, source: Bookmark | None, *, fork: bool = False
+        self,
+        setup: SessionSetup,
+        machine: Machine,
+        source: ResumeToken | None,
+        *,
+        fork: bool = False,
     ) -> Cli:
-        """A process with the session open in it."""
-        # A CLI's first start may create or migrate its store, and two doing so at once collide.
-        async with self._first_start:
+        """Start a process, and open the session in it."""
+        # A CLI's first start may create or migrate its database, which two cannot do at once.
+        async with self._first_start_lock:
             if machine not in self._started_on:
                 cli = await self._start(setup, machine, source, fork)
                 self._started_on.add(machine)
@@ -65,7 +73,7 @@ class AcpDriver(Driver):
         return await self._start(setup, machine, source, fork)
 
     async def _start(
-        self, setup: SessionSetup, machine: Machine, source: Bookmark | None, fork: bool
+        self, setup: SessionSetup, machine: Machine, source: ResumeToken | None, fork: bool
     ) -> Cli:
         launch = await self.profile.prepare(setup, machine)
         process = await setup.launch(
@@ -78,13 +86,13 @@ class AcpDriver(Driver):
         cli = Cli(process, self.profile, self.services)
         try:
             if warning := await cli.open(setup, source, fork):
-                self._warn(warning)
+                self.warn_once(warning)
         except BaseException:
             await run_shielded(cli.aclose())
             raise
         return cli
 
-    def _warn(self, text: str) -> None:
+    def warn_once(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
             self.services.notify(text, "warning")
@@ -98,53 +106,57 @@ class AcpConversation(Conversation):
         self._setup = setup
         self._machine = machine
         self._cli = cli
-        self._mark(has_replies)
+        self._update_id(has_replies)
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
         driver = self._driver
         if self._cli.rpc.lines.failure and self._cli.can_resume:
             await self._cli.aclose()
-            self._cli = await driver.start(self._setup, self._machine, self._bookmark)
+            self._cli = await driver.start(self._setup, self._machine, self._resume_token)
         turn = self._cli.turn = Turn(driver.profile, listener, driver.services)
         try:
-            stop_reason = await self._exchange(turn, prompt.text)
+            stop_reason = await self._send_prompt(turn, prompt.text)
             while reasons := turn.next_prompt():
-                # An agent that keeps reaching for what is refused must not outlast its budget.
+                # An agent that keeps retrying a refused tool must not outlast a graceful budget.
                 listener.round_ended()
                 await asyncio.sleep(0)
-                stop_reason = await self._exchange(turn, reasons)
-            await turn.tools.heard()
+                stop_reason = await self._send_prompt(turn, reasons)
+            await turn.tools.wait_for_hooks()
             return turn.answer(stop_reason)
         finally:
-            turn.is_over = True
-            turn.tools.abandon()
-            self._mark(self._bookmark.has_replies or turn.has_replies)
+            turn.status.end()
+            turn.tools.finish_all()
+            self._update_id(self._resume_token.has_replies or turn.has_replies)
 
     async def aclose(self) -> None:
-        await self._cli.bill_remainder()
+        try:
+            await self._cli.report_remaining_usage()
+        except UnreadableMessage as error:
+            self._driver.warn_once(str(error))
         await self._cli.aclose()
 
-    def _mark(self, has_replies: bool) -> None:
-        self._bookmark = Bookmark(self._cli.session, self._setup.workdir, has_replies)
-        self.id = str(self._bookmark)
+    def _update_id(self, has_replies: bool) -> None:
+        self._resume_token = ResumeToken(self._cli.session, self._setup.workdir, has_replies)
+        self.id = str(self._resume_token)
 
-    async def _exchange(self, turn: Turn, text: str) -> object:
+    async def _send_prompt(self, turn: Turn, text: str) -> str:
+        """Send one prompt, and return the stop reason."""
         prompting = self._driver.services.spawn(self._cli.prompt(text))
+        prompting.add_done_callback(lambda _: turn.waiter.wake())
         try:
-            endings: list[asyncio.Future[Any]] = [prompting, turn.limit]
-            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-            if not prompting.done():
-                raise turn.limit.result()
+            await turn.waiter.until(lambda: prompting.done() or turn.status.failure)
+            if turn.status.failure is not None:
+                raise turn.status.failure
         except (asyncio.CancelledError, HarnessThrottled):
-            turn.is_over = True
+            turn.status.end()
             await run_shielded(self._interrupt(prompting))
             raise
-        await self._cli.bill_remainder()
+        await self._cli.report_remaining_usage()
         return prompting.result()
 
-    async def _interrupt(self, prompting: asyncio.Task[object]) -> None:
+    async def _interrupt(self, prompting: asyncio.Task[str]) -> None:
         self._cli.cancel()
         await asyncio.wait([prompting], timeout=_CANCEL_SECONDS)
-        # A CLI's own cancelling spares commands that left their group, and may hit the next prompt.
+        # The CLI's own cancel misses detached commands, and may arrive during the next prompt.
         if self._cli.can_resume or not prompting.done():
             await self.aclose()

@@ -1,4 +1,4 @@
-"""opencode. Its ACP leaves out spend, HTTP statuses and subagents, which a plugin makes up."""
+"""The opencode profile. Its ACP omits spend, HTTP statuses and subagents: the bridge adds them."""
 
 import json
 from collections.abc import Mapping
@@ -23,30 +23,34 @@ _FOLDERS = {
 
 def driver(services: Services) -> Driver:
     profile = Profile(
-        name="opencode", prepare=_prepare, goes_offline=True, reports_failures=True, has_bridge=True
+        name="opencode",
+        prepare=_prepare,
+        supports_offline=True,
+        reports_failures=True,
+        has_bridge=True,
     )
     return AcpDriver(services, profile)
 
 
 async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
-    given = {**machine.variables, **setup.variables}
+    variables = {**machine.variables, **setup.variables}
     source = resources.files("hmz_driver_acp").joinpath(_BRIDGE).read_bytes()
-    # opencode has npm fetch a package before it loads any plugin: with no registry in reach, the
-    # retries take over a minute. The bridge unsets these, so the agent's commands lack them.
-    impatient = {"npm_config_fetch_retries": "0", "npm_config_fetch_timeout": "10000"}
-    borrowed = {name: value for name, value in impatient.items() if name not in given}
+    # opencode fetches an npm package before it loads any plugin, and retries for over a minute if
+    # it is offline. The bridge unsets these again, so the agent's commands do not inherit them.
+    npm_limits = {"npm_config_fetch_retries": "0", "npm_config_fetch_timeout": "10000"}
+    added = {name: value for name, value in npm_limits.items() if name not in variables}
     options = {
         "offline": setup.fence.permission.online is PermissionKind.NONE,
         "skills": [await place_skills(machine, setup.skills)] if setup.skills else [],
-        "unset": list(borrowed),
+        "unset": list(added),
     }
-    config = _config_in(given)
+    config = _config_in(variables)
     bridge = f"file://{quote(await place_file(machine, _BRIDGE, source))}"
     config["plugin"] = [*config.get("plugin", ()), [bridge, options]]
-    folders = [f"{given.get(name) or usual}/opencode" for name, usual in _FOLDERS.items()]
+    folders = [f"{variables.get(name) or default}/opencode" for name, default in _FOLDERS.items()]
     return Launch(
         argv=("opencode", "acp"),
-        variables={**borrowed, _CONFIG: json.dumps(config)},
+        variables={**added, _CONFIG: json.dumps(config)},
         writable=folders,
     )
 

@@ -4,15 +4,15 @@ import re
 
 from hmz.flows.errors import HarnessUnrecoverable, ModelUnavailable
 from hmz.plugins import Json, JsonRpc, RpcError, SessionSetup, suggest
-from hmz_driver_acp._failures import words_of
+from hmz_driver_acp._failures import error_text
 from hmz_driver_acp._profile import Profile
 
 _MODEL = "model"
 _EFFORT = "thought_level"
 
 
-class Options:
-    """What a session offers, from the reply that opened it."""
+class ConfigOptions:
+    """The options that a session offers, taken from the reply that opened it."""
 
     def __init__(self, rpc: JsonRpc, profile: Profile, session: str, opened: Json) -> None:
         self._rpc = rpc
@@ -25,14 +25,14 @@ class Options:
         return self._model_name(self._find(_MODEL).get("currentValue", ""))
 
     async def choose(self, setup: SessionSetup) -> str | None:
-        """Set them all. Gives a warning if the model has no such effort."""
+        """Set every option. Return a warning if the model does not offer the effort."""
         for id, value in self._profile.options.items():
             await self._set(id, value)
         if setup.model and setup.model != self.model:
             await self._choose_model(setup.model)
         if not setup.effort:
             return None
-        # Only now, as the efforts on offer depend on the model.
+        # After the model, because the efforts on offer depend on it.
         option = self._find(_EFFORT)
         if setup.effort in (efforts := _values(option)):
             await self._set(option["id"], setup.effort)
@@ -46,7 +46,9 @@ class Options:
     async def _choose_model(self, model: str) -> None:
         option, cli = self._find(_MODEL), self._profile.name
         if not option:
-            raise ModelUnavailable(f"{cli} offers no choice of model: name none")
+            raise ModelUnavailable(
+                f"{cli} does not let hmz choose a model: leave the model out of -a"
+            )
         values = {self._model_name(value): value for value in _values(option)}
         if model not in values:
             raise ModelUnavailable(f"{cli} has no model {model!r}: {suggest(model, values)}")
@@ -57,7 +59,7 @@ class Options:
         try:
             reply = await self._rpc.call("session/set_config_option", params)
         except RpcError as error:
-            message = f"{self._profile.name} will not set {id} to {value!r}: {words_of(error)}"
+            message = f"{self._profile.name} refused to set {id} to {value!r}: {error_text(error)}"
             raise HarnessUnrecoverable(message) from None
         self._offered = (reply or {}).get("configOptions") or self._offered
 
@@ -66,11 +68,11 @@ class Options:
         return next(found, {})
 
     def _model_name(self, value: str) -> str:
-        match = re.fullmatch(self._profile.model_name, value)
+        match = re.fullmatch(self._profile.model_name_pattern, value)
         return match[1] if match else value
 
 
 def _values(option: Json) -> list[str]:
-    """A choice may be a group of choices."""
+    """Return an option's values, flattening any groups."""
     groups = option.get("options") or ()
     return [one["value"] for group in groups for one in group.get("options", [group])]

@@ -1,4 +1,4 @@
-"""All that differs between one ACP CLI and another."""
+"""The differences between ACP CLIs."""
 
 import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -19,28 +19,28 @@ class Launch:
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """A CLI. The defaults assume nothing beyond the protocol."""
+    """Describes one CLI. The defaults assume nothing beyond the protocol."""
 
     name: str
     prepare: Callable[[SessionSetup, Machine], Awaitable[Launch]]
     options: Mapping[str, str] = field(default_factory=dict)
     """Config options to set on every session, by id."""
-    model_name: str = r"(.*)"
-    """Picks a model's own name out of a value of the model option."""
-    goes_offline: bool = False
+    model_name_pattern: str = r"(.*)"
+    """A regular expression whose group 1 is the model's name in a value of the model option."""
+    supports_offline: bool = False
     """Whether `prepare` removes the web tools of a role with `online=NONE`."""
     reports_failures: bool = False
-    """Whether a provider's failure is always an error, so that silence after a tool is none."""
+    """Whether every provider failure is an error reply. If so, no text after a tool is success."""
     reports_usage: bool = False
     """Whether an update's `_meta.usage` is what one model request used."""
     totals_method: str | None = None
-    """A request for the session's tokens so far, with those that no update reported."""
+    """The method that returns the session's token totals, including requests with no update."""
     has_bridge: bool = False
-    """Whether `prepare` loads a plugin into the CLI, without which no turn may be taken."""
+    """Whether `prepare` loads hmz's plugin into the CLI. If it does not load, opening fails."""
 
 
 async def place_file(machine: Machine, name: str, data: bytes) -> str:
-    """Write a helper in the run's folder, where no other content can take its path."""
+    """Write `data` into the run's folder, at a path unique to its content, and return the path."""
     path = f"{machine.run_folder}/acp-{hashlib.sha256(data).hexdigest()[:12]}/{name}"
     await machine.write(path, data)
     return path

@@ -1,4 +1,4 @@
-"""Qwen Code."""
+"""The Qwen Code profile."""
 
 import json
 import posixpath
@@ -26,7 +26,7 @@ _SETTINGS: Json = {
         ("enableManagedAutoMemory", "enableManagedAutoDream", "enableAutoSkill"), False
     ),
     "ui": {"enableFollowupSuggestions": False},
-    # `ask` outranks the user's `allow`, and covers the commands that Qwen thinks harmless.
+    # `ask` overrides the user's `allow`, and covers the commands that Qwen thinks harmless.
     "permissions": {"ask": ["Bash", "Edit", "Read", "monitor", "notebook_edit", "web_fetch"]},
     "hooks": {
         "PreToolUse": [
@@ -41,8 +41,8 @@ def driver(services: Services) -> Driver:
         name="qwen",
         prepare=_prepare,
         options={"mode": "default"},
-        model_name=r"(?:\$runtime\|[^|]*\|)?(.*?)(?:\([^()]*\))?",
-        goes_offline=True,
+        model_name_pattern=r"(?:\$runtime\|[^|]*\|)?(.*?)(?:\([^()]*\))?",
+        supports_offline=True,
         reports_failures=True,
         reports_usage=True,
         totals_method="qwen/status/session/stats",
@@ -56,12 +56,14 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
     if setup.skills:
         settings["skills"] = {"directories": [await place_skills(machine, setup.skills)]}
     defaults = await place_file(machine, "qwen.json", json.dumps(settings).encode())
-    given = {**machine.variables, **setup.variables}
-    folders = filter(None, (given.get("QWEN_HOME") or "~/.qwen", given.get("QWEN_RUNTIME_DIR")))
+    variables = {**machine.variables, **setup.variables}
+    folders = filter(
+        None, (variables.get("QWEN_HOME") or "~/.qwen", variables.get("QWEN_RUNTIME_DIR"))
+    )
     return Launch(
         argv=("qwen", "--acp", *([f"--model={setup.model}"] if setup.model else [])),
         variables={
-            # The lowest layer of settings: an administrator's own file stays in force.
+            # The lowest-priority settings file, so an administrator's settings still apply.
             "QWEN_CODE_SYSTEM_DEFAULTS_PATH": defaults,
             "QWEN_CODE_DISABLE_CRON": "1",
             "QWEN_CODE_EMIT_TOOL_USE_SUMMARIES": "0",

@@ -1,4 +1,4 @@
-"""Tool calls. Each is told of piecemeal, and its title changes on the way."""
+"""Assembling tool calls from ACP's partial updates."""
 
 import asyncio
 import json
@@ -11,12 +11,12 @@ _SHELLS = ("bash", "sh", "zsh")
 
 
 class ToolCall:
-    """All that has been said under one id."""
+    """The merged updates for one call. Its title changes as it runs, so the first is kept."""
 
     def __init__(self, id: str) -> None:
         self.id = id
-        self.verdict: asyncio.Task[str | None] | None = None
-        """The hook's, from when the call was announced."""
+        self.decision: asyncio.Task[str | None] | None = None
+        """The task that asks the tool hook. It starts when the call is reported."""
         self._first_title = ""
         self._fields: Json = {}
 
@@ -37,8 +37,8 @@ class ToolCall:
     def name(self) -> str:
         if self._command is not None:
             return "Bash"
-        stated = self._fields.get("_meta", {}).get("toolName")
-        return str(stated or self._first_title or self._fields.get("kind", "tool"))
+        name_in_meta = self._fields.get("_meta", {}).get("toolName")
+        return str(name_in_meta or self._first_title or self._fields.get("kind", "tool"))
 
     @property
     def input(self) -> Json:
@@ -64,60 +64,60 @@ class ToolCall:
         return None if self._arguments else self._fields.get("title")
 
 
-class Tools:
-    """The calls of one turn. Each is announced, and put to the hook, once."""
+class ToolCalls:
+    """The tool calls of one turn. Each is reported, and passed to the tool hook, once."""
 
     def __init__(self, listener: TurnListener, services: Services) -> None:
         self._listener = listener
         self._services = services
-        self._open: dict[str, ToolCall] = {}
-        self._verdicts: set[asyncio.Task[str | None]] = set()
+        self._running: dict[str, ToolCall] = {}
+        self._decisions: set[asyncio.Task[str | None]] = set()
         self._finished: set[str] = set()
 
     def update(self, update: Json) -> None:
-        # Some providers use an id again, so only an update is taken for an echo.
+        # Ignore a late update to a finished call, but not a new call: some providers reuse ids.
         if update["sessionUpdate"] != "tool_call" and update.get("toolCallId") in self._finished:
             return
-        call, status = self._merged(update), update.get("status")
+        call, status = self._merge(update), update.get("status")
         if status == "in_progress" and call.has_input:
             self._announce(call)
         elif status in ("completed", "failed"):
             self._announce(call)
             self._finish(call, _text_of(update) or _raw_output_of(update), status == "failed")
 
-    async def judge(self, update: Json) -> tuple[ToolCall, str | None]:
-        """The call that the CLI is holding back, and why it may not run."""
-        call = self._merged(update)
+    async def check(self, update: Json) -> tuple[ToolCall, str | None]:
+        """Return the call that the CLI is asking about, and the reason to refuse it, if any."""
+        call = self._merge(update)
         return call, await self._announce(call)
 
-    async def heard(self) -> None:
-        """Wait for the hooks of calls that the CLI did not hold back."""
-        if self._verdicts:
-            await asyncio.wait(self._verdicts)
+    async def wait_for_hooks(self) -> None:
+        """Wait for the hooks of the calls that the CLI ran without asking."""
+        if self._decisions:
+            await asyncio.wait(self._decisions)
 
-    def abandon(self) -> None:
-        """Close the calls whose end was never told."""
-        for call in list(self._open.values()):
-            if call.verdict is not None:
+    def finish_all(self) -> None:
+        """Report as failed every call that the CLI never finished."""
+        for call in list(self._running.values()):
+            if call.decision is not None:
                 self._finish(call, "", failed=True)
 
-    def _merged(self, update: Json) -> ToolCall:
+    def _merge(self, update: Json) -> ToolCall:
         id = str(update.get("toolCallId"))
         self._finished.discard(id)
-        call = self._open.setdefault(id, ToolCall(id))
+        call = self._running.setdefault(id, ToolCall(id))
         call.merge(update)
         return call
 
     def _announce(self, call: ToolCall) -> asyncio.Task[str | None]:
-        if call.verdict is None:
+        if call.decision is None:
             self._listener.tool_called(call.id, call.name, call.input)
-            call.verdict = self._services.spawn(self._listener.before_tool(call.name, call.input))
-            self._verdicts.add(call.verdict)
-            call.verdict.add_done_callback(self._verdicts.discard)
-        return call.verdict
+            call.decision = self._services.spawn(self._listener.before_tool(call.name, call.input))
+            self._decisions.add(call.decision)
+            call.decision.add_done_callback(self._decisions.discard)
+        return call.decision
 
     def _finish(self, call: ToolCall, output: str, failed: bool) -> None:
-        del self._open[call.id]
+        del self._running[call.id]
         self._finished.add(call.id)
         self._listener.tool_finished(call.id, output, failed=failed)
 

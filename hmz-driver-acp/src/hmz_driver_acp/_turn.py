@@ -1,60 +1,85 @@
-"""One turn as the CLI tells it: its updates made into reports, and its requests answered."""
+"""One turn: translating the CLI's updates into listener calls, and answering its requests."""
 
-import asyncio
+import logging
 import time
 
 from hmz.flows.errors import HarnessDropped, HarnessThrottled, HarnessUnrecoverable
-from hmz.plugins import Answer, Json, Services, TurnListener, one_line
+from hmz.plugins import (
+    Answer,
+    Json,
+    Services,
+    TurnListener,
+    TurnStatus,
+    UsageReporter,
+    Waiter,
+    one_line,
+)
+from hmz_driver_acp._messages import BridgeFailure, BridgeLimit, TextContent
 from hmz_driver_acp._profile import Profile
-from hmz_driver_acp._tools import Tools
+from hmz_driver_acp._tools import ToolCalls
 
-STOPPED = "The turn was stopped."
+logger = logging.getLogger("hmz.driver.acp")
+
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
+_TRUNCATED = ("max_tokens", "max_turn_requests")
 
 
 class Turn:
-    """It may take several prompts, as a rejection ends one and carries no reason."""
+    """Collects the answer from the CLI's updates. Create it in the turn's task.
+
+    A turn may need several prompts, because a rejection can end one and carries no reason.
+    """
 
     def __init__(self, profile: Profile, listener: TurnListener, services: Services) -> None:
         self.listener = listener
-        self.tools = Tools(listener, services)
-        self.is_over = False
-        self.status: int | None = None
-        """The HTTP status of the provider's failure, where the CLI tells it apart."""
-        self.limit: asyncio.Future[HarnessThrottled] = asyncio.get_running_loop().create_future()
-        """Set when the CLI begins a wait so long that the engine should decide on it."""
+        self.tools = ToolCalls(listener, services)
+        self.usage = UsageReporter(listener, profile.name)
+        self.status = TurnStatus()
+        # The pending `session/prompt` fails if the process dies, so no failure is needed here.
+        self.waiter = Waiter(lambda: None)
+        self.http_status: int | None = None
+        """The HTTP status of the provider's failure, if the CLI reports it separately."""
         self._profile = profile
-        self._pieces: list[str] = []
+        self._chunks: list[str] = []
         self._message_id: str | None = None
-        self._last_said = ""
+        self._last_text = ""
         self._used_tools = False
-        self._untold: list[str] = []
+        self._unsent_reasons: list[str] = []
 
     @property
     def has_replies(self) -> bool:
-        return bool(self._used_tools or self._last_said)
+        return bool(self._used_tools or self._last_text)
 
-    def hear(self, method: str, params: Json) -> None:
+    def handle(self, method: str, params: Json) -> None:
+        cli = self._profile.name
         match method, params:
             case "session/update", {"update": dict(update)}:
-                self._update(update)
+                self._on_update(update)
             case "_hmz/failed", _:
-                self.status = params.get("status")
-            case "_hmz/retrying", {"message": why}:
-                self.listener.notice(f"{self._profile.name} is trying again: {why}")
-            case "_hmz/limited", {"message": why, "seconds": seconds} if not self.limit.done():
-                message = f"{self._profile.name}: {one_line(why)}"
-                self.limit.set_result(HarnessThrottled(message, resets_at=time.time() + seconds))
+                self.http_status = BridgeFailure.parse(params, cli=cli, what="error").status
+            case "_hmz/retrying", {"message": reason}:
+                self.listener.notice(f"{cli} is retrying: {reason}")
+            case "_hmz/limited", _:
+                # The engine decides whether a wait this long fits the budget.
+                limit = BridgeLimit.parse(params, cli=cli, what="usage limit")
+                message, resets_at = (
+                    f"{cli}: {one_line(limit.message)}",
+                    time.time() + limit.seconds,
+                )
+                self.status.failure = HarnessThrottled(message, resets_at=resets_at)
+                self.waiter.wake()
             case "_hmz/restarted", _:
-                self._pieces.clear()
+                self._chunks.clear()
 
-    async def permit(self, request: Json) -> Json:
-        """The answer to `session/request_permission`."""
-        call, refusal = await self.tools.judge(request.get("toolCall") or {})
-        if self.is_over:
+    async def answer_permission(self, request: Json) -> Json:
+        """Return the answer to `session/request_permission`."""
+        call, refusal = await self.tools.check(request.get("toolCall") or {})
+        if self.status.is_stopping:
             return CANCELLED
         if refusal is not None:
-            self._untold.append(f"Your {call.name} call was refused, and did not run: {refusal}")
+            self._unsent_reasons.append(
+                f"Your {call.name} call was refused, and did not run: {refusal}"
+            )
         # Never `reject_always`, and `allow_always` last: a CLI writes those into its settings.
         for kind in ("allow_once", "allow_always") if refusal is None else ("reject_once",):
             for option in request.get("options") or ():
@@ -63,59 +88,65 @@ class Turn:
         return CANCELLED
 
     def next_prompt(self) -> str | None:
-        """The reasons for the rejections since the last prompt, if there were any."""
-        if not self._untold:
+        """Return a prompt with the reasons for any rejections since the last prompt."""
+        if not self._unsent_reasons:
             return None
         self.end_message()
-        reasons, self._untold = self._untold, []
+        reasons, self._unsent_reasons = self._unsent_reasons, []
         return "\n".join([*reasons, "Carry on with your task."])
 
-    def answer(self, stop_reason: object) -> Answer:
+    def answer(self, stop_reason: str) -> Answer:
+        """Return the turn's answer, or raise if it has none."""
         cli, text = self._profile.name, self.end_message()
         if stop_reason == "cancelled":
-            raise HarnessDropped(f"{cli} gave the turn up unasked")
+            raise HarnessDropped(f"{cli} cancelled the turn, though hmz did not ask it to")
         if stop_reason == "refusal":
-            raise HarnessUnrecoverable(f"{cli}: the model refused to go on")
+            raise HarnessUnrecoverable(f"{cli}: the model refused to continue")
         if stop_reason != "end_turn":
             if not text:
                 raise HarnessUnrecoverable(f"{cli} stopped with no answer: {stop_reason}")
+            if stop_reason not in _TRUNCATED:
+                raise HarnessUnrecoverable(f"{cli} stopped for an unknown reason: {stop_reason}")
             self.listener.notice(f"{cli} cut its answer short: {stop_reason}", "warning")
         if not text and not (self._used_tools and self._profile.reports_failures):
             raise HarnessDropped(
                 f"{cli} ended the turn with no answer: its provider may be failing"
             )
-        return Answer(self._last_said)
+        if self._profile.reports_usage or self._profile.has_bridge:
+            self.usage.warn_if_nothing_reported()
+        return Answer(self._last_text)
 
     def end_message(self) -> str:
-        """Report the message that has been streaming, and give it."""
-        text = "".join(self._pieces)
-        self._pieces.clear()
+        """Report the message that has been streaming, and return its text."""
+        text = "".join(self._chunks)
+        self._chunks.clear()
         if not text.strip():
             return ""
-        self._last_said = text
+        self._last_text = text
         self.listener.said(text)
         return text
 
-    def _update(self, update: Json) -> None:
+    def _on_update(self, update: Json) -> None:
         meta = update.get("_meta") or {}
         match update:
-            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
-                # Qwen marks a subagent's words, and its own remarks.
-                if (
-                    text
-                    and not meta.get("parentToolCallId")
-                    and not meta.get("qwenDiscreteMessage")
-                ):
-                    self._say(text, update.get("messageId"))
+            case {"sessionUpdate": "agent_message_chunk", "content": dict(content)}:
+                if content.get("type", "text") != "text":
+                    return
+                text = TextContent.parse(content, cli=self._profile.name, what="message").text
+                # Qwen marks text that comes from a subagent or from the CLI itself.
+                if text and not (meta.get("parentToolCallId") or meta.get("qwenDiscreteMessage")):
+                    self._add_chunk(text, update.get("messageId"))
             case {"sessionUpdate": "tool_call" | "tool_call_update" as kind}:
                 if kind == "tool_call":
                     self.end_message()
                 self._used_tools = True
                 self.tools.update(update)
+            case _:
+                logger.debug("skipped a %r update", update.get("sessionUpdate"))
 
-    def _say(self, text: str, message_id: str | None) -> None:
+    def _add_chunk(self, text: str, message_id: str | None) -> None:
         if message_id != self._message_id:
             self.end_message()
             self._message_id = message_id
-        self._pieces.append(text)
+        self._chunks.append(text)
         self.listener.saying(text)

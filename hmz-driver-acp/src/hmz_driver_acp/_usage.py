@@ -1,36 +1,33 @@
-"""Tokens as Qwen Code counts them: for each request, and in totals that hold side requests too."""
+"""Converting Qwen Code's token counts into spend."""
 
-from collections import Counter
-
-from hmz.plugins import Json, Spend
-
-_IN_UPDATES = {"prompt": "inputTokens", "cached": "cachedReadTokens", "total": "totalTokens"}
+from hmz.plugins import RunningTotals, Spend
+from hmz_driver_acp._messages import RequestUsage, SessionTotals, TokenTotals
 
 
-class Meter:
-    """Bills every token of one process once."""
+class UsageTracker:
+    """Reports each token of one process once.
+
+    Qwen reports each of the agent's requests, but its own, such as compaction, only in the totals.
+    """
 
     def __init__(self) -> None:
         self.model = ""
-        self._billed: Counter[str] = Counter()
+        self._totals = RunningTotals()
 
-    def request(self, usage: Json) -> Spend:
-        return self._bill(Counter({key: usage.get(name) or 0 for key, name in _IN_UPDATES.items()}))
+    def on_request(self, usage: RequestUsage) -> Spend:
+        spend = self._as_spend([usage])
+        self._totals.add(spend)
+        return spend
 
-    def remainder(self, totals: Json) -> Spend | None:
-        """What the totals hold beyond all that has been billed."""
-        counted: Counter[str] = Counter()
-        for model in totals.get("models", {}).values():
-            counted.update({key: model["tokens"].get(key, 0) for key in _IN_UPDATES})
-        unbilled = counted - self._billed
-        return self._bill(unbilled) if unbilled else None
+    def on_totals(self, totals: SessionTotals) -> Spend | None:
+        """Return the part of `totals` that has not been reported yet."""
+        return self._totals.advance(self._as_spend([one.tokens for one in totals.models.values()]))
 
-    def _bill(self, tokens: Counter[str]) -> Spend:
-        self._billed += tokens
+    def _as_spend(self, counts: list[RequestUsage | TokenTotals]) -> Spend:
         return Spend(
             model=self.model,
-            input_tokens=max(tokens["prompt"] - tokens["cached"], 0),
-            # Providers differ on whether their output count holds the reasoning. The total does.
-            output_tokens=max(tokens["total"] - tokens["prompt"], 0),
-            cache_read_tokens=tokens["cached"],
+            input_tokens=sum(max(one.prompt - one.cached, 0) for one in counts),
+            # Only some providers include reasoning in their output count. The total always does.
+            output_tokens=sum(max(one.total - one.prompt, 0) for one in counts),
+            cache_read_tokens=sum(one.cached for one in counts),
         )

@@ -1,22 +1,22 @@
-// An opencode plugin that tells hmz what opencode's ACP does not, on the same pipes.
+// An opencode plugin that sends hmz what opencode's ACP leaves out, over the same stdio.
 
 import { ChildProcess } from "node:child_process"
 
 const INTERRUPTED = 130
-// opencode sleeps out any Retry-After in silence, though it be for days.
+// opencode silently waits for any Retry-After, even one of days. hmz handles longer ones itself.
 const LONGEST_WAIT_SECONDS = 60
 const WEB_TOOLS = ["webfetch", "websearch", "codesearch"]
 
 const send = (message) => process.stdout.write(JSON.stringify({ jsonrpc: "2.0", ...message }) + "\n")
-const tell = (method, params = {}) => send({ method, params })
+const notify = (method, params = {}) => send({ method, params })
 
-const waiting = new Map()
-let asked = 0
+const pending = new Map()
+let lastRequestId = 0
 
-function ask(method, params = {}) {
-  const id = `hmz-${++asked}`
+function request(method, params = {}) {
+  const id = `hmz-${++lastRequestId}`
   send({ id, method, params })
-  return new Promise((resolve) => waiting.set(id, resolve))
+  return new Promise((resolve) => pending.set(id, resolve))
 }
 
 function listen(halt) {
@@ -28,8 +28,8 @@ function listen(halt) {
     for (const line of lines.filter((line) => /"id":"hmz-|"method":"_hmz/.test(line))) {
       const { id, method, result, error } = JSON.parse(line)
       if (method === "_hmz/halt") halt()
-      waiting.get(id)?.(result ?? { refusal: error.message })
-      waiting.delete(id)
+      pending.get(id)?.(result ?? { refusal: error.message })
+      pending.delete(id)
     }
   })
 }
@@ -45,7 +45,8 @@ function watchCommands() {
   }
 }
 
-// opencode's shell tool hangs if a signal ends its command. Told of a failure, it sends one itself.
+// opencode's shell tool hangs if a signal kills its command. If it is told that the command failed,
+// it kills the command itself.
 function endCommands() {
   for (const command of commands) {
     command.emit("exit", INTERRUPTED, null)
@@ -56,45 +57,46 @@ function endCommands() {
 export default async function bridge({ client }, { offline, skills, unset }) {
   // An opencode that the agent starts inherits this plugin, but has no hmz on its pipes.
   if (!process.argv.includes("acp")) return {}
-  tell("_hmz/ready")
+  notify("_hmz/ready")
 
   const models = new Map()
   const usingTools = new Set()
-  let main
+  let mainSession
   let retrying = false
 
-  // Not at loading: that happens more than once, and before opencode has read its first lines.
+  // Not done when the plugin loads: that happens more than once, and before opencode reads stdin.
   function begin(sessionID) {
-    main = sessionID
+    mainSession = sessionID
     for (const name of unset) delete process.env[name]
     watchCommands()
     listen(halt)
   }
 
-  function spent({ sessionID, tokens, cost }) {
+  function reportUsage({ sessionID, tokens, cost }) {
     usingTools.delete(sessionID)
-    tell("_hmz/spent", {
+    notify("_hmz/spent", {
       model: models.get(sessionID),
-      input_tokens: tokens.input,
-      output_tokens: tokens.output + tokens.reasoning,
-      cache_read_tokens: tokens.cache.read,
-      cache_write_tokens: tokens.cache.write,
-      // Zero is what opencode gives a model that it has no price for.
-      cost: cost || null,
+      // A count that is missing or not a number is passed on as it is, for hmz to reject.
+      input_tokens: tokens?.input,
+      output_tokens: tokens?.output + tokens?.reasoning,
+      cache_read_tokens: tokens?.cache?.read,
+      cache_write_tokens: tokens?.cache?.write,
+      // opencode gives 0 for a model that it has no price for. hmz warns if this field is absent.
+      cost: typeof cost === "number" ? cost || null : undefined,
     })
   }
 
-  // A reply is counted only once its tools have ended, and never if the session is aborted first.
-  // So end the tools instead: hmz then refuses the next request.
+  // opencode counts a reply only once its tools have ended, and never if the session is aborted first.
+  // So end the tools instead, and let hmz refuse the next request.
   function halt() {
-    for (const resolve of waiting.values()) resolve({ refusal: "The turn was stopped." })
+    for (const resolve of pending.values()) resolve({ refusal: "The turn was stopped." })
     if (usingTools.size) endCommands()
     for (const id of models.keys()) if (!usingTools.has(id)) client.session.abort({ path: { id } })
   }
 
   function statusChanged({ type, message }) {
-    if (type === "retry") tell("_hmz/retrying", { message })
-    else if (retrying) tell("_hmz/restarted")
+    if (type === "retry") notify("_hmz/retrying", { message })
+    else if (retrying) notify("_hmz/restarted")
     retrying = type === "retry"
   }
 
@@ -107,7 +109,7 @@ export default async function bridge({ client }, { offline, skills, unset }) {
       status: state.status === "error" ? "failed" : "completed",
       rawOutput: state.output ?? state.error,
     }
-    tell("session/update", { sessionId: main, update })
+    notify("session/update", { sessionId: mainSession, update })
   }
 
   return {
@@ -115,20 +117,20 @@ export default async function bridge({ client }, { offline, skills, unset }) {
       config.agent = { ...config.agent, title: { disable: true } }
       config.skills = { ...config.skills, paths: [...(config.skills?.paths ?? []), ...skills] }
       if (!offline) return
-      for (const holder of [config, ...Object.values(config.agent)]) {
+      for (const scope of [config, ...Object.values(config.agent)]) {
         // The last rule that matches wins, so these must move to the end.
-        holder.permission ??= {}
+        scope.permission ??= {}
         for (const tool of WEB_TOOLS) {
-          delete holder.permission[tool]
-          holder.permission[tool] = "deny"
+          delete scope.permission[tool]
+          scope.permission[tool] = "deny"
         }
       }
     },
 
     async "chat.params"({ sessionID, model }) {
-      if (!main) begin(sessionID)
+      if (!mainSession) begin(sessionID)
       models.set(sessionID, `${model.providerID}/${model.id}`)
-      const { refusal } = await ask("_hmz/before_request")
+      const { refusal } = await request("_hmz/before_request")
       if (refusal) throw new Error(refusal)
     },
 
@@ -136,21 +138,21 @@ export default async function bridge({ client }, { offline, skills, unset }) {
       usingTools.add(sessionID)
       const kind = tool === "bash" ? "execute" : "other"
       const toolCall = { toolCallId: callID, title: tool, kind, rawInput: args }
-      const { refusal } = await ask("_hmz/before_tool", { toolCall })
+      const { refusal } = await request("_hmz/before_tool", { toolCall })
       if (refusal) throw new Error(refusal)
     },
 
     async event({ event: { type, properties } }) {
       const { part, sessionID = part?.sessionID } = properties
       const seconds = type === "session.status" && (properties.status.next - Date.now()) / 1000
-      if (part?.type === "step-finish") spent(part)
-      else if (seconds > LONGEST_WAIT_SECONDS) tell("_hmz/limited", { ...properties.status, seconds })
-      else if (sessionID === main) {
+      if (part?.type === "step-finish") reportUsage(part)
+      else if (seconds > LONGEST_WAIT_SECONDS) notify("_hmz/limited", { ...properties.status, seconds })
+      else if (sessionID === mainSession) {
         if (type === "session.status") statusChanged(properties.status)
-        if (type === "session.error") tell("_hmz/failed", { status: properties.error?.data?.statusCode })
+        if (type === "session.error") notify("_hmz/failed", { status: properties.error?.data?.statusCode })
       } else if (part?.type === "tool") subagentToolChanged(part)
       else if (type === "permission.asked") {
-        // ACP never passes this on, so the subagent would wait for ever. Its tool was allowed above.
+        // ACP never forwards this, so the subagent would hang. hmz has already allowed the tool.
         const path = { id: sessionID, permissionID: properties.id }
         await client.postSessionIdPermissionsPermissionId({ path, body: { response: "once" } })
       }

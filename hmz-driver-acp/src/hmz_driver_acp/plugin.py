@@ -1,4 +1,4 @@
-"""The CLIs that this distribution knows by name."""
+"""Registers the `qwen` and `opencode` drivers with hmz."""
 
 from hmz.plugins import DriverSpec, hookimpl
 

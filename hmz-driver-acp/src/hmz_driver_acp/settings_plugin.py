@@ -1,4 +1,7 @@
-"""The CLIs of `[plugins.acp.NAME]`. A plugin apart, so a wrong table leaves the known ones be."""
+"""Registers a driver for each `[plugins.acp.NAME]` table in the user's settings.
+
+This is a separate plugin, so that a mistake in those settings does not disable qwen and opencode.
+"""
 
 from functools import partial
 
@@ -9,17 +12,17 @@ from hmz.plugins import DriverSpec, PluginSettings, hookimpl
 def hmz_drivers(settings: PluginSettings) -> list[DriverSpec]:
     if "acp" not in settings.tables:
         return []
-    from hmz_driver_acp._tables import Tables
+    from hmz_driver_acp._settings import AllCliSettings
 
     return [
         DriverSpec(
             name=name,
-            implementation=partial(table.driver, name),
-            program=table.command[0],
-            efforts=table.efforts,
-            resumes=table.resumes,
-            forks=table.forks,
-            sign_in=table.sign_in,
+            implementation=partial(cli.driver, name),
+            program=cli.command[0],
+            efforts=cli.efforts,
+            resumes=cli.resumes,
+            forks=cli.forks,
+            sign_in=cli.sign_in,
         )
-        for name, table in settings.read("acp", Tables).root.items()
+        for name, cli in settings.read("acp", AllCliSettings).root.items()
     ]

@@ -1,21 +1,30 @@
-"""What Claude Code asks during a turn, put to the flow's hooks.
+"""Answering Claude Code's hook callbacks, permission requests and questions.
 
-The CLI waits for each answer, so these are also the gates at which a budget binds: nothing that
-follows from a reply is let through until that reply's spend has been reported.
+The CLI waits for each answer, so this is also where budgets take effect: nothing that follows from
+a model reply is allowed until that reply's spend has been reported.
 """
 
 import asyncio
-from collections.abc import Callable
+import logging
 from contextlib import suppress
 
 from hmz.flows import HookKind
-from hmz.plugins import Json, TurnListener
+from hmz.plugins import TURN_STOPPED, Json, TurnListener, TurnStatus, suppress_and_log
 from hmz_driver_claude._cli import Cli
 from hmz_driver_claude._schemas import OUTPUT_TOOL
 
-_EVENTS = ("PreToolUse", "PostToolBatch", "Stop", "SubagentStart", "SubagentStop", "Notification")
-# The engine times hooks. This is as long as a JavaScript timer goes: 24 days.
-HOOKS = {event: [{"hookCallbackIds": [event], "timeout": 2_000_000}] for event in _EVENTS}
+logger = logging.getLogger("hmz.driver.claude")
+
+_HOOK_EVENTS = (
+    "PreToolUse",
+    "PostToolBatch",
+    "Stop",
+    "SubagentStart",
+    "SubagentStop",
+    "Notification",
+)
+# The engine enforces hook timeouts, so this is about the longest that JavaScript allows: 23 days.
+HOOKS = {event: [{"hookCallbackIds": [event], "timeout": 2_000_000}] for event in _HOOK_EVENTS}
 
 _QUESTION_TOOL = "AskUserQuestion"
 _NO_ANSWER = "Nobody answered. Carry on, using your own judgement."
@@ -24,9 +33,9 @@ _SUBAGENT_REPLY_SECONDS = 2
 _POLL_SECONDS = 0.05
 
 
-def refusal(request: Json) -> Json:
-    """The answer to anything that is asked once the turn is over."""
-    reason = "The turn was stopped."
+def stopped_response(request: Json) -> Json:
+    """Return the response to any request that arrives once the turn is stopping."""
+    reason = TURN_STOPPED
     if request.get("subtype") == "can_use_tool":
         return {"behavior": "deny", "message": reason, "interrupt": True}
     decision = _decision("deny", reason) if request.get("callback_id") == "PreToolUse" else {}
@@ -36,64 +45,69 @@ def refusal(request: Json) -> Json:
 class Callbacks:
     """Answers the requests of one turn."""
 
-    def __init__(self, cli: Cli, listener: TurnListener, is_over: Callable[[], bool]) -> None:
+    def __init__(self, cli: Cli, listener: TurnListener, status: TurnStatus) -> None:
         self.has_jobs = False
         """Whether a scheduled job was pending when the agent last stopped."""
-        self.tasks: dict[str, str] = {}
-        """What each subagent that is about to start was asked."""
-        self.reply_billed = asyncio.Event()
-        """Clear from the start of the main agent's reply until its spend has been reported."""
-        self.reply_billed.set()
+        self.subagent_tasks: dict[str, str] = {}
+        """The task of each subagent that is about to start, by id."""
+        self.reply_reported = asyncio.Event()
+        """Unset from the start of the main agent's reply until its spend has been reported."""
+        self.reply_reported.set()
         self._cli = cli
         self._listener = listener
-        self._is_over = is_over
-        self._readings_at_request: dict[str, int] = {}
+        self._status = status
+        self._increases_at_request: dict[str, int] = {}
 
     async def answer(self, request: Json) -> Json | None:
         match request:
-            case {"subtype": "hook_callback", "callback_id": "Notification", "input": told}:
-                await self._listener.notify(told.get("message", ""))
+            case {"subtype": "hook_callback", "callback_id": "Notification", "input": hook_input}:
+                await self._listener.notify(hook_input.get("message", ""))
                 return {}
-            case {"subtype": "hook_callback", "callback_id": event, "input": told}:
-                await self._wait_for_spend(event, told.get("agent_id"))
-                return refusal(request) if self._is_over() else await self._hook(event, told)
+            case {"subtype": "hook_callback", "callback_id": event, "input": hook_input}:
+                await self._wait_for_spend(event, hook_input.get("agent_id"))
+                return (
+                    stopped_response(request)
+                    if self._status.is_stopping
+                    else await self._answer_hook(event, hook_input)
+                )
             case {"subtype": "can_use_tool", "tool_name": tool, "input": input}:
                 if tool == _QUESTION_TOOL:
-                    return await self._questions(input)
-                return await self._permission(tool, input)
+                    return await self._answer_questions(input)
+                return await self._answer_permission(tool, input)
+        logger.debug("refused a request of unknown subtype %r", request.get("subtype"))
         return None
 
     async def _wait_for_spend(self, event: str, subagent: str | None) -> None:
-        # A tool is announced as soon as its block is whole, before its reply has ended.
+        # The CLI asks about a tool as soon as its block is complete, before the reply has ended.
         if subagent is None:
-            with suppress(TimeoutError):
+            with suppress_and_log(logger, "waiting for a reply's usage", TimeoutError):
                 async with asyncio.timeout(_REPLY_SECONDS):
-                    await self.reply_billed.wait()
+                    await self.reply_reported.wait()
             return
-        await self._cli.report_usage()
+        await self._cli.refresh_usage()
         if event != "PreToolUse":
-            self._readings_at_request[subagent] = self._cli.meter.readings
+            self._increases_at_request[subagent] = self._cli.usage.increases
             return
-        # A subagent's replies are not streamed to us: the only sign of an end is a higher total.
+        # A subagent's replies are not streamed, so only a higher total shows that one has ended.
         with suppress(TimeoutError):
             async with asyncio.timeout(_SUBAGENT_REPLY_SECONDS):
-                while self._cli.meter.readings == self._readings_at_request.get(subagent):
+                while self._cli.usage.increases == self._increases_at_request.get(subagent):
                     await asyncio.sleep(_POLL_SECONDS)
-                    await self._cli.report_usage()
+                    await self._cli.refresh_usage()
 
-    async def _hook(self, event: str, told: Json) -> Json:
+    async def _answer_hook(self, event: str, hook_input: Json) -> Json:
         match event:
             case "PreToolUse":
-                return await self._before_tool(told["tool_name"], told["tool_input"])
+                return await self._before_tool(hook_input["tool_name"], hook_input["tool_input"])
             case "Stop":
-                self.has_jobs = bool(told.get("session_crons"))
+                self.has_jobs = bool(hook_input.get("session_crons"))
             case "SubagentStart":
-                task = self.tasks.pop(told["agent_id"], "")
-                await self._listener.subagent_started(told.get("agent_type", ""), task)
-            # The CLI's own side agents, such as the one that compacts, stop without starting.
-            case "SubagentStop" if told.get("agent_type"):
-                said = told.get("last_assistant_message") or ""
-                await self._listener.subagent_stopped(told["agent_type"], said)
+                task = self.subagent_tasks.pop(hook_input["agent_id"], "")
+                await self._listener.subagent_started(hook_input.get("agent_type", ""), task)
+            # The CLI's internal agents, such as the one that compacts, have no type and no start.
+            case "SubagentStop" if hook_input.get("agent_type"):
+                said = hook_input.get("last_assistant_message") or ""
+                await self._listener.subagent_stopped(hook_input["agent_type"], said)
         return {}
 
     async def _before_tool(self, tool: str, input: Json) -> Json:
@@ -108,11 +122,11 @@ class Callbacks:
             decision["hookSpecificOutput"]["updatedInput"] = {**input, "durable": False}
         return decision
 
-    async def _permission(self, tool: str, input: Json) -> Json:
+    async def _answer_permission(self, tool: str, input: Json) -> Json:
         reason = None if tool == OUTPUT_TOOL else await self._listener.permission(tool, input)
         return {"behavior": "allow"} if reason is None else {"behavior": "deny", "message": reason}
 
-    async def _questions(self, input: Json) -> Json:
+    async def _answer_questions(self, input: Json) -> Json:
         answers: dict[str, str] = {}
         for one in input.get("questions", ()):
             options = [option["label"] for option in one.get("options", ())]

@@ -1,135 +1,184 @@
-"""One Claude Code process: frames and control requests in both directions, and its spend."""
+"""One Claude Code process: its messages, its control requests in both directions, and its usage."""
 
 import itertools
+import logging
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from hmz.flows.errors import FlowException, HarnessKilled
-from hmz.plugins import Json, JsonLines, Process, Services, Spend, failure_to_start
-from hmz_driver_claude._usage import Meter
+from hmz.plugins import (
+    Json,
+    JsonLines,
+    Process,
+    Services,
+    Spend,
+    Waiter,
+    failure_to_start,
+    one_line,
+    suppress_and_log,
+)
+from hmz_driver_claude._messages import ModelUsage, ResultUsage, UsageReply
+from hmz_driver_claude._usage import UsageTracker
 
-# Under a subscription the CLI also looks up the plan's limits: `detached` lets later lines pass.
+logger = logging.getLogger("hmz.driver.claude")
+
+_KNOWN_TYPES = {
+    *("assistant", "user", "system", "result", "stream_event", "rate_limit_event"),
+    *("command_lifecycle", "control_request", "control_response", "control_cancel_request"),
+}
+
+# With a subscription this also fetches the plan's limits. `detached` stops that blocking stdin.
 _GET_USAGE = {"subtype": "get_usage", "skip_behaviors": True, "detached": True}
-_BASELINE = "baseline"
+_BASELINE_REQUEST_ID = "baseline"
 _EXIT_SECONDS = 1.0
 
 
-class Reader(Protocol):
-    """Whoever hears a process now. No method may block."""
+class MessageHandler(Protocol):
+    """The turn that receives a process's messages. No method may block."""
 
-    def read(self, frame: Json) -> None: ...
+    def handle(self, message: Json) -> None: ...
 
     def spent(self, spend: Spend) -> None: ...
 
-    def wake(self) -> None:
-        """The process has ended."""
+    def warn(self, text: str) -> None: ...
 
 
 class Cli:
-    """A process, from before its first frame. `reader` must be set before the next `await`."""
+    """A running `claude`. Set `handler` before the next `await`, as messages may arrive at once."""
 
-    reader: Reader
+    handler: MessageHandler
 
     def __init__(
-        self, process: Process, services: Services, on_history: Callable[[str], None]
+        self, process: Process, services: Services, on_session_id: Callable[[str], None]
     ) -> None:
-        self.meter = Meter()
+        self.usage = UsageTracker()
+        self.waiter = Waiter(lambda: self.lines.failure)
         self.lines = JsonLines(
             process,
             services,
             name="claude",
             on_message=self._receive,
-            on_end=lambda _: self.reader.wake(),
+            on_end=lambda _: self.waiter.wake(),
         )
         self._process = process
-        self._on_history = on_history
+        self._on_session_id = on_session_id
         self._ids = itertools.count(1)
-        self._unsettled: set[str] = set()
-        self._running = False
-        self._heard = False
-        self._metered = True
+        self._pending_prompts: set[str] = set()
+        self._is_running = False
+        self._has_sent_anything = False
+        self._usage_requests: set[str] = set()
+        self._is_awaiting_baseline = False
+        self._has_warned_of_usage = False
 
     @property
-    def idle(self) -> bool:
-        """Whether every prompt has been dealt with, and nothing is under way."""
-        return not (self._running or self._unsettled)
+    def is_idle(self) -> bool:
+        """Whether every prompt has been handled and the agent is not working."""
+        return not (self._is_running or self._pending_prompts)
 
     def initialize(self, options: Json, *, resumed: bool) -> None:
-        """Send the opening requests. A prompt may follow at once, as lines are taken in order."""
-        self.tell({"subtype": "initialize", **options})
+        """Send the opening requests. A prompt may follow at once: the CLI reads lines in order."""
+        self.send_request({"subtype": "initialize", **options})
         if resumed:
-            # It may or may not inherit the totals of earlier processes, which have been billed.
-            self._metered = False
-            self.lines.send(_control(_BASELINE, {**_GET_USAGE, "detached": False}))
+            # Its totals may include those of earlier processes, which have already been reported.
+            self._is_awaiting_baseline = True
+            self._usage_requests.add(_BASELINE_REQUEST_ID)
+            self.lines.send(
+                _control_request(_BASELINE_REQUEST_ID, {**_GET_USAGE, "detached": False})
+            )
 
-    def say(self, text: str, *, is_command: bool = False) -> None:
+    def send_prompt(self, text: str, *, is_command: bool = False) -> None:
+        """Send a user message. A leading slash is plain text unless `is_command`."""
         id = str(uuid.uuid4())
-        frame: Json = {"type": "user", "uuid": id, "message": {"role": "user", "content": text}}
+        message: Json = {"type": "user", "uuid": id, "message": {"role": "user", "content": text}}
         if not is_command and text.lstrip().startswith("/"):
-            frame["text_not_typed"] = True
-        self._unsettled.add(id)
-        self.lines.send(frame)
+            message["text_not_typed"] = True
+        self._pending_prompts.add(id)
+        self.lines.send(message)
 
-    def tell(self, request: Json) -> None:
+    def send_request(self, request: Json) -> None:
         """Send a control request without waiting for its reply."""
-        self.lines.send(_control(str(next(self._ids)), request))
+        self.lines.send(_control_request(str(next(self._ids)), request))
 
     def interrupt(self) -> None:
-        self.tell({"subtype": "interrupt", "cancel_queued": True})
+        self.send_request({"subtype": "interrupt", "cancel_queued": True})
 
     def reply(self, request_id: str, response: Json | None) -> None:
-        """Answer one of the CLI's requests; None for one that is not served."""
+        """Answer one of the CLI's requests. Pass None for a request that hmz does not support."""
         outcome: Json = {"subtype": "success", "response": response}
         if response is None:
             outcome = {"subtype": "error", "error": "hmz does not serve this request"}
         outcome["request_id"] = request_id
         self.lines.send({"type": "control_response", "response": outcome})
 
-    async def report_usage(self) -> None:
-        """Return once all that was spent so far has gone to the reader, or the process is dead."""
+    async def refresh_usage(self) -> None:
+        """Return once all spend so far has been passed to the handler, or the process has died."""
         id = str(next(self._ids))
-        with suppress(FlowException):
-            await self.lines.request(id, _control(id, _GET_USAGE))
+        self._usage_requests.add(id)
+        with suppress_and_log(logger, "asking for usage", FlowException):
+            await self.lines.request(id, _control_request(id, _GET_USAGE))
 
-    async def check(self) -> None:
-        """Raise why the process ended, if it has."""
-        failure = self.lines.failure
-        if isinstance(failure, HarnessKilled) and not self._heard:
-            raise await failure_to_start(self._process, failure)
-        if failure is not None:
-            raise failure
+    async def wait_until(self, condition: Callable[[], bool]) -> None:
+        """Return once `condition()` is true, or raise why the process ended first."""
+        try:
+            await self.waiter.until(condition)
+        except HarnessKilled as error:
+            if self._has_sent_anything:
+                raise
+            raise await failure_to_start(self._process, error) from None
 
     async def aclose(self) -> None:
-        if not self.idle:
+        if not self.is_idle:
             self.interrupt()
         await self.lines.aclose(_EXIT_SECONDS)
 
-    def _receive(self, frame: Json) -> None:
-        self._heard = True
-        match frame:
+    def _receive(self, message: Json) -> None:
+        self._has_sent_anything = True
+        match message:
             case {"type": "control_response", "response": {"request_id": id} as reply}:
-                if session := (reply.get("response") or {}).get("session"):
-                    self._bill(session.get("model_usage") or {})
-                self._metered |= id == _BASELINE
+                if id in self._usage_requests:
+                    self._receive_usage(id, reply)
                 self.lines.settle(id, reply)
-            case {"type": "result", "modelUsage": dict(totals)}:
-                self._bill(totals)
+            # A result that reports a failure to start may have no totals.
+            case {"type": "result"} if "modelUsage" in message or not message.get("is_error"):
+                self._report(ResultUsage.parse(message, cli="claude", what="usage").by_model)
             case {"type": "system", "subtype": "session_state_changed", "state": state}:
-                self._running = state != "idle"
+                self._is_running = state != "idle"
             case {"type": "command_lifecycle", "command_uuid": id, "state": state}:
                 if state not in ("queued", "started"):
-                    self._unsettled.discard(id)
-            case {"type": "assistant" | "user", "session_id": session} if not frame.get("error"):
-                self._on_history(session)
-        self.reader.read(frame)
+                    self._pending_prompts.discard(id)
+            case {"type": "assistant" | "user", "session_id": session} if not message.get("error"):
+                self._on_session_id(session)
+            case _ if str(message.get("type")) not in _KNOWN_TYPES:
+                logger.debug("skipped a message of unknown type %r", message.get("type"))
+        self.handler.handle(message)
+        self.waiter.wake()
 
-    def _bill(self, totals: Json) -> None:
-        for spend in self.meter.advance(totals):
-            if self._metered:
-                self.reader.spent(spend)
+    def _receive_usage(self, id: str, reply: Json) -> None:
+        self._usage_requests.remove(id)
+        if reply.get("subtype") == "error":
+            self._warn_of_usage_error(reply.get("error"))
+        else:
+            usage = UsageReply.parse(reply.get("response"), cli="claude", what="usage")
+            self._report(usage.session.by_model)
+        if id == _BASELINE_REQUEST_ID:
+            self._is_awaiting_baseline = False
+
+    def _warn_of_usage_error(self, error: object) -> None:
+        if not self._has_warned_of_usage:
+            self._has_warned_of_usage = True
+            self.handler.warn(
+                f"claude refused a request for its usage ({one_line(error)}), so spend is counted "
+                "only when a turn ends. Update hmz's claude driver"
+            )
+
+    def _report(self, by_model: Mapping[str, ModelUsage]) -> None:
+        if self._is_awaiting_baseline:
+            self.usage.set_baseline(by_model)
+        else:
+            for spend in self.usage.advance(by_model):
+                self.handler.spent(spend)
 
 
-def _control(id: str, request: Json) -> Json:
+def _control_request(id: str, request: Json) -> Json:
     return {"type": "control_request", "request_id": id, "request": request}

@@ -1,4 +1,4 @@
-"""The driver, and its conversations: each has a process of its own, started by its first turn."""
+"""The Claude Code driver. Each conversation has its own process, started by its first turn."""
 
 import re
 
@@ -42,7 +42,7 @@ class ClaudeDriver(Driver):
 
 
 class ClaudeConversation(Conversation):
-    """`id` is Claude Code's own, so `claude --resume` takes it too."""
+    """`id` is Claude Code's own session id, so `claude --resume` accepts it too."""
 
     def __init__(
         self, id: str | None, launcher: Launcher, transcripts: Transcripts, services: Services
@@ -54,25 +54,25 @@ class ClaudeConversation(Conversation):
         self._cli: Cli | None = None
         self._schema: OutputSchema | None = None
         self._turn: Turn | None = None
-        # An unfinished goal would take over the next turn. None until the transcript is asked.
+        # An unfinished goal would take over the next turn. None until the transcript is read.
         self._has_goal: bool | None = None if id else False
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
         looping = prompt.command == "loop"
         try:
-            answer = await self._take(prompt, listener, looping)
+            answer = await self._run_turn(prompt, listener, looping)
         finally:
             self._turn = None
-            if looping:  # Nothing else ends its jobs.
+            if looping:  # Only ending the process cancels its scheduled jobs.
                 await run_shielded(self.aclose())
         if prompt.command == "goal":
             await self._report_goal(listener)
         return answer
 
     async def steer(self, text: str, *, queued: bool) -> bool:
-        if not queued or self._cli is None or self._turn is None or self._turn.is_over():
+        if not queued or self._cli is None or self._turn is None or self._turn.status.is_stopping:
             return False
-        self._cli.say(text)
+        self._cli.send_prompt(text)
         return True
 
     async def aclose(self) -> None:
@@ -80,35 +80,35 @@ class ClaudeConversation(Conversation):
             await self._cli.aclose()
             self._cli = None
 
-    async def _take(self, prompt: Prompt, listener: TurnListener, looping: bool) -> Answer:
-        schema = OutputSchema.of(prompt.output_schema) if prompt.output_schema else None
-        cli = await self._process_for(schema, looping)
+    async def _run_turn(self, prompt: Prompt, listener: TurnListener, looping: bool) -> Answer:
+        schema = OutputSchema.for_model(prompt.output_schema) if prompt.output_schema else None
+        cli = await self._ensure_process(schema, looping)
         self._turn = Turn(cli, listener, schema, self._services)
         if self._has_goal:
-            cli.say("/goal clear", is_command=True)
+            cli.send_prompt("/goal clear", is_command=True)
         if self._has_goal or prompt.command == "goal":
             self._has_goal = None
-        cli.say(prompt.text, is_command=prompt.command is not None)
+        cli.send_prompt(prompt.text, is_command=prompt.command is not None)
         return await self._turn.answer(looping=looping)
 
-    async def _process_for(self, schema: OutputSchema | None, looping: bool) -> Cli:
-        """The running process, unless it is dead or what is fixed at its start must change."""
+    async def _ensure_process(self, schema: OutputSchema | None, looping: bool) -> Cli:
+        """Return the process, restarting it if it has died or needs other start-up options."""
         if self._cli and (looping or schema != self._schema or self._cli.lines.failure):
             await run_shielded(self.aclose())
         if self._has_goal is None:
             self._has_goal = self.id is not None and (await self._transcripts.goal(self.id)).active
         if self._cli is None:
             process = await self._launcher.start(resume=self.id, looping=looping)
-            self._cli, self._schema = Cli(process, self._services, self._keep_id), schema
+            self._cli, self._schema = Cli(process, self._services, self._set_id), schema
             options: Json = {"hooks": HOOKS, **({"jsonSchema": schema.json} if schema else {})}
             self._cli.initialize(options, resumed=self.id is not None)
         return self._cli
 
-    def _keep_id(self, id: str) -> None:
+    def _set_id(self, id: str) -> None:
         self.id = id
 
     async def _report_goal(self, listener: TurnListener) -> None:
-        """The CLI's result is the same however a goal ended."""
+        """Warn if the goal was not met. The CLI reports success however a goal ended."""
         if self.id is None:
             return
         goal = await self._transcripts.goal(self.id)

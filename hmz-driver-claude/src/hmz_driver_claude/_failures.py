@@ -1,4 +1,4 @@
-"""Claude Code's failures as hmz's errors, told apart by fields and never by words."""
+"""Translating Claude Code's failures into hmz's errors, by their fields and never their text."""
 
 from hmz.flows.errors import (
     HarnessDropped,
@@ -10,9 +10,10 @@ from hmz.flows.errors import (
     ModelUnavailable,
     SessionError,
 )
-from hmz.plugins import Json, failure_for_status, one_line
+from hmz.plugins import failure_for_status, one_line
+from hmz_driver_claude._messages import Result
 
-_BY_CAUSE: dict[str | None, type[HarnessError]] = {
+_ERROR_BY_CAUSE: dict[str | None, type[HarnessError]] = {
     "account_on_hold": HarnessRefused,
     "authentication_failed": HarnessRefused,
     "billing_error": HarnessRefused,
@@ -24,15 +25,15 @@ _BY_CAUSE: dict[str | None, type[HarnessError]] = {
 }
 
 
-def failure_of(result: Json, cause: str | None, resets_at: float | None) -> HarnessError:
-    """The error for a failed `result`. `cause` is the `error` of the message before it."""
-    words = result.get("result") or "; ".join(result.get("errors") or ()) or result.get("subtype")
-    message = f"claude: {one_line(words)}"
-    status = result.get("api_error_status")
-    if reason := result.get("startup_failure_reason"):
+def translate_failure(result: Result, cause: str | None, resets_at: float | None) -> HarnessError:
+    """Return the error for a failed result. `cause` is the preceding message's `error` field."""
+    text = result.result or "; ".join(result.errors or ()) or result.subtype
+    message = f"claude: {one_line(text)}"
+    status = result.api_error_status
+    if reason := result.startup_failure_reason:
         return (SessionError if reason.startswith("resume_") else HarnessMissing)(message)
-    if cause in _BY_CAUSE:
-        return _BY_CAUSE[cause](message)
+    if cause in _ERROR_BY_CAUSE:
+        return _ERROR_BY_CAUSE[cause](message)
     if cause == "rate_limit" or status == 429:
         return HarnessThrottled(message, resets_at=resets_at)
     return failure_for_status(status, message) if status else HarnessUnrecoverable(message)

@@ -1,4 +1,4 @@
-"""How Claude Code is started: its command line, its variables and the folders it needs."""
+"""Starting Claude Code: its command line, its variables and the folders that it needs."""
 
 import posixpath
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hmz.flows import PermissionKind
 from hmz.plugins import Machine, Process, SessionSetup
 
-# Not `bypassPermissions`, which root and some organisations may not use: our hook allows each tool.
+# Root and some organisations may not use `bypassPermissions`, so hmz's hook allows each tool.
 _COMMAND = (
     "claude",
     "--print",
@@ -17,17 +17,17 @@ _COMMAND = (
     "--permission-mode=manual",
     "--permission-prompt-tool=stdio",
 )
-_REQUIRED = {
+_REQUIRED_VARIABLES = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
-    # The transcript must be whole when a turn ends, for a fork to copy.
+    # A fork copies the transcript, so it must be complete when a turn ends.
     "CLAUDE_CODE_EAGER_FLUSH": "1",
 }
-# Waiting is the engine's job, but one retry lets the CLI renew a login that has expired.
+# The engine does the retrying, but one retry here lets the CLI renew an expired login.
 _RETRIES = "1"
-_GOAL_CHECKS = "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP"
-# What Claude Code tells its own shell. Inherited, these tie the new session to the outer one.
-_OF_AN_OUTER_SESSION = (
+_MAX_GOAL_CHECKS = "CLAUDE_CODE_STOP_HOOK_BLOCK_CAP"
+# Set when hmz itself runs inside Claude Code. They would tie the new session to the outer one.
+_OUTER_SESSION_VARIABLES = (
     "AI_AGENT",
     "CLAUDECODE",
     "CLAUDE_CODE_CHILD_NOTES_DIR",
@@ -43,12 +43,12 @@ _OF_AN_OUTER_SESSION = (
     "CLAUDE_EFFORT",
     "CLAUDE_PID",
 )
-_WAKING_TOOLS = ("CronCreate", "Monitor", "ScheduleWakeup")
+_SCHEDULING_TOOLS = ("CronCreate", "Monitor", "ScheduleWakeup")
 _WEB_TOOLS = ("WebFetch", "WebSearch")
 
 
 def state_folder(setup: SessionSetup, machine: Machine) -> str:
-    """Where Claude Code keeps this account's login and transcripts."""
+    """Return the folder where Claude Code keeps this account's login and transcripts."""
     variables = {**machine.variables, **setup.variables}
     default = f"{variables.get('HOME') or machine.home}/.claude"
     return posixpath.join(setup.workdir, variables.get("CLAUDE_CONFIG_DIR") or default)
@@ -74,28 +74,28 @@ class Launcher:
 
     def _argv(self, resume: str | None, looping: bool) -> list[str]:
         offline = self.setup.fence.permission.online is PermissionKind.NONE
-        withheld = (() if looping else _WAKING_TOOLS) + (_WEB_TOOLS if offline else ())
+        disallowed = (() if looping else _SCHEDULING_TOOLS) + (_WEB_TOOLS if offline else ())
         options = {
             "model": self.setup.model,
             "effort": self.setup.effort,
             "resume": resume,
             "add-dir": self.skills_folder,
-            "disallowed-tools": ",".join(withheld),
+            "disallowed-tools": ",".join(disallowed),
         }
-        given = [f"--{name}={value}" for name, value in options.items() if value]
-        return [*_COMMAND, *given, *(["--allow-account-switch"] if resume else [])]
+        flags = [f"--{name}={value}" for name, value in options.items() if value]
+        return [*_COMMAND, *flags, *(["--allow-account-switch"] if resume else [])]
 
     def _variables(self, looping: bool) -> dict[str, str | None]:
         variables = {
-            **dict.fromkeys(_OF_AN_OUTER_SESSION),
+            **dict.fromkeys(_OUTER_SESSION_VARIABLES),
             "CLAUDE_CODE_MAX_RETRIES": _RETRIES,
-            _GOAL_CHECKS: self.machine.variables.get(_GOAL_CHECKS, "1000"),
+            _MAX_GOAL_CHECKS: self.machine.variables.get(_MAX_GOAL_CHECKS, "1000"),
             **self.setup.variables,
-            **_REQUIRED,
-            # A resumed session would bring back the jobs of earlier loops. Either stops that.
+            **_REQUIRED_VARIABLES,
+            # Either of these stops a resumed session from restoring the jobs of earlier loops.
             "CLAUDE_CODE_DISABLE_CRON": None if looping else "1",
             "CLAUDE_CODE_RESUME_SOURCE_ALIVE": "1" if looping else None,
         }
         if self.setup.effort:
-            variables["CLAUDE_CODE_EFFORT_LEVEL"] = None  # It outranks `--effort`.
+            variables["CLAUDE_CODE_EFFORT_LEVEL"] = None  # It would override `--effort`.
         return variables

@@ -1,13 +1,16 @@
-"""The two things that only Claude Code's transcripts can do: a fork of now, and a goal's fate."""
+"""Using Claude Code's transcript files to fork a session and to read a goal's outcome."""
 
 import json
+import logging
 import uuid
 from dataclasses import dataclass
 
 from hmz.flows.errors import SessionError
 from hmz.plugins import Completed, Json, Machine, strip_control_codes
 
-# The scripts take the state folder and a session's id. They run where the file is, as it is large.
+logger = logging.getLogger("hmz.driver.claude")
+
+# Arguments: the state folder and a session id. Transcripts are large, so these run on the machine.
 _FIND = """
 for file in "$1"/projects/*/"$2".jsonl; do [ -f "$file" ] && [ ! -L "$file" ] && found=$file; done
 [ -n "$found" ] || { echo "it has no transcript in $1" >&2; exit 1; }
@@ -27,9 +30,9 @@ class Transcripts:
     state_folder: str
 
     async def copy(self, session: str) -> str:
-        """The id of a new session with the history that `session` has now.
+        """Copy `session` as it is now, and return the copy's id.
 
-        `--fork-session` will not do: it writes nothing until the fork's first turn.
+        `--fork-session` cannot do this: it copies nothing until the fork's first turn.
         """
         copy = str(uuid.uuid4())
         done = await self._run(_COPY, session, copy)
@@ -42,7 +45,8 @@ class Transcripts:
         done = await self._run(_LAST_GOAL, session)
         try:
             record: Json = json.loads(done.stdout)["attachment"]
-        except (ValueError, KeyError):
+        except (ValueError, KeyError) as error:
+            logger.debug("no readable goal status for session %s: %r", session, error)
             return GoalStatus()
         impossible = bool(record.get("failed"))
         return GoalStatus(
@@ -58,7 +62,7 @@ class Transcripts:
 
 @dataclass(frozen=True)
 class GoalStatus:
-    """Where a session's latest goal stands. One that was met is as if there were none."""
+    """The status of a session's latest goal. A goal that was met looks the same as no goal."""
 
     active: bool = False
     impossible: bool = False

@@ -1,43 +1,40 @@
-"""Claude Code's running totals, turned into what is new."""
+"""Converting Claude Code's running totals into spend."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Mapping
+from dataclasses import replace
 
-from hmz.plugins import Json, Spend
+from hmz.plugins import RunningTotals, Spend
+from hmz_driver_claude._messages import ModelUsage
 
-_COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 
-
-class Meter:
-    """The totals of one process, for each model. They cover subagents and the goal's judge."""
+class UsageTracker:
+    """The totals of one process. They include subagents and the model that judges a goal."""
 
     def __init__(self) -> None:
-        self.readings = 0
+        self.increases = 0
         """How many times the totals have risen."""
-        self._tokens: Counter[tuple[str, str]] = Counter()
-        self._dollars: dict[str, float] = {}
+        self._totals = RunningTotals()
 
-    def advance(self, totals: Json) -> list[Spend]:
-        """What `totals` holds beyond all earlier ones. A reading that arrives late adds nothing."""
-        spends = list(self._differences(totals))
-        self.readings += bool(spends)
+    def set_baseline(self, by_model: Mapping[str, ModelUsage]) -> None:
+        for model, usage in by_model.items():
+            self._totals.set_baseline(_as_spend(model, usage))
+
+    def advance(self, by_model: Mapping[str, ModelUsage]) -> list[Spend]:
+        """Return each model's usage since the previous totals."""
+        spends = []
+        for model, usage in by_model.items():
+            if spend := self._totals.advance(_as_spend(model, usage)):
+                spends.append(_with_priceable_model(spend, usage.canonical_model))
+        self.increases += bool(spends)
         return spends
 
-    def _differences(self, totals: Json) -> Iterator[Spend]:
-        for model, total in totals.items():
-            tokens = Counter({(model, count): total.get(count, 0) for count in _COUNTS})
-            new = tokens - self._tokens
-            self._tokens |= tokens
-            billed = self._dollars.get(model, 0.0)
-            self._dollars[model] = max(billed, total.get("costUSD", 0.0))
-            if new or self._dollars[model] > billed:
-                fresh, output, cache_read, cache_write = (new[model, count] for count in _COUNTS)
-                yield Spend(
-                    model=model,
-                    input_tokens=fresh,
-                    output_tokens=output,
-                    cache_read_tokens=cache_read,
-                    cache_write_tokens=cache_write,
-                    # Rounded, or a limit that is reached exactly could be missed by 1e-19.
-                    cost=round(self._dollars[model] - billed, 12),
-                )
+
+def _as_spend(model: str, usage: ModelUsage) -> Spend:
+    return Spend(model=model, **usage.model_dump(exclude={"canonical_model"}))
+
+
+def _with_priceable_model(spend: Spend, canonical_model: str | None) -> Spend:
+    """Drop decorations such as `[1m]` from the model's name if the engine must look up a price."""
+    if spend.cost is None and canonical_model and canonical_model in spend.model:
+        return replace(spend, model=canonical_model)
+    return spend

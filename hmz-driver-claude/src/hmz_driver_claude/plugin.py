@@ -1,4 +1,4 @@
-"""What this distribution declares to hmz."""
+"""Registers the `claude` driver with hmz."""
 
 from hmz import flows
 from hmz.plugins import DriverSpec, hookimpl

@@ -1,4 +1,4 @@
-"""Ending the commands of some threads, in a server that goes on serving others."""
+"""Killing the commands of some threads, in a server that keeps serving others."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,7 @@ from hmz_driver_codex._server import Server
 
 async def end_commands(server: Server, threads: Collection[str]) -> None:
     for thread in threads:
-        await server.attempt("thread/backgroundTerminals/clean", threadId=thread)
-    # A server that has ended took every command with it.
+        await server.try_call("thread/backgroundTerminals/clean", threadId=thread)
+    # Ending a server already kills all its commands.
     if threads and server.failure is None:
         await end_marked(server.launcher.machine, "CODEX_THREAD_ID", "|".join(threads))

@@ -1,4 +1,4 @@
-"""A session. Its thread is loaded by its first turn, which knows what hooks are hung."""
+"""A Codex session. Its first turn loads its thread, because only a turn knows which hooks exist."""
 
 import asyncio
 from collections.abc import Coroutine, Set
@@ -18,20 +18,22 @@ from hmz.plugins import (
     SessionSetup,
     TurnListener,
 )
-from hmz_driver_codex._failures import refusal_of
+from hmz_driver_codex._failures import translate_load_error
 from hmz_driver_codex._launch import Launcher
 from hmz_driver_codex._server import Server
-from hmz_driver_codex._settings import SET_UP_AT_LOAD, UserConfig
-from hmz_driver_codex._threads import Threads
+from hmz_driver_codex._settings import HOOKS_ENABLED_AT_LOAD, UserConfig
+from hmz_driver_codex._threads import SessionThreads
 from hmz_driver_codex._turn import Turn
-from hmz_driver_codex._usage import Meter
+from hmz_driver_codex._usage import UsageTracker
 
 _CLOSE_SECONDS = 5
 
 
 class CodexConversation(Conversation):
-    """`id` is `THREAD+TOKENS`. Codex never says how many tokens a fork inherited, and without that
-    a repeat of its source's last response could not be told from its own first.
+    """`id` is `THREAD+TOKENS`: the thread's id and its running total.
+
+    Codex does not say how many tokens a fork inherited. Without that number, a repeat of the
+    source's last response would look like the fork's first.
     """
 
     def __init__(
@@ -43,60 +45,62 @@ class CodexConversation(Conversation):
         self._pool = pool
         self._services = services
         self._server: Server | None = None
-        self._threads: Threads | None = None
+        self._threads: SessionThreads | None = None
         self._missing_key: str | None = None
-        self._preparing: asyncio.Task[Any] | None = None
+        self._loading: asyncio.Task[Any] | None = None
         self._turn: asyncio.Future[Turn | None] | None = None
 
     async def fork(self) -> None:
-        """Become a copy of the conversation that `id` names now."""
-        await asyncio.shield(self._prepare(self._fork()))
+        """Fork the thread that `id` names, and point `id` at the fork."""
+        await asyncio.shield(self._spawn_load(self._fork()))
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
-        self._turn = begun = asyncio.get_running_loop().create_future()
+        self._turn = started = asyncio.get_running_loop().create_future()
         try:
-            if self._preparing is not None:
-                await asyncio.wait([self._preparing])
-            hooks = {kind for kind in SET_UP_AT_LOAD if listener.hears(kind)}
-            threads: Threads = await asyncio.shield(self._prepare(self._loaded(hooks)))
+            if self._loading is not None:
+                await asyncio.wait([self._loading])
+            hooks = {kind for kind in HOOKS_ENABLED_AT_LOAD if listener.hears(kind)}
+            threads: SessionThreads = await asyncio.shield(
+                self._spawn_load(self._ensure_loaded(hooks))
+            )
             turn = Turn(threads, prompt, listener, self._missing_key)
-            begun.set_result(turn)
-            return await turn.take()
+            started.set_result(turn)
+            return await turn.run()
         finally:
             self._turn = None
-            if not begun.done():
-                begun.set_result(None)
+            if not started.done():
+                started.set_result(None)
             if self._threads is not None and (main := self._threads.main).last_started:
-                self.id = f"{main.id}+{main.meter.total}"
+                self.id = f"{main.id}+{main.usage_tracker.total}"
 
     async def steer(self, text: str, *, queued: bool) -> bool:
         turn = await asyncio.shield(self._turn) if queued and self._turn else None
         return turn is not None and await turn.steer(text)
 
     async def aclose(self) -> None:
-        if self._preparing is not None:
-            await asyncio.wait([self._preparing], timeout=_CLOSE_SECONDS)
-            if self._preparing.cancel() and self._server is not None:
-                self._server.abandon(HarnessKilled("codex no longer answers"))
+        if self._loading is not None:
+            await asyncio.wait([self._loading], timeout=_CLOSE_SECONDS)
+            if self._loading.cancel() and self._server is not None:
+                self._server.abort(HarnessKilled("codex stopped responding"))
         await self._leave_server()
 
-    def _prepare(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        """In a task of its own: a load that was cut short would leave a thread that nobody owns."""
-        self._preparing = self._services.spawn(_translated(work))
-        return self._preparing
+    def _spawn_load(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Run `work` in its own task: cancelling a load would leave a thread with no owner."""
+        self._loading = self._services.spawn(_translate_errors(work))
+        return self._loading
 
     async def _fork(self) -> None:
-        source, total = self._history()
-        server = await self._living_server()
+        source, total = self._parse_id()
+        server = await self._ensure_server()
         settings = await (await UserConfig.read(server)).thread_settings(self._setup, set())
-        reply = await server.call("thread/fork", threadId=source, **self._going_on, **settings)
+        reply = await server.call("thread/fork", threadId=source, **self._resume_params, **settings)
         self.id = f"{reply['thread']['id']}+{total}"
-        await Threads(server, reply["thread"]["id"], Meter(), set()).unload()
+        await SessionThreads(server, reply["thread"]["id"], UsageTracker(), set()).unload()
 
-    async def _loaded(self, hooks: Set[HookKind]) -> Threads:
-        server = await self._living_server()
+    async def _ensure_loaded(self, hooks: Set[HookKind]) -> SessionThreads:
+        server = await self._ensure_server()
         if self._threads is not None and not hooks <= self._threads.hooks:
-            # A loaded thread takes no new settings.
+            # Codex ignores new settings for a thread that is already loaded.
             await self._unload()
         if self._threads is None:
             config = await UserConfig.read(server)
@@ -106,44 +110,48 @@ class CodexConversation(Conversation):
             self._threads = await load(server, settings, hooks)
         return self._threads
 
-    async def _start(self, server: Server, settings: Json, hooks: Set[HookKind]) -> Threads:
-        # No `cwd`: naming one has Codex write that it is trusted into the user's config.toml.
+    async def _start(self, server: Server, settings: Json, hooks: Set[HookKind]) -> SessionThreads:
+        # Passing `cwd` would make Codex mark that folder as trusted in the user's config.toml.
         reply = await server.call("thread/start", experimentalRawEvents=True, **settings)
-        return Threads(server, reply["thread"]["id"], Meter(reply["model"]), hooks)
+        return SessionThreads(server, reply["thread"]["id"], UsageTracker(reply["model"]), hooks)
 
-    async def _resume(self, server: Server, settings: Json, hooks: Set[HookKind]) -> Threads:
-        id, _ = self._history()
-        if (await server.attempt("thread/goal/get", threadId=id)).get("goal"):
-            # One that a killed process left would start turns unasked. But anyone can clear a goal,
-            # so first hold the thread, which proves that nobody is pursuing it.
+    async def _resume(self, server: Server, settings: Json, hooks: Set[HookKind]) -> SessionThreads:
+        id, _ = self._parse_id()
+        if (await server.try_call("thread/goal/get", threadId=id)).get("goal"):
+            # A goal left by a killed process would start turns by itself, so clear it. First load
+            # the thread with goals off: that fails if another process is still working on the goal.
             without_goals = settings | {"config": settings["config"] | {"features.goals": False}}
-            held = await self._take_up(server, without_goals, hooks)
-            await server.attempt("thread/goal/clear", threadId=id)
+            held = await self._load_existing(server, without_goals, hooks)
+            await server.try_call("thread/goal/clear", threadId=id)
             await held.unload()
-        return await self._take_up(server, settings, hooks)
+        return await self._load_existing(server, settings, hooks)
 
-    async def _take_up(self, server: Server, settings: Json, hooks: Set[HookKind]) -> Threads:
-        id, total = self._history()
+    async def _load_existing(
+        self, server: Server, settings: Json, hooks: Set[HookKind]
+    ) -> SessionThreads:
+        id, total = self._parse_id()
         if id in server.owners:
-            raise HarnessContended("codex: another session of this run holds the conversation")
-        threads = Threads(server, id, Meter(total=total), hooks)
+            raise HarnessContended("codex: another session of this run is using this conversation")
+        threads = SessionThreads(server, id, UsageTracker(total=total), hooks)
         try:
-            reply = await server.call("thread/resume", threadId=id, **self._going_on, **settings)
+            reply = await server.call(
+                "thread/resume", threadId=id, **self._resume_params, **settings
+            )
         except BaseException:
-            threads.disown()
+            threads.unregister()
             raise
-        threads.main.meter.model = reply["model"]
+        threads.main.usage_tracker.model = reply["model"]
         return threads
 
     @property
-    def _going_on(self) -> Json:
+    def _resume_params(self) -> Json:
         return {"cwd": self._setup.workdir, "excludeTurns": True}
 
-    def _history(self) -> tuple[str, int]:
+    def _parse_id(self) -> tuple[str, int]:
         thread, _, total = (self.id or "").partition("+")
         return thread, int(total) if total.isdecimal() else 0
 
-    async def _living_server(self) -> Server:
+    async def _ensure_server(self) -> Server:
         if self._server is not None and self._server.failure is not None:
             await self._leave_server()
         if self._server is None:
@@ -165,8 +173,8 @@ class CodexConversation(Conversation):
                 self._server = None
 
 
-async def _translated(work: Coroutine[Any, Any, Any]) -> Any:
+async def _translate_errors(work: Coroutine[Any, Any, Any]) -> Any:
     try:
         return await work
     except RpcError as error:
-        raise refusal_of(error) from error
+        raise translate_load_error(error) from error

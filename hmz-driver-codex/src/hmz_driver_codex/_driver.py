@@ -1,4 +1,4 @@
-"""The driver: every session is a thread in a shared `codex app-server`."""
+"""The Codex driver. Each session is a thread in a shared `codex app-server`."""
 
 from hmz.plugins import Conversation, Driver, Machine, ServerPool, Services, SessionSetup
 from hmz_driver_codex._conversation import CodexConversation
@@ -7,13 +7,13 @@ from hmz_driver_codex._server import Server
 from hmz_driver_codex._settings import UserConfig
 
 # Enough for a loop that alternates between two roles.
-_MOST_IDLE = 2
+_MAX_IDLE_SERVERS = 2
 
 
 class CodexDriver(Driver):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self._pool = ServerPool[Server](services, most_idle=_MOST_IDLE)
+        self._pool = ServerPool[Server](services, most_idle=_MAX_IDLE_SERVERS)
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         conversation = CodexConversation(setup, machine, self._pool, self.services)

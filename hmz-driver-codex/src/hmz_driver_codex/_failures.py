@@ -1,4 +1,4 @@
-"""Codex's failures as hmz's errors, told apart by fields and never by the agent's words."""
+"""Translating Codex's failures into hmz's errors, never by what the agent said."""
 
 from hmz.flows.errors import (
     HarnessContended,
@@ -10,9 +10,10 @@ from hmz.flows.errors import (
     ModelUnavailable,
     SessionError,
 )
-from hmz.plugins import Json, RpcError, failure_for_status, one_line
+from hmz.plugins import RpcError, failure_for_status, one_line
+from hmz_driver_codex._messages import RateLimits, TurnError
 
-_BY_CAUSE: dict[str, type[HarnessError]] = {
+_ERROR_BY_CAUSE: dict[str, type[HarnessError]] = {
     "apiKeySpendLimitExceeded": HarnessRefused,
     "flexUnavailable": HarnessThrottled,
     "internalServerError": HarnessDropped,
@@ -24,8 +25,8 @@ _BY_CAUSE: dict[str, type[HarnessError]] = {
     "serverOverloaded": HarnessDropped,
     "unauthorized": HarnessRefused,
 }
-# Every refusal to load a thread has the same code.
-_BY_REFUSAL: dict[str, type[HarnessError]] = {
+# Every failure to load a thread has the same error code, so only the text tells them apart.
+_LOAD_ERROR_BY_TEXT: dict[str, type[HarnessError]] = {
     "no rollout found": SessionError,
     "invalid session id": SessionError,
     "invalid thread id": SessionError,
@@ -35,41 +36,33 @@ _BY_REFUSAL: dict[str, type[HarnessError]] = {
 }
 
 
-def failure_of(error: Json, rate_limits: Json, missing_key: str | None) -> HarnessError:
-    """The error for a turn's `error`. `missing_key` is the provider's variable, if it is unset."""
-    words = error.get("additionalDetails") or error.get("message") or "the turn failed"
-    message = f"codex: {one_line(words)}"
-    match error.get("codexErrorInfo"):
+def translate_failure(
+    error: TurnError, rate_limits: RateLimits, missing_key: str | None
+) -> HarnessError:
+    """Return the error for a failed turn. `missing_key` names the API key's variable, if unset."""
+    text = error.additional_details or error.message or "the turn failed"
+    message = f"codex: {one_line(text)}"
+    if (details := error.http_details) is not None:
+        return failure_for_status(details["httpStatusCode"], message)
+    match error.codex_error_info:
         case "usageLimitExceeded":
-            return HarnessThrottled(message, resets_at=_reset_time(rate_limits))
-        case str(cause) if cause in _BY_CAUSE:
-            return _BY_CAUSE[cause](message)
-        case dict(cause):
-            for details in cause.values():
-                if "httpStatusCode" in details:
-                    return failure_for_status(details["httpStatusCode"], message)
-        case "other" if missing_key and missing_key in words:
+            return HarnessThrottled(message, resets_at=rate_limits.resets_at)
+        case str(cause) if cause in _ERROR_BY_CAUSE:
+            return _ERROR_BY_CAUSE[cause](message)
+        case "other" if missing_key and missing_key in text:
             return HarnessRefused(message)
     return HarnessUnrecoverable(message)
 
 
-def is_worth_codex_retrying(error: Json) -> bool:
-    """Codex gives up a WebSocket for plain HTTP only after all its tries, so let it have them."""
-    match error.get("codexErrorInfo"):
-        case dict(cause):
-            status = max((one.get("httpStatusCode") or 0 for one in cause.values()), default=0)
-            over_websocket = "url: ws" in (error.get("additionalDetails") or "")
-            return not status or (over_websocket and status < 500 and status not in (401, 429))
-        case cause:
-            return cause not in _BY_CAUSE
+def should_let_codex_retry(error: TurnError) -> bool:
+    """Return True for a connection failure: Codex falls back to HTTP only after all its retries."""
+    if not isinstance(error.codex_error_info, dict):
+        return error.codex_error_info not in _ERROR_BY_CAUSE
+    status = (error.http_details or {}).get("httpStatusCode")
+    over_websocket = "url: ws" in (error.additional_details or "")
+    return not status or (over_websocket and status < 500 and status not in (401, 429))
 
 
-def refusal_of(error: RpcError) -> HarnessError:
-    kinds = (kind for words, kind in _BY_REFUSAL.items() if words in str(error))
+def translate_load_error(error: RpcError) -> HarnessError:
+    kinds = (kind for text, kind in _LOAD_ERROR_BY_TEXT.items() if text in str(error))
     return next(kinds, HarnessUnrecoverable)(f"codex: {one_line(error)}")
-
-
-def _reset_time(rate_limits: Json) -> float | None:
-    windows = filter(None, (rate_limits.get("primary"), rate_limits.get("secondary")))
-    spent = [one for one in windows if one["usedPercent"] >= 100 and one.get("resetsAt")]
-    return max((one["resetsAt"] for one in spent), default=None)

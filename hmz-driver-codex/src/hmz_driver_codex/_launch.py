@@ -1,4 +1,4 @@
-"""How Codex is started: its command line and the folders it needs."""
+"""Starting Codex: its command line and the folders that it needs."""
 
 import hashlib
 import posixpath
@@ -9,7 +9,7 @@ from hmz.plugins import Fence, Machine, Process, SessionSetup, Skill
 _COMMAND = (
     "codex",
     "app-server",
-    # Until a thread is unloaded, no other process can take it up.
+    # No other process can resume a thread until this one has unloaded it.
     "--config=thread_unload_delay_secs=0",
     "--disable=unbounded_connection_retries",
 )
@@ -17,12 +17,12 @@ _COMMAND = (
 
 @dataclass(frozen=True)
 class Launcher:
-    """All that is fixed when a server starts. Sessions share one only if this is equal."""
+    """Everything that is fixed when a server starts. It is also the server's key in the pool."""
 
     machine: Machine
     fence: Fence
     skills: tuple[Skill, ...]
-    """A thread's own skills can never be changed or moved, so they belong to the process."""
+    """Set for the whole process, because a thread's own skills can never be changed or moved."""
     setup: SessionSetup = field(compare=False)
 
     @classmethod
@@ -34,8 +34,8 @@ class Launcher:
         return {**self.machine.variables, **self.setup.variables}
 
     @property
-    def spool(self) -> str:
-        """Where tool calls wait for their verdict. No process under another fence may write it."""
+    def hook_folder(self) -> str:
+        """The hook relay's folder. It depends on the fence, so no other fence can write to it."""
         digest = hashlib.sha256(repr(self.fence).encode()).hexdigest()[:12]
         return f"{self.machine.run_folder}/codex-{digest}"
 
@@ -44,9 +44,9 @@ class Launcher:
         home = variables.get("CODEX_HOME") or f"{variables.get('HOME') or self.machine.home}/.codex"
         folders = filter(None, (home, variables.get("CODEX_SQLITE_HOME")))
         state = [posixpath.join(self.fence.workdir, folder) for folder in folders]
-        return await self.setup.launch(self.machine, _COMMAND, writable=[*state, self.spool])
+        return await self.setup.launch(self.machine, _COMMAND, writable=[*state, self.hook_folder])
 
     async def start_helper(self, script: str, *arguments: str) -> Process:
-        """Fenced too, since it handles files that the agent can replace."""
+        """Start a shell script inside the fence, since the agent can replace the files it uses."""
         argv = ["/bin/sh", "-c", script, "hmz", *arguments]
-        return await self.setup.launch(self.machine, argv, writable=[self.spool])
+        return await self.setup.launch(self.machine, argv, writable=[self.hook_folder])

@@ -1,27 +1,38 @@
-"""One `codex app-server` process. What it says of a thread goes to that thread's owner."""
+"""One `codex app-server` process, which routes each thread's messages to that thread's owner."""
 
 import asyncio
+import copy
+import logging
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any, Protocol
 
 from hmz.flows.errors import FlowException, HarnessKilled
 from hmz.plugins import (
+    TURN_STOPPED,
     Json,
     JsonRpc,
     Process,
     RpcError,
     ServerPool,
     Services,
+    UnreadableMessage,
     failure_to_start,
     place_skills,
+    suppress_and_log,
 )
+from hmz_driver_codex._hook_relay import AFTER_RESPONSE, HookRelay
 from hmz_driver_codex._launch import Launcher
-from hmz_driver_codex._relay import AFTER_RESPONSE, Relay
+from hmz_driver_codex._messages import RateLimits, ResponseHookInput
 
-TURN_IS_OVER = "The turn was stopped."
+logger = logging.getLogger("hmz.driver.codex")
 
-_GREETING = {
+_HANDLED_NOTIFICATIONS = {
+    *("turn/started", "turn/completed", "error", "model/rerouted", "account/rateLimits/updated"),
+    *("item/started", "item/completed", "item/agentMessage/delta", "rawResponse/completed"),
+    *("thread/closed", "thread/goal/updated", "thread/goal/cleared", "thread/tokenUsage/updated"),
+}
+
+_INITIALIZE_PARAMS = {
     "clientInfo": {"name": "hmz", "version": "0.1.0"},
     "capabilities": {
         "experimentalApi": True,
@@ -31,37 +42,37 @@ _GREETING = {
 _EXIT_SECONDS = 1.0
 
 
-class Owner(Protocol):
-    """Whoever has threads loaded in a server."""
+class ThreadOwner(Protocol):
+    """A session that has threads loaded in a server."""
 
-    def began(self, turn: str) -> bool:
-        """Whether `turn` is one of its own, so that the subagents rooted in it are too."""
+    def owns_turn(self, turn: str) -> bool:
+        """Return True if `turn` is this session's, and so are the subagents that it started."""
 
-    def hear(self, method: str, params: Json) -> None: ...
+    def handle(self, method: str, params: Json) -> None: ...
 
     def wake(self) -> None:
-        """The process has ended."""
+        """Wake the waiting tasks, because the process has ended."""
 
     async def answer(self, method: str, params: Json) -> Json: ...
 
-    async def judge(self, call: Json) -> str | None: ...
+    async def check_tool(self, call: Json) -> str | None: ...
 
-    async def response_ended(self, told: Json) -> None:
-        """The thread's next request waits for this."""
+    async def on_response_hook(self, response: ResponseHookInput) -> None:
+        """Handle the end of a model response. The thread's next request waits for this."""
 
 
 class Server:
-    """Starts when it is made. Use it once it is `ready`."""
+    """Creating one starts the process. Await `ready` before using it."""
 
     def __init__(self, launcher: Launcher, services: Services) -> None:
         self.launcher = launcher
         self.services = services
-        self.owners: dict[str, Owner] = {}
+        self.owners: dict[str, ThreadOwner] = {}
         self.failure: Exception | None = None
-        self.rate_limits: Json = {}
+        self.rate_limits = RateLimits()
         self._process: Process | None = None
         self._rpc: JsonRpc
-        self._relay: asyncio.Task[Relay] | None = None
+        self._relay: asyncio.Task[HookRelay] | None = None
         self._starting = services.spawn(self._start())
 
     @staticmethod
@@ -70,48 +81,47 @@ class Server:
 
     async def ready(self) -> None:
         await asyncio.wait([self._starting])
-        self.check()
+        self.raise_if_failed()
 
-    async def is_worn_out(self) -> bool:
-        """Whether it has died or lost its workdir: its fence does not open one made there anew."""
+    async def should_retire(self) -> bool:
+        """Return True if it has died, or its workdir was deleted: its fence excludes a new one."""
         if not self._starting.done():
             return False
         if self.failure is None:
-            with suppress(FlowException):
+            with suppress_and_log(logger, "checking the server", FlowException):
                 await self.call("config/read", cwd=".")
                 return False
         return True
 
-    def check(self) -> None:
-        """Raise why the server is of no more use, if that is so."""
+    def raise_if_failed(self) -> None:
         if self.failure is not None:
-            # A copy, as the engine rewrites the message of what each turn raises.
-            raise type(self.failure)(*self.failure.args) from self.failure
+            # A copy, because the engine edits the message of the error that each turn raises.
+            raise copy.copy(self.failure) from self.failure
 
     async def call(self, method: str, **params: object) -> Any:
         return await self._rpc.call(method, params)
 
-    async def attempt(self, method: str, **params: object) -> Json:
-        """A request whose failure means that there was nothing left to do."""
-        with suppress(FlowException):
+    async def try_call(self, method: str, **params: object) -> Json:
+        """Send a clean-up request. Return {} if it fails, which means there was nothing to do."""
+        with suppress_and_log(logger, method, FlowException):
             return await self.call(method, **params) or {}
         return {}
 
     def interrupt(self, thread: str, turn: str) -> None:
-        self.services.spawn(self.attempt("turn/interrupt", threadId=thread, turnId=turn))
+        self.services.spawn(self.try_call("turn/interrupt", threadId=thread, turnId=turn))
 
-    async def hooks(self, events: Collection[str]) -> Json:
-        """The setting that has a thread wait for its owner at each of `events`."""
+    async def hook_settings(self, events: Collection[str]) -> Json:
+        """Return the setting that makes a thread wait for its owner at each of `events`."""
         if self._relay is None:
-            starting = Relay.start(self.launcher, self.services, self._judge, self.abandon)
+            starting = HookRelay.start(self.launcher, self.services, self._on_hook, self.abort)
             self._relay = self.services.spawn(starting)
         try:
-            return (await asyncio.shield(self._relay)).hooks(events)
+            return (await asyncio.shield(self._relay)).hook_settings(events)
         except FlowException as error:
-            self.abandon(error)
+            self.abort(error)
             raise
 
-    def abandon(self, failure: Exception) -> None:
+    def abort(self, failure: Exception) -> None:
         """Fail every turn, and end the process."""
         if self.failure is None:
             self._fail(failure)
@@ -124,7 +134,7 @@ class Server:
         if self._process is not None:
             await self._rpc.aclose(_EXIT_SECONDS)
         if self._relay is not None:
-            with suppress(FlowException):
+            with suppress_and_log(logger, "closing the hook relay", FlowException):
                 await (await self._relay).lines.aclose(grace=0)
 
     async def _start(self) -> None:
@@ -134,56 +144,67 @@ class Server:
                 process,
                 self.services,
                 name="codex",
-                on_notification=self._hear,
-                on_request=self._answer,
-                on_end=self._ended,
+                on_notification=self._on_notification,
+                on_request=self._on_request,
+                on_end=self._on_end,
             )
-            await self._greet(process)
+            await self._initialize(process)
             if self.launcher.skills:
                 folder = await place_skills(self.launcher.machine, self.launcher.skills)
                 await self.call("skills/extraRoots/set", extraRoots=[folder])
         except Exception as error:
-            self.abandon(error)
+            self.abort(error)
 
-    async def _greet(self, process: Process) -> None:
+    async def _initialize(self, process: Process) -> None:
         try:
-            await self._rpc.call("initialize", _GREETING)
+            await self._rpc.call("initialize", _INITIALIZE_PARAMS)
         except HarnessKilled as error:
             raise await failure_to_start(process, error) from None
         self._rpc.notify("initialized", {})
 
-    def _ended(self, failure: Exception) -> None:
-        # Before that, `_start` gives the better reason.
+    def _on_end(self, failure: Exception) -> None:
+        # While it is starting, `_start` reports a more precise error.
         if self._starting.done():
-            self.abandon(failure)
+            self.abort(failure)
 
     def _fail(self, failure: Exception) -> None:
         self.failure = self.failure or failure
         for owner in set(self.owners.values()):
             owner.wake()
 
-    def _hear(self, method: str, params: Json) -> None:
+    def _on_notification(self, method: str, params: Json) -> None:
+        if method not in _HANDLED_NOTIFICATIONS:
+            logger.debug("skipped a %r notification", method)
         match method, params:
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
-                self.rate_limits = limits
+                self.rate_limits = RateLimits.parse(limits, cli="codex", what="rate limits")
             case _, {"threadId": str(thread)} if thread in self.owners:
-                self.owners[thread].hear(method, params)
-            # A subagent may start before its parent has named it, or after its parent has gone.
+                self.owners[thread].handle(method, params)
+            # A subagent may start before its parent has announced it, or after the parent closed.
             case "turn/started", {"threadId": thread, "turn": {"id": turn, "rootTurnId": root}}:
-                if owner := next((one for one in self.owners.values() if one.began(root)), None):
-                    owner.hear(method, params)
+                if owner := next(
+                    (one for one in self.owners.values() if one.owns_turn(root)), None
+                ):
+                    owner.handle(method, params)
                 elif root != turn:
                     self.interrupt(thread, turn)
 
-    async def _answer(self, method: str, params: Json) -> Json:
+    async def _on_request(self, method: str, params: Json) -> Json:
         if owner := self.owners.get(params.get("threadId", "")):
             return await owner.answer(method, params)
         raise RpcError(f"hmz does not serve {method} here", code=RpcError.METHOD_NOT_FOUND)
 
-    async def _judge(self, call: Json) -> str | None:
+    async def _on_hook(self, call: Json) -> str | None:
         owner = self.owners.get(call.get("agent_id", "")) or self.owners.get(call["session_id"])
         if call.get("hook_event_name") != AFTER_RESPONSE:
-            return await owner.judge(call) if owner else TURN_IS_OVER
+            return await owner.check_tool(call) if owner else TURN_STOPPED
+        try:
+            response = ResponseHookInput.parse(call, cli="codex", what="usage")
+        except UnreadableMessage as error:
+            # End the process before answering, or it would send another uncounted request.
+            self._fail(error)
+            await self.aclose()
+            return None
         if owner:
-            await owner.response_ended(call)
+            await owner.on_response_hook(response)
         return None

@@ -1,22 +1,22 @@
-"""A thread's settings. They are sent with every load, and none is written to the user's files."""
+"""A thread's settings. They are sent each time it loads, and never written to the user's files."""
 
 from collections.abc import Set
 from dataclasses import dataclass
 
 from hmz.flows import HookKind, PermissionKind
 from hmz.plugins import Json, SessionSetup
-from hmz_driver_codex._relay import AFTER_RESPONSE, BEFORE_TOOL
+from hmz_driver_codex._hook_relay import AFTER_RESPONSE, BEFORE_TOOL
 from hmz_driver_codex._server import Server
 
-SET_UP_AT_LOAD = (HookKind.PRE_TOOL_USE, HookKind.ASK_USER)
+HOOKS_ENABLED_AT_LOAD = (HookKind.PRE_TOOL_USE, HookKind.ASK_USER)
 
-# Waiting is the engine's job. Codex's built-in providers refuse these.
+# The engine does the retrying. Codex's built-in providers do not accept these settings.
 _RETRIES = {"request_max_retries": 0, "stream_max_retries": 1}
 
 
 @dataclass(frozen=True)
 class UserConfig:
-    """What the user's own settings come to in the server's workdir."""
+    """The user's effective Codex settings in the server's workdir."""
 
     server: Server
     values: Json
@@ -29,7 +29,7 @@ class UserConfig:
     @property
     def missing_key(self) -> str | None:
         """The variable that should hold the provider's key, if it is not set."""
-        name = self._own_provider.get("env_key")
+        name = self._custom_provider.get("env_key")
         return None if name is None or self.server.launcher.variables.get(name) else name
 
     async def default_model(self) -> str | None:
@@ -53,13 +53,13 @@ class UserConfig:
         if HookKind.PRE_TOOL_USE in hooks:
             config["features.hooks"] = True
             events.append(BEFORE_TOOL)
-        config["hooks"] = await self.server.hooks(events)
-        if provider := self._own_provider:
+        config["hooks"] = await self.server.hook_settings(events)
+        if provider := self._custom_provider:
             retries = {key: tries for key, tries in _RETRIES.items() if not provider.get(key)}
             config["model_providers"] = {self.values["model_provider"]: retries}
         return {
             "model": setup.model or None,
-            # The one policy that asks about every command and edit, and refuses none by itself.
+            # The only policy that asks about every command and edit, and refuses none by itself.
             "approvalPolicy": "untrusted",
             "approvalsReviewer": "user",
             # Codex's own sandbox cannot start inside hmz's fence.
@@ -68,6 +68,6 @@ class UserConfig:
         }
 
     @property
-    def _own_provider(self) -> Json:
+    def _custom_provider(self) -> Json:
         providers: dict[object, Json] = self.values.get("model_providers") or {}
         return providers.get(self.values.get("model_provider"), {})

@@ -1,17 +1,25 @@
-"""One session as it is loaded in a server: its thread, and those of its subagents."""
+"""One session's threads in a server: its main thread, and one for each subagent."""
 
 import asyncio
-from collections.abc import Callable, Set
-from contextlib import suppress
+import logging
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Protocol
 
 from hmz.flows import HookKind
-from hmz.flows.errors import FlowException, HarnessKilled
-from hmz.plugins import Json, RpcError, Spend
+from hmz.flows.errors import HarnessKilled
+from hmz.plugins import TURN_STOPPED, Json, RpcError, Spend, TurnStatus, Waiter
 from hmz_driver_codex._commands import end_commands
-from hmz_driver_codex._server import TURN_IS_OVER, Server
-from hmz_driver_codex._usage import Meter
+from hmz_driver_codex._messages import (
+    ResponseCompleted,
+    ResponseHookInput,
+    TurnCompleted,
+    UsageUpdated,
+)
+from hmz_driver_codex._server import Server
+from hmz_driver_codex._usage import UsageTracker
+
+logger = logging.getLogger("hmz.driver.codex")
 
 _UNLOAD_SECONDS = 20
 
@@ -19,74 +27,70 @@ _UNLOAD_SECONDS = 20
 @dataclass(eq=False)
 class Thread:
     id: str
-    meter: Meter
+    usage_tracker: UsageTracker
     running: str | None = None
-    """The id of Codex's turn under way."""
+    """The id of the Codex turn that is running in it, if any."""
     last_started: str | None = None
     goal: str | None = None
     """The status of its goal."""
     ran_commands: bool = False
     is_closed: bool = False
     name: str = ""
-    """A subagent's, once its parent has told of it."""
+    """A subagent's name, once its parent has announced it."""
 
 
-class Reader(Protocol):
-    """The turn that hears these threads now, or heard them last."""
+class TurnHandler(Protocol):
+    """The current or latest turn, which receives the threads' messages."""
 
-    def is_over(self) -> bool: ...
+    status: TurnStatus
 
-    def read(self, thread: Thread, method: str, params: Json) -> None: ...
+    def handle(self, thread: Thread, method: str, params: Json) -> None: ...
 
     def spent(self, spend: Spend) -> None: ...
 
     async def answer(self, method: str, params: Json) -> Json: ...
 
-    async def judge(self, call: Json) -> str | None: ...
+    async def check_tool(self, call: Json) -> str | None: ...
 
 
-class Threads:
-    """The `Owner` of a session's threads."""
+class SessionThreads:
+    """Tracks the state of a session's threads, and passes their messages to its turn."""
 
-    def __init__(self, server: Server, id: str, meter: Meter, hooks: Set[HookKind]) -> None:
+    def __init__(
+        self, server: Server, id: str, usage_tracker: UsageTracker, hooks: Set[HookKind]
+    ) -> None:
         self.server = server
         self.hooks = hooks
-        """The moments that Codex was set up to ask about."""
-        self.reader: Reader | None = None
-        self._all: dict[str, Thread] = {}
-        self._roots: set[str] = set()
-        self._changed = asyncio.Event()
-        self.main = self._add(id, meter)
+        """The hooks that were enabled when the main thread was loaded."""
+        self.handler: TurnHandler | None = None
+        self._by_id: dict[str, Thread] = {}
+        self._root_turns: set[str] = set()
+        self.waiter = Waiter(lambda: server.failure)
+        self.main = self._add(id, usage_tracker)
 
     def __getitem__(self, id: str) -> Thread:
-        """The thread of that id. One that is new is a subagent's."""
-        return self._all.get(id) or self._add(id, Meter(self.main.meter.model))
+        """Return the thread with this id. An unknown id is a new subagent's."""
+        return self._by_id.get(id) or self._add(id, UsageTracker(self.main.usage_tracker.model))
 
     @property
     def are_idle(self) -> bool:
-        return not any(thread.running for thread in self._all.values())
-
-    async def until(self, reached: Callable[[], object]) -> None:
-        """Raises why the server ended, if that comes first."""
-        while not reached():
-            self.server.check()
-            await self._changed.wait()
+        return not any(thread.running for thread in self._by_id.values())
 
     async def clear_goal(self) -> None:
         if self.main.goal is not None:
-            await self.server.attempt("thread/goal/clear", threadId=self.main.id)
+            await self.server.try_call("thread/goal/clear", threadId=self.main.id)
             self.main.goal = None
 
     async def stop(self) -> None:
-        """Bring every thread to rest. The reader must be over, so that none starts again."""
-        for thread in self._all.values():
+        """Interrupt every thread and wait for it. End the turn first, so that none restarts."""
+        for thread in self._by_id.values():
             if thread.running:
                 self.server.interrupt(thread.id, thread.running)
         await self.clear_goal()
-        await self.until(lambda: self.are_idle or self.server.failure)
+        await self.waiter.until(lambda: self.are_idle or self.server.failure)
 
     async def end_commands(self) -> None:
-        threads = [thread for thread in self._all.values() if thread.ran_commands]
+        threads = [thread for thread in self._by_id.values() if thread.ran_commands]
         await end_commands(self.server, [thread.id for thread in threads])
         for thread in threads:
             thread.ran_commands = False
@@ -96,69 +100,73 @@ class Threads:
         try:
             async with asyncio.timeout(_UNLOAD_SECONDS):
                 await self.stop()
-                await asyncio.gather(*map(self._unsubscribe, self._all.values()))
+                await asyncio.gather(*map(self._unsubscribe, self._by_id.values()))
         except TimeoutError:
-            self.server.abandon(HarnessKilled("codex no longer answers"))
+            self.server.abort(HarnessKilled("codex stopped responding"))
         finally:
-            self.disown()
+            self.unregister()
 
-    def disown(self) -> None:
-        for id in self._all:
+    def unregister(self) -> None:
+        for id in self._by_id:
             if self.server.owners.get(id) is self:
                 del self.server.owners[id]
 
-    def began(self, turn: str) -> bool:
-        return turn in self._roots
+    def owns_turn(self, turn: str) -> bool:
+        return turn in self._root_turns
 
     def wake(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+        self.waiter.wake()
 
-    def hear(self, method: str, params: Json) -> None:
+    def handle(self, method: str, params: Json) -> None:
         thread = self[params["threadId"]]
-        spend = self._follow(thread, method, params)
-        if self.reader is not None:
+        spend = self._update_state(thread, method, params)
+        if self.handler is not None:
             if spend is not None:
-                self.reader.spent(spend)
-            self.reader.read(thread, method, params)
+                self.handler.spent(spend)
+            self.handler.handle(thread, method, params)
         self.wake()
 
     async def answer(self, method: str, params: Json) -> Json:
-        if self.reader is None:
-            raise RpcError(TURN_IS_OVER)
-        return await self.reader.answer(method, params)
+        if self.handler is None:
+            raise RpcError(TURN_STOPPED)
+        return await self.handler.answer(method, params)
 
-    async def judge(self, call: Json) -> str | None:
-        return await self.reader.judge(call) if self.reader else TURN_IS_OVER
+    async def check_tool(self, call: Json) -> str | None:
+        return await self.handler.check_tool(call) if self.handler else TURN_STOPPED
 
-    async def response_ended(self, told: Json) -> None:
-        thread = self[told["thread_id"]]
+    async def on_response_hook(self, response: ResponseHookInput) -> None:
+        thread = self[response.thread_id]
         if thread is not self.main and not thread.name:
-            # Its first response has overtaken its parent's word of it.
-            thread.meter.model = told.get("model") or thread.meter.model
-        spend = thread.meter.hook_told(told["turn_id"], told.get("token_usage"))
-        if spend is not None and self.reader is not None:
-            self.reader.spent(spend)
-        if self.reader is None or self.reader.is_over():
-            # The interrupt is on its way, and must not lose a race with the next request.
-            with suppress(FlowException):
-                await self.until(lambda: thread.running != told["turn_id"])
+            # Its first response arrived before its parent announced it, with its model.
+            thread.usage_tracker.model = response.model or thread.usage_tracker.model
+        spend = thread.usage_tracker.on_hook(response.turn_id, response.token_usage)
+        if spend is not None and self.handler is not None:
+            self.handler.spent(spend)
+        if self.handler is None or self.handler.status.is_stopping:
+            # Hold the next request back until the interrupt has taken effect.
+            await self.waiter.until(
+                lambda: thread.running != response.turn_id or self.server.failure
+            )
 
-    def _add(self, id: str, meter: Meter) -> Thread:
+    def _add(self, id: str, usage_tracker: UsageTracker) -> Thread:
         self.server.owners[id] = self
-        self._all[id] = Thread(id, meter)
-        return self._all[id]
+        self._by_id[id] = Thread(id, usage_tracker)
+        return self._by_id[id]
 
-    def _follow(self, thread: Thread, method: str, params: Json) -> Spend | None:
+    def _update_state(self, thread: Thread, method: str, params: Json) -> Spend | None:
         match method, params:
             case "turn/started", {"turn": {"id": id} as turn}:
                 thread.running = thread.last_started = id
                 thread.is_closed = False
-                self._roots.add(turn.get("rootTurnId") or id)
-                if self.reader is None or self.reader.is_over():
+                self._root_turns.add(turn.get("rootTurnId") or id)
+                if self.handler is None or self.handler.status.is_stopping:
                     self.server.interrupt(thread.id, id)
-            case "turn/completed", {"turn": {"id": id}} if id == thread.running:
-                thread.running = None
+            case "turn/completed", _:
+                if (
+                    TurnCompleted.parse(params, cli="codex", what="result").turn.id
+                    == thread.running
+                ):
+                    thread.running = None
             case "thread/closed", _:
                 thread.running, thread.is_closed = None, True
             case "thread/goal/updated", {"goal": {"status": status}}:
@@ -168,18 +176,18 @@ class Threads:
             case "item/started", {"item": {"type": "commandExecution"}}:
                 thread.ran_commands = True
             case "model/rerouted", {"toModel": model}:
-                thread.meter.model = model
-            case "rawResponse/completed", {"usage": dict(usage)}:
-                return thread.meter.event_told(usage)
-            case "thread/tokenUsage/updated", {"tokenUsage": reading}:
-                turn = params.get("turnId")
-                return thread.meter.total_read(turn, reading, is_replay=turn != thread.last_started)
+                thread.usage_tracker.model = model
+            case "rawResponse/completed", _:
+                response = ResponseCompleted.parse(params, cli="codex", what="usage")
+                return thread.usage_tracker.on_event(response.usage)
+            case "thread/tokenUsage/updated", _:
+                update = UsageUpdated.parse(params, cli="codex", what="usage")
+                return thread.usage_tracker.on_total(
+                    update, is_replay=update.turn_id != thread.last_started
+                )
         return None
 
     async def _unsubscribe(self, thread: Thread) -> None:
-        try:
-            reply = await self.server.call("thread/unsubscribe", threadId=thread.id)
-        except FlowException:
-            return
-        if reply["status"] == "unsubscribed":
-            await self.until(lambda: thread.is_closed or self.server.failure)
+        reply = await self.server.try_call("thread/unsubscribe", threadId=thread.id)
+        if reply.get("status") == "unsubscribed":
+            await self.waiter.until(lambda: thread.is_closed or self.server.failure)

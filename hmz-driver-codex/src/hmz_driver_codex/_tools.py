@@ -1,4 +1,4 @@
-"""Codex's items as tool calls, under the names and inputs that hooks and transcripts see."""
+"""Converting Codex's items into the tool calls that hooks and transcripts see."""
 
 import json
 import shlex
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hmz.plugins import Json
 
-_DETAILS_OF = {
+_INPUT_FIELDS = {
     "collabAgentToolCall": ("prompt",),
     "imageGeneration": ("revisedPrompt",),
     "imageView": ("path",),
@@ -20,8 +20,8 @@ class ToolCall(NamedTuple):
     input: Json
 
 
-def call_of(item: Json) -> ToolCall | None:
-    """None for an item that is not a tool call."""
+def tool_call_of(item: Json) -> ToolCall | None:
+    """Return the tool call that `item` describes, or None if it is not one."""
     match item:
         case {"type": "commandExecution", "command": command}:
             return shell_call(command)
@@ -29,14 +29,14 @@ def call_of(item: Json) -> ToolCall | None:
             return ToolCall("apply_patch", {"changes": changes})
         case {"type": "mcpToolCall", "server": server, "tool": tool}:
             return ToolCall(f"mcp__{server}__{tool}", as_input(item.get("arguments")))
-        case {"type": kind} if kind in _DETAILS_OF:
-            details = {key: item[key] for key in _DETAILS_OF[kind] if item.get(key)}
+        case {"type": kind} if kind in _INPUT_FIELDS:
+            details = {key: item[key] for key in _INPUT_FIELDS[kind] if item.get(key)}
             return ToolCall(str(item.get("tool", kind)), details)
     return None
 
 
 def shell_call(command: str) -> ToolCall:
-    """Codex shows a command inside the shell that runs it: `/bin/bash -lc 'LINE'`."""
+    """Return a `Bash` call, unwrapping the command from Codex's `/bin/bash -lc 'LINE'`."""
     with suppress(ValueError):
         match shlex.split(command):
             case [_, "-lc" | "-c", line]:

@@ -1,60 +1,75 @@
 """One turn, from its prompt until the thread and its subagents are idle."""
 
 import asyncio
+import json
+import logging
 from collections.abc import Coroutine
-from contextlib import suppress
 from typing import Any
 
 from hmz.flows.errors import FlowException, HarnessDropped, HarnessError, HarnessUnrecoverable
-from hmz.plugins import Answer, Json, Prompt, Spend, TurnListener
-from hmz_driver_codex import _schemas as schemas
-from hmz_driver_codex._failures import failure_of, is_worth_codex_retrying
-from hmz_driver_codex._narrator import Narrator
-from hmz_driver_codex._requests import Requests, message
-from hmz_driver_codex._threads import Thread, Threads
+from hmz.plugins import (
+    Answer,
+    Json,
+    Prompt,
+    Spend,
+    TurnListener,
+    TurnStatus,
+    UsageReporter,
+    strict_schema,
+    suppress_and_log,
+)
+from hmz_driver_codex._failures import should_let_codex_retry, translate_failure
+from hmz_driver_codex._messages import ErrorNotification, TurnCompleted, TurnError, TurnResult
+from hmz_driver_codex._requests import RequestHandler, message_item
+from hmz_driver_codex._threads import SessionThreads, Thread
+from hmz_driver_codex._translator import MessageTranslator
 
-_OBJECTIVE_CHARACTERS = 4000
-_OBJECTIVE_GOES_ON = "… (cut short: the whole objective is in the user's last message)"
+logger = logging.getLogger("hmz.driver.codex")
+
+_SCHEMA_INSTRUCTION = "End with a message of JSON alone, valid under this schema:"
+_MAX_OBJECTIVE_CHARACTERS = 4000
+_TRUNCATION_NOTE = "… (cut short: the whole objective is in the user's last message)"
 
 
 class Turn:
-    """The threads' reader until the next turn. Make it in the task that runs the turn."""
+    """Handles the threads' messages until the next turn begins. Create it in the turn's task."""
 
     def __init__(
-        self, threads: Threads, prompt: Prompt, listener: TurnListener, missing_key: str | None
+        self,
+        threads: SessionThreads,
+        prompt: Prompt,
+        listener: TurnListener,
+        missing_key: str | None,
     ) -> None:
+        self.status = TurnStatus()
         self._threads = threads
         self._server = threads.server
         self._main = threads.main
         self._prompt = prompt
         self._listener = listener
+        self._usage = UsageReporter(listener, "codex")
         self._missing_key = missing_key
-        self._narrator = Narrator(threads, listener, self._tell, self._aside)
-        requests = Requests(threads, listener, self._narrator, self.is_over)
-        self.answer, self.judge = requests.answer, requests.judge
-        self._task = asyncio.current_task()
-        self._telling: set[asyncio.Task[None]] = set()
-        self._failure: HarnessError | None = None
-        self._retried: list[Json] = []
+        self._translator = MessageTranslator(
+            threads, listener, self._spawn_hook, self._on_async_message
+        )
+        requests = RequestHandler(threads, listener, self._translator, self.status)
+        self.answer, self.check_tool = requests.answer, requests.check_tool
+        self._hook_tasks: set[asyncio.Task[None]] = set()
+        self._retried_errors: list[TurnError] = []
         """The errors since the model last replied."""
-        self._answered = False
-        self._ended = False
+        self._is_answered = False
 
-    def is_over(self) -> bool:
-        # A spent budget cancels the task from inside `spent`, and the next request must know.
-        return self._ended or bool(self._failure or (self._task and self._task.cancelling()))
-
-    async def take(self) -> Answer:
-        """If it fails or is cancelled, Codex is stopped first."""
-        # A goal that was cut may have started one last round.
+    async def run(self) -> Answer:
+        """Send the prompt and return the answer. On failure or cancellation, stop Codex first."""
+        # An interrupted goal may have started one more round.
         await self._threads.stop()
-        self._threads.reader = self
+        self._threads.handler = self
         sending = self._server.services.spawn(self._send())
         try:
-            await self._threads.until(self._is_done)
-            if self._failure is not None:
-                raise self._failure
-            await asyncio.gather(*self._telling)
+            await self._threads.waiter.until(self._is_done)
+            if self.status.failure is not None:
+                raise self.status.failure
+            await asyncio.gather(*self._hook_tasks)
         except asyncio.CancelledError:
             await self._stop(sending)
             await self._threads.end_commands()
@@ -63,14 +78,15 @@ class Turn:
             await self._stop(sending)
             raise
         await self._stop(sending)
-        return Answer(self._narrator.answer)
+        self._usage.warn_if_nothing_reported()
+        return Answer(self._translator.answer)
 
     async def steer(self, text: str) -> bool:
-        with suppress(FlowException):
-            await self._threads.until(
-                lambda: self._main.running or self._answered or self.is_over()
+        with suppress_and_log(logger, "steering", FlowException):
+            await self._threads.waiter.until(
+                lambda: self._main.running or self._is_answered or self.status.is_stopping
             )
-            if (turn := self._main.running) and not self.is_over():
+            if (turn := self._main.running) and not self.status.is_stopping:
                 await self._server.call(
                     "turn/steer", threadId=self._main.id, expectedTurnId=turn, input=_input(text)
                 )
@@ -78,34 +94,38 @@ class Turn:
         return False
 
     def spent(self, spend: Spend) -> None:
-        self._listener.spent(spend)
+        self._usage.report(spend)
 
-    def read(self, thread: Thread, method: str, params: Json) -> None:
+    def handle(self, thread: Thread, method: str, params: Json) -> None:
         self._listener.alive()
-        self._narrator.read(thread, method, params)
-        if thread is not self._main or self.is_over():
+        self._translator.handle(thread, method, params)
+        if thread is not self._main or self.status.is_stopping:
             return
         match method, params:
-            case "turn/completed", {"turn": turn}:
-                self._round_ended(turn)
-            case "error", {"willRetry": True, "error": error}:
-                self._retrying(error)
+            case "turn/completed", _:
+                self._on_turn_completed(
+                    TurnCompleted.parse(params, cli="codex", what="result").turn
+                )
+            case "error", _:
+                notification = ErrorNotification.parse(params, cli="codex", what="error")
+                if notification.will_retry:
+                    self._on_retry(notification.error)
             case "item/completed", {"item": {"type": "commandExecution" | "fileChange"}}:
-                self._retried.clear()
+                self._retried_errors.clear()
             case "rawResponse/completed", _:
-                self._retried.clear()
+                self._retried_errors.clear()
 
     def _is_done(self) -> bool:
-        return self._failure is not None or (self._answered and self._threads.are_idle)
+        return self.status.failure is not None or (self._is_answered and self._threads.are_idle)
 
     async def _send(self) -> None:
         text, schema = self._prompt.argument, None
         is_goal = self._prompt.command == "goal"
         if self._prompt.output_schema is not None:
-            wanted = self._prompt.output_schema.model_json_schema()
-            # A goal's turns take no settings of their own.
-            if is_goal or (schema := schemas.strict(wanted)) is None:
-                text += f"\n\n{schemas.in_words(wanted)}"
+            full_schema = self._prompt.output_schema.model_json_schema()
+            # Codex starts a goal's turns itself, so they cannot be given a schema.
+            if is_goal or (schema := strict_schema(full_schema)) is None:
+                text += f"\n\n{_SCHEMA_INSTRUCTION}\n{json.dumps(full_schema)}"
         try:
             if is_goal:
                 await self._set_goal(text)
@@ -113,7 +133,7 @@ class Turn:
                 await self._start(text, schema)
         except FlowException as error:
             if self._server.failure is None:
-                self._failure = HarnessUnrecoverable(f"codex: {error}")
+                self.status.failure = HarnessUnrecoverable(f"codex: {error}")
                 self._threads.wake()
 
     async def _start(self, text: str, schema: Json | None) -> None:
@@ -121,66 +141,68 @@ class Turn:
         await self._server.call(
             "turn/start", threadId=self._main.id, input=_input(text), outputSchema=schema
         )
-        # Until then an interrupt would be refused, and the turn would run on.
-        await self._threads.until(lambda: self._main.last_started != before or self._failure)
+        # Codex refuses an interrupt until the turn has started, and the turn would then keep going.
+        await self._threads.waiter.until(
+            lambda: self._main.last_started != before or self.status.failure
+        )
 
     async def _set_goal(self, objective: str) -> None:
         thread = self._main.id
-        if len(objective) > _OBJECTIVE_CHARACTERS:
-            whole = message("user", objective)
-            await self._server.call("thread/inject_items", threadId=thread, items=[whole])
-            room = _OBJECTIVE_CHARACTERS - len(_OBJECTIVE_GOES_ON)
-            objective = objective[:room] + _OBJECTIVE_GOES_ON
+        if len(objective) > _MAX_OBJECTIVE_CHARACTERS:
+            full_objective = message_item("user", objective)
+            await self._server.call("thread/inject_items", threadId=thread, items=[full_objective])
+            room = _MAX_OBJECTIVE_CHARACTERS - len(_TRUNCATION_NOTE)
+            objective = objective[:room] + _TRUNCATION_NOTE
         self._main.goal = "active"
         await self._server.call("thread/goal/set", threadId=thread, objective=objective)
 
-    def _round_ended(self, turn: Json) -> None:
+    def _on_turn_completed(self, turn: TurnResult) -> None:
         goal = self._main.goal if self._prompt.command == "goal" else None
-        if turn["status"] != "completed":
-            self._fail(turn.get("error") or {"message": f"the turn was {turn['status']}"})
+        if turn.status != "completed":
+            self._fail(turn.error or TurnError(message=f"the turn ended as {turn.status!r}"))
         elif goal == "active":
             self._listener.round_ended()
         else:
-            self._answered = True
+            self._is_answered = True
             if goal not in (None, "complete"):
                 self._listener.notice(f"codex stopped with the goal not met: {goal}", "warning")
 
-    def _retrying(self, error: Json) -> None:
-        self._retried.append(error)
-        if len(self._retried) > 1 and not is_worth_codex_retrying(error):
+    def _on_retry(self, error: TurnError) -> None:
+        self._retried_errors.append(error)
+        if len(self._retried_errors) > 1 and not should_let_codex_retry(error):
             self._fail(error)
         else:
-            self._listener.notice(f"{self._failure_of(error)}; trying again")
+            self._listener.notice(f"{self._translate(error)}; retrying")
 
-    def _fail(self, error: Json) -> None:
-        self._failure = self._failure_of(error)
-        # A broken stream has a cause only for as long as Codex means to try again.
-        if error.get("codexErrorInfo") == "other" and self._retried:
-            earlier = self._failure_of(self._retried[-1])
+    def _fail(self, error: TurnError) -> None:
+        self.status.failure = self._translate(error)
+        # Codex gives a broken stream's cause only while it is retrying. The last error is "other".
+        if error.codex_error_info == "other" and self._retried_errors:
+            earlier = self._translate(self._retried_errors[-1])
             if isinstance(earlier, HarnessDropped):
-                self._failure = HarnessDropped(str(self._failure))
+                self.status.failure = HarnessDropped(str(self.status.failure))
 
-    def _failure_of(self, error: Json) -> HarnessError:
-        return failure_of(error, self._server.rate_limits, self._missing_key)
+    def _translate(self, error: TurnError) -> HarnessError:
+        return translate_failure(error, self._server.rate_limits, self._missing_key)
 
-    def _tell(self, telling: Coroutine[Any, Any, None]) -> None:
-        task = self._server.services.spawn(telling)
-        self._telling.add(task)
-        task.add_done_callback(self._telling.discard)
+    def _spawn_hook(self, call: Coroutine[Any, Any, None]) -> None:
+        task = self._server.services.spawn(call)
+        self._hook_tasks.add(task)
+        task.add_done_callback(self._hook_tasks.discard)
 
-    def _aside(self, item: Json) -> None:
-        self._tell(self._listener.notify(item["text"]))
+    def _on_async_message(self, item: Json) -> None:
+        self._spawn_hook(self._listener.notify(item["text"]))
         for question in item.get("questions") or ():
-            self._server.services.spawn(self._ask_in_passing(question))
+            self._server.services.spawn(self._ask_without_pausing(question))
 
-    async def _ask_in_passing(self, question: Json) -> None:
-        """The agent works on meanwhile, so the answer reaches it only if its turn still runs."""
+    async def _ask_without_pausing(self, question: Json) -> None:
+        """The agent keeps working, so it gets the answer only if its turn is still running."""
         title = question["title"]
         if (answer := await self._listener.ask(title, question.get("options") or ())) is not None:
             await self.steer(f"You asked: {title}\nThe answer: {answer}")
 
     async def _stop(self, sending: asyncio.Task[None]) -> None:
-        self._ended = True
+        self.status.end()
         self._threads.wake()
         await asyncio.wait([sending])
         await self._threads.stop()

@@ -1,59 +1,65 @@
-"""Each model response of one thread, billed once and as early as Codex tells of it."""
+"""Reporting each model response of one thread exactly once, and as early as possible."""
 
-from pydantic.alias_generators import to_camel
+from hmz.plugins import Spend
+from hmz_driver_codex._messages import TokenUsage, UsageUpdated
 
-from hmz.plugins import Json, Spend
 
+class UsageTracker:
+    """Removes duplicates from Codex's usage reports.
 
-class Meter:
-    """Codex tells of a response up to three times: through a hook, unless those are turned off; by
-    an event, in a thread that was never reloaded; and with the running total, once its tools have
-    finished. It also repeats the last total: on a resume, and after a request that failed.
+    Codex reports a response up to three times:
+
+    1. to a hook, unless the user has turned hooks off;
+    2. in an event, unless the thread was resumed or forked;
+    3. with the running total, once the response's tools have finished.
+
+    It also repeats the last total after a resume and after a failed request. Each report includes
+    the response's own usage, so the total is only used to recognise repeats.
     """
 
     def __init__(self, model: str = "", total: int = 0) -> None:
         self.model = model
         self.total = total
-        """The tokens of the thread's whole life, with what it inherited from a fork's source."""
-        self._is_hooked = False
-        self._billed_early = 0
-        self._billed_late: tuple[str | None, Spend | None] | None = None
+        """All the tokens that the thread has used, including those inherited through a fork."""
+        self._has_hook = False
+        self._awaiting_total = 0
+        """How many responses have been reported whose running total has yet to arrive."""
+        self._last_from_total: tuple[str, Spend | None] | None = None
 
-    def hook_told(self, turn: str, usage: Json | None) -> Spend | None:
-        self._is_hooked = True
-        if not usage:
+    def on_hook(self, turn: str, usage: TokenUsage | None) -> Spend | None:
+        self._has_hook = True
+        if usage is None:
             return None
-        usage = {to_camel(name): count for name, count in usage.items()}
-        # After an interrupt Codex no longer waits for the hook, and the total can overtake it.
-        late, self._billed_late = self._billed_late, None
-        return None if late == (turn, self._spend(usage)) else self._early(usage)
+        # After an interrupt Codex does not wait for the hook, so the total may have come first.
+        reported, self._last_from_total = self._last_from_total, None
+        return None if reported == (turn, self._as_spend(usage)) else self._before_total(usage)
 
-    def event_told(self, usage: Json) -> Spend | None:
-        return None if self._is_hooked else self._early(usage)
+    def on_event(self, usage: TokenUsage | None) -> Spend | None:
+        return None if self._has_hook or usage is None else self._before_total(usage)
 
-    def total_read(self, turn: str | None, reading: Json, *, is_replay: bool) -> Spend | None:
-        before, self.total = self.total, reading["total"]["totalTokens"]
+    def on_total(self, update: UsageUpdated, *, is_replay: bool) -> Spend | None:
+        before, self.total = self.total, update.token_usage.total.total_tokens
         if is_replay or self.total == before:
             return None
-        if self._billed_early:
-            self._billed_early -= 1
+        if self._awaiting_total:
+            self._awaiting_total -= 1
             return None
-        spend = self._spend(reading["last"])
-        self._billed_late = turn, spend
+        spend = self._as_spend(update.token_usage.last)
+        self._last_from_total = update.turn_id, spend
         return spend
 
-    def _early(self, usage: Json) -> Spend | None:
-        self._billed_early += 1
-        return self._spend(usage)
+    def _before_total(self, usage: TokenUsage) -> Spend | None:
+        self._awaiting_total += 1
+        return self._as_spend(usage)
 
-    def _spend(self, usage: Json) -> Spend | None:
-        if not (usage["inputTokens"] or usage["outputTokens"]):
+    def _as_spend(self, usage: TokenUsage) -> Spend | None:
+        if not (usage.input_tokens or usage.output_tokens):
             return None
-        read, written = usage.get("cachedInputTokens", 0), usage.get("cacheWriteInputTokens", 0)
+        read, written = usage.cached_input_tokens, usage.cache_write_input_tokens
         return Spend(
             model=self.model,
-            input_tokens=max(usage["inputTokens"] - read - written, 0),
-            output_tokens=usage["outputTokens"],
+            input_tokens=max(usage.input_tokens - read - written, 0),
+            output_tokens=usage.output_tokens,
             cache_read_tokens=read,
             cache_write_tokens=written,
         )

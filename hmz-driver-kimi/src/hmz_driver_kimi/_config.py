@@ -1,4 +1,4 @@
-"""What hmz must know of Kimi's own settings: where they are, and the models that they name."""
+"""Finding Kimi's settings, and reading the models that they define."""
 
 import posixpath
 import tomllib
@@ -9,11 +9,12 @@ from hmz.flows.errors import EnvFileNotFound, HarnessMissing, HarnessRefused, Mo
 from hmz.plugins import Machine, SessionSetup, suggest
 from hmz_driver_kimi._installation import check_installation
 
-_ALIAS_OF_KIMI_MODEL_NAME = "__kimi_env_model__"
+# Kimi's alias for the model that the KIMI_MODEL_NAME variable names.
+_ENV_MODEL_ALIAS = "__kimi_env_model__"
 
 
 def kimi_home(setup: SessionSetup, machine: Machine) -> str:
-    """Where Kimi keeps this account's settings, login and sessions."""
+    """Return the folder where Kimi keeps this account's settings, login and sessions."""
     variables = {**machine.variables, **setup.variables}
     default = f"{variables.get('HOME') or machine.home}/.kimi-code"
     return posixpath.join(setup.workdir, variables.get("KIMI_CODE_HOME") or default)
@@ -21,7 +22,7 @@ def kimi_home(setup: SessionSetup, machine: Machine) -> str:
 
 @dataclass(frozen=True)
 class Models:
-    """Kimi speaks of a model by its alias, and prices go by the provider's name for it."""
+    """Maps Kimi's model aliases to the providers' names, which are what prices use."""
 
     chosen: str
     names: Mapping[str, str]
@@ -31,7 +32,7 @@ class Models:
 
 
 async def read_models(setup: SessionSetup, machine: Machine) -> Models:
-    """The configured models, and the alias of the one that `setup` means."""
+    """Return the configured models, and the alias of the one that `setup` selects."""
     file = f"{kimi_home(setup, machine)}/config.toml"
     try:
         config = tomllib.loads((await machine.read(file)).decode("utf-8-sig"))
@@ -42,7 +43,7 @@ async def read_models(setup: SessionSetup, machine: Machine) -> Models:
         raise HarnessMissing(f"kimi's settings in {file} cannot be read: {error}") from error
     default = config.get("default_model")
     if name := {**machine.variables, **setup.variables}.get("KIMI_MODEL_NAME", "").strip():
-        default = _ALIAS_OF_KIMI_MODEL_NAME
+        default = _ENV_MODEL_ALIAS
         names[default] = name
     if not names:
         await check_installation(setup, machine)

@@ -1,4 +1,4 @@
-"""The driver, and its conversations: sessions in whichever shared server suits them."""
+"""The Kimi Code driver. Each conversation is a session in a shared `kimi web` server."""
 
 import re
 
@@ -19,13 +19,13 @@ from hmz_driver_kimi._server import Server
 from hmz_driver_kimi._session import Session
 
 _SESSION_ID = re.compile(r"[\w-]+", re.ASCII)
-_MOST_IDLE = 3
+_MAX_IDLE_SERVERS = 3
 
 
 class KimiDriver(Driver):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self._pool = ServerPool[Server](services, most_idle=_MOST_IDLE)
+        self._pool = ServerPool[Server](services, most_idle=_MAX_IDLE_SERVERS)
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         if setup.resume is not None and not _SESSION_ID.fullmatch(setup.resume):
@@ -43,7 +43,7 @@ class KimiDriver(Driver):
 
 
 class KimiConversation(Conversation):
-    """`id` is Kimi's own. It outlives a server that dies between turns."""
+    """`id` is Kimi's own session id. If the server dies between turns, another resumes it."""
 
     def __init__(
         self, setup: SessionSetup, machine: Machine, pool: ServerPool[Server], services: Services
@@ -65,8 +65,8 @@ class KimiConversation(Conversation):
             if self.id is None:
                 await session.create()
             else:
-                holder = next((one for one in self._pool if self.id in one.subscribers), None)
-                await session.resume(self.id, fork=fork, holder=holder)
+                loaded_in = next((one for one in self._pool if self.id in one.subscribers), None)
+                await session.resume(self.id, fork=fork, loaded_in=loaded_in)
         except BaseException:
             self._pool.give_back(server)
             raise

@@ -1,4 +1,4 @@
-"""Kimi's failures as hmz's errors, told apart by fields and never by words."""
+"""Translating Kimi's failures into hmz's errors, by their fields and never their text."""
 
 import time
 
@@ -11,15 +11,16 @@ from hmz.flows.errors import (
     ModelUnavailable,
     SessionError,
 )
-from hmz.plugins import Json, failure_for_status, one_line
+from hmz.plugins import failure_for_status, one_line
+from hmz_driver_kimi._messages import HttpReply, Retry, TurnError
 
-# Waiting is the engine's job, but Kimi tells of a provider's Retry-After only when it will retry.
-ATTEMPTS = 2
+# The engine does the retrying, but Kimi reports a Retry-After only if it has an attempt left.
+MAX_ATTEMPTS = 2
 
 _NO_SUCH_SESSION, _SESSION_BUSY = 40401, 40901
-# Kimi's own pause before a first retry is under a second.
-_LONGEST_PAUSE_SECONDS = 2
-_BY_CODE: dict[str, type[HarnessError]] = {
+# Kimi's own first backoff is under a second, so a longer one is the provider's Retry-After.
+_MAX_BACKOFF_SECONDS = 2
+_ERROR_BY_CODE: dict[str, type[HarnessError]] = {
     "auth.login_required": HarnessRefused,
     "auth.model_not_resolved": ModelUnavailable,
     "auth.provisioning_required": HarnessRefused,
@@ -36,34 +37,31 @@ _BY_CODE: dict[str, type[HarnessError]] = {
 }
 
 
-def failure_of_turn(error: Json) -> HarnessError:
-    """The error for the `error` of a failed turn."""
-    code = error.get("code", "")
-    message = _message(error.get("message") or code or "the turn failed")
-    if code in _BY_CODE:
-        return _BY_CODE[code](message)
-    status = (error.get("details") or {}).get("statusCode")
+def translate_turn_error(error: TurnError) -> HarnessError:
+    message = _message(error.message or error.code or "the turn failed")
+    if error.code in _ERROR_BY_CODE:
+        return _ERROR_BY_CODE[error.code](message)
+    status = error.details.status_code if error.details else None
     return failure_for_status(status, message) if status else HarnessUnrecoverable(message)
 
 
-def failure_behind(retrying: Json) -> HarnessError | None:
-    """Why Kimi means to try a request again; None if it is to be left to do so."""
-    status, delay = retrying.get("statusCode"), retrying.get("delayMs", 0) / 1000
-    message = _message(retrying.get("errorMessage") or "a request failed")
-    if delay > _LONGEST_PAUSE_SECONDS and (status == 429 or retrying.get("failedAttempt") == 1):
+def failure_instead_of_retry(retry: Retry) -> HarnessError | None:
+    """Return the error to fail the turn with, or None to let Kimi retry the request."""
+    delay = retry.delay_ms / 1000
+    message = _message(retry.error_message or "a request failed")
+    if delay > _MAX_BACKOFF_SECONDS and (retry.status_code == 429 or retry.failed_attempt == 1):
         return HarnessThrottled(message, resets_at=time.time() + delay)
-    # Kimi's retry goes on from half a message, whose first half would be missing from the answer.
-    if retrying.get("agentId") == "main" and retrying.get("maxAttempts") == ATTEMPTS:
-        return failure_for_status(status, message)
+    # Kimi's retry continues a half-written message, so the answer would lack its first half.
+    if retry.agent_id == "main" and retry.max_attempts == MAX_ATTEMPTS:
+        return failure_for_status(retry.status_code, message)
     return None
 
 
-def failure_of_request(reply: Json) -> HarnessError:
-    """The error for a reply of the server's that is not a success."""
-    is_of_session = reply.get("code") in (_NO_SUCH_SESSION, _SESSION_BUSY)
-    message = _message(reply.get("msg") or reply.get("message") or reply)
-    return (SessionError if is_of_session else HarnessUnrecoverable)(message)
+def translate_http_error(reply: HttpReply) -> HarnessError:
+    is_about_session = reply.code in (_NO_SUCH_SESSION, _SESSION_BUSY)
+    message = _message(reply.msg or reply.message or f"a request failed with code {reply.code}")
+    return (SessionError if is_about_session else HarnessUnrecoverable)(message)
 
 
-def _message(words: object) -> str:
-    return f"kimi: {one_line(words)}"
+def _message(text: str) -> str:
+    return f"kimi: {one_line(text)}"

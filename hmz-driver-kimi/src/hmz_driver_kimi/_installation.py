@@ -1,25 +1,27 @@
-"""Where Kimi Code is installed on a machine, and why it will not start there."""
+"""Finding Kimi Code on a machine, and diagnosing why it does not start."""
 
+import logging
 import posixpath
 import re
-from contextlib import suppress
 
 from hmz.flows.errors import EnvCommandTimeout, HarnessMissing, HarnessNotInstalled
-from hmz.plugins import Machine, SessionSetup
+from hmz.plugins import Machine, SessionSetup, suppress_and_log
+
+logger = logging.getLogger("hmz.driver.kimi")
 
 _OLDEST_NODE = (22, 19)
-_SECONDS = 20
+_TIMEOUT_SECONDS = 20
 
 
 async def installed_files(setup: SessionSetup, machine: Machine) -> list[str]:
-    """What the fence must open for Kimi: by itself it opens only Node, which runs the relay."""
+    """Return Kimi's install folder. The fence only opens Node's, since it starts the relay."""
     program = await _output('readlink -f "$(command -v kimi)"', setup, machine)
-    above, packages, _ = program.partition("/node_modules/")
-    return [above + packages if packages else posixpath.dirname(program)] if program else []
+    prefix, packages, _ = program.partition("/node_modules/")
+    return [prefix + packages if packages else posixpath.dirname(program)] if program else []
 
 
 async def check_installation(setup: SessionSetup, machine: Machine) -> None:
-    """Raise what is wrong with `kimi` or `node`. Slow, so only for after a failure."""
+    """Raise an error if `kimi` or `node` is missing or wrong. Slow: call it after a failure."""
     program = await _output("command -v kimi", setup, machine)
     if not program:
         raise HarnessNotInstalled("kimi is not on that machine's PATH")
@@ -37,12 +39,12 @@ async def check_installation(setup: SessionSetup, machine: Machine) -> None:
 
 
 async def _output(script: str, setup: SessionSetup, machine: Machine) -> str:
-    with suppress(EnvCommandTimeout):
+    with suppress_and_log(logger, script, EnvCommandTimeout):
         done = await machine.run(
             ["/bin/sh", "-c", script],
             cwd=setup.workdir,
             variables=setup.variables,
-            timeout=_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
         return done.stdout.decode(errors="replace").strip()
     return ""

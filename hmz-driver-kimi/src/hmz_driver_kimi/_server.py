@@ -1,8 +1,8 @@
-"""One `kimi web`, behind its relay: requests to it, and its events handed to their sessions."""
+"""One `kimi web` server, reached through the relay: its requests, and routing its events."""
 
 import asyncio
 import copy
-from contextlib import suppress
+import logging
 from importlib import resources
 from typing import Any, Protocol
 
@@ -18,17 +18,27 @@ from hmz.plugins import (
     SessionSetup,
     failure_to_start,
     place_skills,
+    suppress_and_log,
 )
-from hmz_driver_kimi._commands import Commands
+from hmz_driver_kimi._commands import SessionCommands
 from hmz_driver_kimi._config import kimi_home
-from hmz_driver_kimi._failures import ATTEMPTS, failure_of_request
+from hmz_driver_kimi._failures import MAX_ATTEMPTS, translate_http_error
 from hmz_driver_kimi._installation import check_installation, installed_files
+from hmz_driver_kimi._messages import HttpReply
 
+logger = logging.getLogger("hmz.driver.kimi")
+
+_HANDLED_EVENTS = {
+    *("agent.status.updated", "assistant.delta", "tool.call.started", "tool.result"),
+    *("turn.started", "turn.ended", "prompt.completed", "prompt.aborted", "prompt.steered"),
+    *("turn.step.completed", "turn.step.interrupted", "turn.step.retrying", "goal.updated"),
+    *("event.approval.requested", "event.question.requested"),
+}
 _START_SECONDS = 120
-# Kimi keeps the last events of every session that it has ever loaded.
-_MOST_SESSIONS = 200
-_DEFAULTS = {"KIMI_LOOP_MAX_ATTEMPTS_PER_STEP": str(ATTEMPTS)}
-_REQUIRED = {
+# Kimi's memory grows with every session that it loads, even after the session is archived.
+_MAX_SESSIONS = 200
+_DEFAULT_VARIABLES = {"KIMI_LOOP_MAX_ATTEMPTS_PER_STEP": str(MAX_ATTEMPTS)}
+_REQUIRED_VARIABLES = {
     "KIMI_CODE_INFINITE_RETRY": None,
     "KIMI_DISABLE_CRON": "1",
     # A refresh rewrites the user's config.toml.
@@ -41,26 +51,26 @@ _REQUIRED = {
 
 
 class Subscriber(Protocol):
-    """Whoever hears one session."""
+    """Receives one session's events and hooks."""
 
-    def hear(self, type: str, payload: Json) -> None:
-        """An event. This may not block."""
+    def handle(self, type: str, payload: Json) -> None:
+        """Handle an event. This must not block."""
 
-    async def hold(self, hook: Json) -> str | None:
-        """Kimi waits for this, before a tool or a round's end. Text refuses the tool."""
+    async def on_hook(self, hook: Json) -> str | None:
+        """Answer a `PreToolUse` or `Stop` hook while Kimi waits. Returning text denies a tool."""
 
-    def server_ended(self) -> None: ...
+    def on_server_end(self) -> None: ...
 
 
 class Server:
-    """It starts as soon as it is made, and `ready` says how that went."""
+    """Creating one starts the process. Await `ready` before using it."""
 
     def __init__(self, setup: SessionSetup, machine: Machine, services: Services) -> None:
         self.failure: Exception | None = None
         self.subscribers: dict[str, Subscriber] = {}
         self.loaded: set[str] = set()
-        """Every session that has been open here."""
-        self.commands = Commands(machine)
+        """Every session that this server has ever loaded."""
+        self.commands = SessionCommands(machine)
         self._services = services
         self._rpc: JsonRpc | None = None
         self._starting = services.spawn(self._start(setup, machine))
@@ -68,37 +78,37 @@ class Server:
     async def ready(self) -> None:
         await asyncio.wait([self._starting])
         if self.failure is not None:
-            # A copy, as the engine adds its advice to the error of each turn.
+            # A copy, because the engine edits the message of the error that each turn raises.
             raise copy.copy(self.failure)
 
-    async def is_worn_out(self) -> bool:
-        """Whether it has died, grown too big, or read instructions that have since changed."""
+    async def should_retire(self) -> bool:
+        """Return True if it has died, grown too big, or read instructions that have changed."""
         if not self._starting.done():
             return False
-        if self.failure is None and len(self.loaded) < _MOST_SESSIONS:
-            with suppress(HarnessKilled, EnvConnectionError):
+        if self.failure is None and len(self.loaded) < _MAX_SESSIONS:
+            with suppress_and_log(logger, "checking the server", HarnessKilled, EnvConnectionError):
                 return bool(await self._call("isStale", {}))
         return True
 
-    async def hold_rounds(self) -> None:
-        """From now on, ask before a round ends. That costs a process, so only goals want it."""
+    async def enable_stop_hook(self) -> None:
+        """Make Kimi wait for hmz after each round. That starts a process, so only goals use it."""
         await self._call("holdRounds", {})
 
     async def get(self, path: str) -> Any:
-        return _data(await self._call("http", {"path": path}))
+        return _unwrap(await self._call("http", {"path": path}))
 
     async def post(self, path: str, body: Json | None = None) -> Any:
-        return _data(await self._call("http", {"path": path, "body": body or {}}))
+        return _unwrap(await self._call("http", {"path": path, "body": body or {}}))
 
     async def subscribe(self, session: str, subscriber: Subscriber) -> None:
         self.loaded.add(session)
-        if session not in (await self._socket("subscribe", session))["accepted"]:
-            raise HarnessKilled(f"kimi will not send the events of {session}")
+        if session not in (await self._send_on_socket("subscribe", session))["accepted"]:
+            raise HarnessKilled(f"kimi refused a subscription to the events of {session}")
         self.subscribers[session] = subscriber
 
     async def unsubscribe(self, session: str) -> None:
-        """Returns once all its earlier events have been heard."""
-        await self._socket("unsubscribe", session)
+        """Return once all the session's earlier events have been handled."""
+        await self._send_on_socket("unsubscribe", session)
 
     async def aclose(self) -> None:
         self._starting.cancel()
@@ -106,7 +116,7 @@ class Server:
         if self._rpc is not None:
             await self._rpc.aclose()
 
-    async def _socket(self, type: str, session: str) -> Any:
+    async def _send_on_socket(self, type: str, session: str) -> Any:
         return await self._call("socket", {"type": type, "payload": {"session_ids": [session]}})
 
     async def _call(self, method: str, params: Json) -> Any:
@@ -150,38 +160,44 @@ class Server:
         except HarnessKilled as error:
             raise await failure_to_start(process, error) from None
         if not any(one["id"] == "hmz" and one["state"] == "ok" for one in plugins):
-            raise HarnessMissing("kimi did not load the plugin by which hmz holds up its tools")
+            raise HarnessMissing("kimi did not load hmz's plugin, which hooks and budgets need")
 
-    def _on_event(self, _: str, event: Json) -> None:
+    def _on_event(self, method: str, event: Json) -> None:
+        if method == "log":  # The relay's diagnostics, which are in the wire log by now.
+            return
+        type = event.get("type", "")
+        if type not in _HANDLED_EVENTS:
+            logger.debug("skipped a %r event", type)
         if subscriber := self.subscribers.get(event.get("session_id", "")):
-            subscriber.hear(event.get("type", ""), event.get("payload") or {})
+            subscriber.handle(type, event.get("payload") or {})
 
     async def _on_hook(self, _: str, hook: Json) -> str | None:
         subscriber = self.subscribers.get(hook["session_id"])
-        return await subscriber.hold(hook) if subscriber else "The session is closed."
+        return await subscriber.on_hook(hook) if subscriber else "The session is closed."
 
     def _on_end(self, failure: Exception) -> None:
         self.failure = self.failure or failure
         for subscriber in self.subscribers.values():
-            subscriber.server_ended()
+            subscriber.on_server_end()
 
 
 async def _start_relay(setup: SessionSetup, machine: Machine, home: str) -> Process:
     folder = f"{machine.run_folder}/kimi-relay"
     files = resources.files(__package__).joinpath("relay").iterdir()
     await asyncio.gather(*(machine.write(f"{folder}/{f.name}", f.read_bytes()) for f in files))
-    is_narrow = setup.fence.permission.system is PermissionKind.NONE
+    hides_system = setup.fence.permission.system is PermissionKind.NONE
     cache = {"NODE_COMPILE_CACHE": f"{home}/cache/hmz-node"}
     return await setup.launch(
         machine,
         ["node", f"{folder}/relay.mjs"],
-        variables={**_DEFAULTS, **cache, **setup.variables, **_REQUIRED},
-        readable=await installed_files(setup, machine) if is_narrow else (),
+        variables={**_DEFAULT_VARIABLES, **cache, **setup.variables, **_REQUIRED_VARIABLES},
+        readable=await installed_files(setup, machine) if hides_system else (),
         writable=[home],
     )
 
 
-def _data(reply: Json) -> Any:
-    if reply.get("code") != 0:
-        raise failure_of_request(reply)
-    return reply.get("data")
+def _unwrap(body: object) -> Any:
+    reply = HttpReply.parse(body, cli="kimi", what="HTTP reply")
+    if reply.code != 0:
+        raise translate_http_error(reply)
+    return reply.data

@@ -1,26 +1,38 @@
-"""One of hmz's turns: a prompt, and all of Kimi's turns that follow from it."""
+"""One hmz turn: a prompt, and every Kimi turn that follows from it."""
 
 import asyncio
+import copy
+import logging
 import uuid
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Coroutine
 from typing import Any
 
 from hmz.flows.errors import FlowException, HarnessKilled, HarnessUnrecoverable, SessionError
-from hmz.plugins import Answer, Json, Prompt, Services, TurnListener
-from hmz_driver_kimi._failures import failure_behind, failure_of_turn
-from hmz_driver_kimi._narrator import Narrator
+from hmz.plugins import (
+    TURN_STOPPED,
+    Answer,
+    Json,
+    Prompt,
+    Services,
+    TurnListener,
+    TurnStatus,
+    Waiter,
+    suppress_and_log,
+)
+from hmz_driver_kimi._approvals import PendingApprovals
+from hmz_driver_kimi._failures import failure_instead_of_retry, translate_turn_error
+from hmz_driver_kimi._messages import Retry, TurnError, TurnResult
 from hmz_driver_kimi._server import Server
-from hmz_driver_kimi._verdicts import Verdicts
+from hmz_driver_kimi._translator import MessageTranslator
 
-STOPPED = "The turn was stopped."
+logger = logging.getLogger("hmz.driver.kimi")
 
-_LONGEST_OBJECTIVE = 4000
-_REST_IS_IN_THE_PROMPT = "… (the user's message has the rest of this objective)"
+_MAX_OBJECTIVE_UNITS = 4000
+_TRUNCATION_NOTE = "… (the user's message has the rest of this objective)"
 
 
 class Turn:
-    """Made in the task that takes it, to know of that task's cancellation before the task does."""
+    """Sends the prompt and follows Kimi's events until it is idle. Create it in the turn's task."""
 
     def __init__(
         self, server: Server, path: str, listener: TurnListener, services: Services
@@ -29,163 +41,159 @@ class Turn:
         self._path = path
         self._listener = listener
         self._services = services
-        self._task = asyncio.current_task()
-        self._narrator = Narrator(listener)
-        self._verdicts = Verdicts(listener, services)
-        self._changed = asyncio.Event()
-        self._over = asyncio.Event()
-        self._posting = asyncio.Lock()
-        self._prompts: set[str] = set()
-        """Those that Kimi has yet to finish, or to fold into its turn."""
-        self._running = False
+        self._status = TurnStatus()
+        self.waiter = Waiter(lambda: server.failure)
+        self._translator = MessageTranslator(listener)
+        self._approvals = PendingApprovals(listener, services)
+        self._has_stopped = asyncio.Event()
+        self._request_lock = asyncio.Lock()
+        self._pending_prompts: set[str] = set()
+        """The prompts that Kimi has neither finished nor merged into its running turn."""
+        self._is_running = False
         self._goal: Json | None = None
         self._round_reported = False
-        self._ending: Json = {}
-        self._failure: Exception | None = None
+        self._result: TurnResult | None = None
 
-    async def take(self, preface: str, prompt: Prompt, settings: Json) -> Answer:
+    async def run(self, preface: str, prompt: Prompt, settings: Json) -> Answer:
         try:
-            # Shielded, as Kimi would act on a request whose reply nobody waited for.
-            await asyncio.shield(self._services.spawn(self._begin(preface, prompt, settings)))
-            await self._until(lambda: self._is_idle or self._failure)
-            if self._failure is not None:
-                raise self._failure
+            # Shielded, because Kimi would act on the request even if this stopped waiting for it.
+            await asyncio.shield(self._services.spawn(self._start(preface, prompt, settings)))
+            await self.waiter.until(lambda: self._is_idle or self._status.failure)
+            # A server that is being killed also goes idle, by cancelling its turns.
+            if failure := self._status.failure or self._server.failure:
+                raise copy.copy(failure)
             await self._report_goal()
             return self._answer()
         finally:
             try:
-                with suppress(FlowException):
-                    await self._wind_down()
+                with suppress_and_log(logger, "stopping the turn", FlowException):
+                    await self._stop()
             finally:
-                self._over.set()
+                self._status.end()
+                self._has_stopped.set()
 
     async def steer(self, text: str) -> bool:
-        async with self._posting:
-            if self._is_stopping or self._is_idle:
+        async with self._request_lock:
+            if self._status.is_stopping or self._is_idle:
                 return False
             try:
                 id = await self._submit(text, {})
-            except FlowException:
+            except FlowException as error:
+                logger.debug("submitting a steer failed: %s", error)
                 return False
-            # If Kimi's turn has just ended, the prompt runs as the next, and is waited for.
-            with suppress(FlowException):
+            # If Kimi's turn has just ended, the prompt starts the next one, which `run` waits for.
+            with suppress_and_log(logger, "steering", FlowException):
                 await self._post("/prompts:steer", {"prompt_ids": [id]})
             return True
 
-    def hear(self, type: str, payload: Json) -> None:
-        self._narrator.hear(type, payload)
+    def handle(self, type: str, payload: Json) -> None:
+        self._translator.handle(type, payload)
         match type, payload:
             case "turn.started", {"agentId": "main"}:
-                self._running, self._round_reported = True, False
+                self._is_running, self._round_reported = True, False
             case "turn.ended", {"agentId": "main"}:
-                self._running, self._ending = False, payload
-                if payload.get("reason") != "cancelled":
+                self._is_running, self._result = False, _parse_result(payload)
+                if self._result.reason != "cancelled":
                     self._end_round()
-            case "prompt.completed" | "prompt.aborted", {"promptId": id} if id in self._prompts:
-                self._prompts.remove(id)
-                self._ending = self._ending or payload
+            case "prompt.completed" | "prompt.aborted", {"promptId": id} if (
+                id in self._pending_prompts
+            ):
+                self._pending_prompts.remove(id)
+                if type == "prompt.completed":
+                    self._result = self._result or _parse_result(payload)
             case "prompt.steered", {"promptIds": ids}:
-                self._prompts.difference_update(ids)
-            case "turn.step.retrying", _ if self._failure is None:
-                self._failure = failure_behind(payload)
-                if self._failure is None:
-                    reason = payload.get("errorMessage") or "a request failed"
-                    self._listener.notice(f"kimi is trying again: {reason}")
+                self._pending_prompts.difference_update(ids)
+            case "turn.step.retrying", _ if self._status.failure is None:
+                retry = Retry.parse(payload, cli="kimi", what="retry")
+                self._status.failure = failure_instead_of_retry(retry)
+                if self._status.failure is None:
+                    reason = retry.error_message or "a request failed"
+                    self._listener.notice(f"kimi is retrying: {reason}")
             case "goal.updated", _:
                 self._goal = payload.get("snapshot")
             case "event.approval.requested", {"approval_id": id}:
-                # The flow has had its say at the gate.
-                self._reply(self._post(f"/approvals/{id}", {"decision": "approved"}))
+                # The flow's hooks have already allowed this call, in `on_hook`.
+                self._spawn_reply(self._post(f"/approvals/{id}", {"decision": "approved"}))
             case "event.question.requested", {"question_id": id, "questions": questions}:
-                self._reply(self._ask(id, questions))
-        self.wake()
+                self._spawn_reply(self._ask(id, questions))
+        self.waiter.wake()
 
-    async def hold(self, hook: Json) -> str | None:
+    async def on_hook(self, hook: Json) -> str | None:
         refusal = None
         if hook["hook_event_name"] == "Stop":
-            # A subagent stops too, while the tool that started it is running.
-            if not self._narrator.is_using_tools:
+            # A subagent's end also fires this hook, while the tool that started it is running.
+            if not self._translator.is_using_tools:
                 self._end_round()
-        elif not self._is_stopping:
-            refusal = await self._verdicts.refusal(hook["tool_name"], hook["tool_input"])
-        if self._is_stopping:
-            # Any answer, even a refusal, would have Kimi send another request.
-            await self._over.wait()
-            return STOPPED
+        elif not self._status.is_stopping:
+            refusal = await self._approvals.reason_to_refuse(hook["tool_name"], hook["tool_input"])
+        if self._status.is_stopping:
+            # Any answer, even a refusal, would make Kimi send another model request.
+            await self._has_stopped.wait()
+            return TURN_STOPPED
         return refusal
 
-    def wake(self) -> None:
-        self._changed.set()
-
     @property
-    def _is_stopping(self) -> bool:
-        is_cancelled = self._task and self._task.cancelling()
-        return bool(self._over.is_set() or self._failure or is_cancelled)
-
-    @property
-    def _is_pursuing_goal(self) -> bool:
+    def _has_active_goal(self) -> bool:
         return self._goal is not None and self._goal.get("status") == "active"
 
     @property
     def _is_idle(self) -> bool:
-        return not (self._prompts or self._running or self._is_pursuing_goal)
+        return not (self._pending_prompts or self._is_running or self._has_active_goal)
 
-    async def _begin(self, preface: str, prompt: Prompt, settings: Json) -> None:
-        async with self._posting:
+    async def _start(self, preface: str, prompt: Prompt, settings: Json) -> None:
+        async with self._request_lock:
             if prompt.command == "goal":
-                await self._server.hold_rounds()
-                await self._configure(goal_objective=_objective(prompt.argument))
+                await self._server.enable_stop_hook()
+                await self._configure(goal_objective=_truncate_objective(prompt.argument))
                 self._goal = self._goal or {"status": "active"}
-            if not self._is_stopping:
+            if not self._status.is_stopping:
                 await self._submit(preface + prompt.argument, settings)
 
     async def _submit(self, text: str, settings: Json) -> str:
         id = f"msg_{uuid.uuid4().hex}"
-        self._prompts.add(id)
+        self._pending_prompts.add(id)
         content = [{"type": "text", "text": text}]
         try:
             await self._post("/prompts", {"prompt_id": id, "content": content, **settings})
         except FlowException:
-            self._prompts.discard(id)
-            self.wake()
+            self._pending_prompts.discard(id)
+            self.waiter.wake()
             raise
         return id
 
-    async def _until(self, reached: Callable[[], object]) -> None:
-        while self._server.failure is None:
-            if reached():
-                return
-            self._changed.clear()
-            await self._changed.wait()
-        raise self._server.failure
-
-    async def _wind_down(self) -> None:
-        """Leave no goal, no queued prompt and nothing running."""
-        async with self._posting:
+    async def _stop(self) -> None:
+        """Cancel the goal, the queued prompts and the running turn, and wait until Kimi is idle."""
+        async with self._request_lock:
             if self._goal is not None:
-                with suppress(HarnessUnrecoverable):  # It has only just ended.
+                # This fails if the goal has only just ended.
+                with suppress_and_log(logger, "cancelling the goal", HarnessUnrecoverable):
                     await self._configure(goal_control="cancel")
                 self._goal = None
             if not self._is_idle:
-                aborts = [self._post(f"/prompts/{id}:abort") for id in self._prompts]
-                await asyncio.gather(*aborts, self._post(":abort"), return_exceptions=True)
-                await self._until(lambda: self._is_idle)
+                paths = [*(f"/prompts/{id}:abort" for id in self._pending_prompts), ":abort"]
+                await asyncio.gather(*map(self._try_abort, paths))
+                await self.waiter.until(lambda: self._is_idle)
+
+    async def _try_abort(self, path_suffix: str) -> None:
+        with suppress_and_log(logger, f"POST {path_suffix}", FlowException):
+            await self._post(path_suffix)
 
     def _answer(self) -> Answer:
-        match self._ending.get("reason"):
+        result = self._result or TurnResult(reason="aborted")
+        match result.reason:
             case "completed":
-                return Answer(self._narrator.last_message)
+                return Answer(self._translator.last_message)
             case "failed":
-                raise failure_of_turn(self._ending.get("error") or {})
+                raise translate_turn_error(result.error or TurnError())
             case "blocked":
                 raise SessionError("a UserPromptSubmit hook in kimi's settings refused the prompt")
             # The agent may give its own goal a deadline.
             case "cancelled" if self._goal is not None:
-                return Answer(self._narrator.last_message)
-        raise HarnessKilled("kimi broke off the turn")
+                return Answer(self._translator.last_message)
+        raise HarnessKilled(f"kimi ended the turn early (reason: {result.reason})")
 
     def _end_round(self) -> None:
-        if self._is_pursuing_goal and not self._round_reported:
+        if self._has_active_goal and not self._round_reported:
             self._round_reported = True
             self._listener.round_ended()
 
@@ -203,32 +211,36 @@ class Turn:
             options = [option["label"] for option in one.get("options", ())]
             if (answer := await self._listener.ask(one["question"], options)) is not None:
                 answers[one["id"]] = {"kind": "other", "text": answer}
-        if self._is_stopping:
+        if self._status.is_stopping:
             return
         if answers:
             await self._post(f"/questions/{id}", {"answers": answers})
         else:
             await self._post(f"/questions/{id}:dismiss")
 
-    def _reply(self, work: Coroutine[Any, Any, None]) -> None:
-        async def quietly() -> None:
-            # Kimi reports an error for a dismissal that worked, and for a reply after an abort.
-            with suppress(FlowException):
+    def _spawn_reply(self, work: Coroutine[Any, Any, None]) -> None:
+        async def reply() -> None:
+            # Kimi returns an error for a dismissal that worked, and for a reply after an abort.
+            with suppress_and_log(logger, "replying to a request", FlowException):
                 await work
 
-        self._services.spawn(quietly())
+        self._services.spawn(reply())
 
     async def _configure(self, **agent_config: str) -> None:
         await self._post("/profile", {"agent_config": agent_config})
 
-    async def _post(self, tail: str, body: Json | None = None) -> None:
-        await self._server.post(self._path + tail, body)
+    async def _post(self, path_suffix: str, body: Json | None = None) -> None:
+        await self._server.post(self._path + path_suffix, body)
 
 
-def _objective(text: str) -> str:
+def _parse_result(payload: Json) -> TurnResult:
+    return TurnResult.parse(payload, cli="kimi", what="result")
+
+
+def _truncate_objective(text: str) -> str:
     # Kimi counts UTF-16 code units.
     units = text.encode("utf-16-le", "replace")
-    if len(units) <= 2 * _LONGEST_OBJECTIVE:
+    if len(units) <= 2 * _MAX_OBJECTIVE_UNITS:
         return text
-    room = 2 * (_LONGEST_OBJECTIVE - len(_REST_IS_IN_THE_PROMPT))
-    return units[:room].decode("utf-16-le", "ignore") + _REST_IS_IN_THE_PROMPT
+    room = 2 * (_MAX_OBJECTIVE_UNITS - len(_TRUNCATION_NOTE))
+    return units[:room].decode("utf-16-le", "ignore") + _TRUNCATION_NOTE

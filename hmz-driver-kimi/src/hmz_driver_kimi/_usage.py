@@ -1,36 +1,36 @@
-"""Kimi's running totals, as what each reply added."""
+"""Converting Kimi's running totals into spend."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
+from dataclasses import replace
 
-from hmz.plugins import Json, Spend
+from hmz.plugins import RunningTotals, Spend
 from hmz_driver_kimi._config import Models
-
-_COUNTS = {
-    "input_tokens": "inputOther",
-    "output_tokens": "output",
-    "cache_read_tokens": "inputCacheRead",
-    "cache_write_tokens": "inputCacheCreation",
-}
+from hmz_driver_kimi._messages import StatusUpdate, TokenUsage
 
 
-class Meter:
-    """One session's totals, which Kimi keeps for each agent and carries over resumes and forks."""
+class UsageTracker:
+    """One session's totals. Kimi keeps them for each agent, and through resumes and forks."""
 
     def __init__(self, models: Models) -> None:
         self._models = models
-        self._totals: dict[str, Json] = {}
+        self._by_agent: dict[str, RunningTotals] = {}
 
-    def advance(self, agent: str, alias: str, usage: Json) -> Iterator[Spend]:
-        """What `agent`, now running the model `alias`, has used since its last report."""
-        totals: Json = usage.get("byModel") or {}
-        before, self._totals[agent] = self._totals.get(agent), totals
-        if before is None:
-            # Earlier processes billed the rest. `currentTurn` is never stored, so it is ours.
-            totals, before = {alias: usage.get("currentTurn") or {}}, {}
-        for model, counts in totals.items():
-            rise = {
-                ours: max(counts.get(theirs, 0) - before.get(model, {}).get(theirs, 0), 0)
-                for ours, theirs in _COUNTS.items()
-            }
-            if any(rise.values()):
-                yield Spend(model=self._models.name_of(model), **rise)
+    def advance(self, update: StatusUpdate) -> list[Spend]:
+        """Return what the agent has used since its previous update."""
+        usage, totals = update.usage, self._by_agent.get(update.agent_id)
+        counted = usage.by_model
+        if totals is None:
+            # Earlier processes reported the rest. `currentTurn` is never stored, so it is new.
+            totals = RunningTotals()
+            counted = {update.model: usage.current_turn} if usage.current_turn else {}
+        deltas = [totals.advance(total) for total in _as_spends(counted)]
+
+        # Updates arrive in order, so the next is measured from this one, even if a total fell.
+        self._by_agent[update.agent_id] = baseline = RunningTotals()
+        for total in _as_spends(usage.by_model):
+            baseline.set_baseline(total)
+        return [replace(one, model=self._models.name_of(one.model)) for one in deltas if one]
+
+
+def _as_spends(by_alias: Mapping[str, TokenUsage]) -> list[Spend]:
+    return [Spend(model=alias, **tokens.model_dump()) for alias, tokens in by_alias.items()]

@@ -1,7 +1,8 @@
 // Runs `kimi web` and serves it as JSON-RPC on stdio, so that its port and token stay on its machine.
 //
-// Takes  start {home, skills, mark}, http {path, body}, socket {type, payload}, holdRounds, isStale.
-// Sends  the notification `event`, and the request `hook`, whose result is a refusal or null.
+// Methods: start {home, skills, mark}, http {path, body}, socket {type, payload}, holdRounds, isStale.
+// It sends the notifications `event` and `log`, and the request `hook`, whose result is the reason to
+// refuse a call, or null to allow it.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
@@ -9,8 +10,8 @@ import { createServer, Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { furnish, stampOf } from "./home.mjs";
-import { Marks } from "./marks.mjs";
+import { populateHome, fingerprint } from "./home.mjs";
+import { CommandMarks } from "./command_marks.mjs";
 
 const WEB = ["web", "--no-open", "--port", "0", "--log-level", "error"];
 const BANNER = /(http:\/\/127\.0\.0\.1:\d+)\/#token=(\S+)/;
@@ -19,7 +20,7 @@ const workdir = process.cwd();
 const privateHome = mkdtempSync(join(tmpdir(), "hmz-kimi-"));
 // `process.stdout` blocks while hmz is busy, and Kimi drops a client that misses two pings.
 const output = new Socket({ fd: 1, readable: false }).on("error", stop);
-const waiting = new Map();
+const pending = new Map();
 let kimi, api, headers, socket, isStale, marks;
 let lastId = 0;
 let stopping = false;
@@ -28,25 +29,30 @@ function send(message) {
   output.write(`${JSON.stringify(message)}\n`);
 }
 
-function replyTo(sendWithId) {
+// Not on stderr, whose last lines hmz quotes as the reason when this process exits.
+function log(text) {
+  send({ method: "log", params: { text } });
+}
+
+function request(sendWithId) {
   const id = String(++lastId);
   sendWithId(id);
-  return new Promise((resolve) => waiting.set(id, resolve));
+  return new Promise((resolve) => pending.set(id, resolve));
 }
 
 function settle(id, value) {
-  waiting.get(id)?.(value);
-  waiting.delete(id);
+  pending.get(id)?.(value);
+  pending.delete(id);
 }
 
 const methods = {
   async start({ home, skills, mark }) {
-    const stamp = stampOf(workdir, home);
-    isStale = () => stampOf(workdir, home) !== stamp;
-    // From here the gate's path is relative, as a socket's may not pass 104 bytes.
-    process.chdir(furnish(privateHome, home, skills));
-    marks = new Marks(process.cwd(), mark);
-    createServer({ allowHalfOpen: true }, serveGate).listen("gate.sock");
+    const initial = fingerprint(workdir, home);
+    isStale = () => fingerprint(workdir, home) !== initial;
+    // The hook socket's path is relative, because a socket path may not exceed 104 bytes.
+    process.chdir(populateHome(privateHome, home, skills));
+    marks = new CommandMarks(process.cwd(), mark, log);
+    createServer({ allowHalfOpen: true }, serveHook).listen("hook.sock");
     await startKimi();
     await connect();
   },
@@ -57,9 +63,9 @@ const methods = {
     return response.json();
   },
 
-  socket: (frame) => replyTo((id) => socket.send(JSON.stringify({ ...frame, id }))),
+  socket: (frame) => request((id) => socket.send(JSON.stringify({ ...frame, id }))),
 
-  holdRounds: () => writeFileSync("hold-rounds", ""),
+  holdRounds: () => writeFileSync("stop-hook-enabled", ""),
 
   isStale: () => isStale(),
 };
@@ -68,13 +74,20 @@ function startKimi() {
   const env = { ...process.env, ...marks.variables, KIMI_CODE_HOME: privateHome };
   kimi = spawn("kimi", WEB, { cwd: workdir, env, stdio: ["ignore", "pipe", "inherit"] });
   kimi.on("error", (error) => quit(1, error.message));
-  kimi.on("exit", (status, signal) => (signal ? die(signal) : quit(status)));
+  kimi.on("exit", (status, signal) => (signal ? dieOfSignal(signal) : quit(status)));
   return new Promise((resolve) => {
+    let token;
     createInterface({ input: kimi.stdout }).on("line", (line) => {
       const banner = !api && BANNER.exec(line);
-      if (!banner) return;
+      if (!banner) {
+        // Until the token is known it cannot be removed, so drop any line that may hold it.
+        if (token) log(`stdout: ${line.replaceAll(token, "[redacted]")}`);
+        else if (!/token/i.test(line)) log(`stdout: ${line}`);
+        return;
+      }
+      token = banner[2];
       api = `${banner[1]}/api/v1`;
-      headers = { authorization: `Bearer ${banner[2]}`, "content-type": "application/json" };
+      headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
       resolve();
     });
   });
@@ -84,28 +97,29 @@ async function connect() {
   socket = new WebSocket(`${api.replace("http", "ws")}/ws`, { headers });
   socket.onmessage = ({ data }) => {
     const { type, id, session_id, payload } = JSON.parse(data);
-    marks.hear(type, session_id, payload);
+    marks.onEvent(type, session_id, payload);
     if (type === "ping") socket.send(JSON.stringify({ type: "pong", payload }));
     else if (type === "ack") settle(id, payload);
     else send({ method: "event", params: { type, session_id, payload } });
   };
-  // Events are lost from here on. The wait lets Kimi's own exit be the reason, if that is coming.
+  // Events would be lost from here on. Wait first, so that Kimi's own exit can be the reason.
   socket.onclose = () => setTimeout(() => stopping || quit(1, "its event stream closed"), 500);
   await once(socket, "open");
 }
 
-function serveGate(gate) {
+function serveHook(connection) {
   let call = "";
-  gate.setEncoding("utf8");
-  gate.on("error", () => {}); // An abort kills the gate that was waiting.
-  gate.on("data", (text) => (call += text));
-  gate.on("end", async () => {
-    // An ack comes after all earlier events, so hmz has a reply's usage before what follows from it.
+  connection.setEncoding("utf8");
+  // Expected when an abort kills the hook process while it waits.
+  connection.on("error", (error) => log(`a hook's connection failed: ${error}`));
+  connection.on("data", (text) => (call += text));
+  connection.on("end", async () => {
+    // The ack follows all earlier events, so hmz sees a reply's usage before that reply's tools.
     await methods.socket({ type: "unsubscribe", payload: {} });
     const params = parse(call);
-    const reason = params ? await replyTo((id) => send({ id, method: "hook", params })) : undefined;
-    if (reason === null) marks.allowed(params);
-    gate.end(JSON.stringify({ allowed: reason === null, reason }));
+    const reason = params ? await request((id) => send({ id, method: "hook", params })) : undefined;
+    if (reason === null) marks.onAllowed(params);
+    connection.end(JSON.stringify({ allowed: reason === null, reason }));
   });
 }
 
@@ -113,6 +127,7 @@ function parse(text) {
   try {
     return JSON.parse(text);
   } catch {
+    log(`refused a hook whose input is not JSON: ${text}`);
     return undefined;
   }
 }
@@ -134,7 +149,7 @@ function stop() {
   if (!kimi?.kill()) quit(0);
 }
 
-function tidy() {
+function removePrivateHome() {
   rmSync(privateHome, { recursive: true, force: true, maxRetries: 3 });
 }
 
@@ -143,13 +158,13 @@ function quit(status, reason) {
   output.end(() => process.exit(status));
 }
 
-function die(signal) {
+function dieOfSignal(signal) {
   output.end(() => {
-    tidy();
+    removePrivateHome();
     process.removeAllListeners(signal).kill(process.pid, signal);
     process.exit(1);
   });
 }
 
-process.on("exit", tidy).on("SIGTERM", stop);
+process.on("exit", removePrivateHome).on("SIGTERM", stop);
 createInterface({ input: process.stdin }).on("line", receive).on("close", stop);

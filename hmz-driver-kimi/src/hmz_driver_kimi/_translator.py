@@ -1,24 +1,27 @@
-"""What the agents say and do, told to the listener."""
+"""Translating Kimi's messages and tool events into listener calls."""
 
 from hmz.plugins import Json, TurnListener
+from hmz_driver_kimi._messages import TextDelta
 
 
-class Narrator:
-    """Kimi sends a message only in pieces: it is whole once its step reaches a tool or its end."""
+class MessageTranslator:
+    """Kimi sends a message only as deltas. It is complete when its step calls a tool or ends."""
 
     def __init__(self, listener: TurnListener) -> None:
         self.last_message = ""
         self.is_using_tools = False
-        """Whether the main agent's step has called a tool, and is not yet over."""
+        """Whether the main agent's current step has called a tool."""
         self._listener = listener
-        self._pieces: list[str] = []
+        self._deltas: list[str] = []
 
-    def hear(self, type: str, payload: Json) -> None:
+    def handle(self, type: str, payload: Json) -> None:
         self._listener.alive()
         match type, payload:
-            case "assistant.delta", {"agentId": "main", "delta": str(delta)}:
-                self._pieces.append(delta)
-                self._listener.saying(delta)
+            case "assistant.delta", _:
+                text = TextDelta.parse(payload, cli="kimi", what="message")
+                if text.agent_id == "main":
+                    self._deltas.append(text.delta)
+                    self._listener.saying(text.delta)
             case "tool.call.started", {"toolCallId": id, "name": tool}:
                 if payload.get("agentId") == "main":
                     self.is_using_tools = True
@@ -34,10 +37,10 @@ class Narrator:
                 self.is_using_tools = False
                 self._end_message()
             case "turn.step.retrying", {"agentId": "main"}:
-                self._pieces.clear()
+                self._deltas.clear()
 
     def _end_message(self) -> None:
-        text, self._pieces = "".join(self._pieces), []
+        text, self._deltas = "".join(self._deltas), []
         if text.strip():
             self.last_message = text
             self._listener.said(text)

@@ -1,4 +1,4 @@
-"""A conversation's id: the CLI's own, with what else is needed to go on from it."""
+"""A conversation's id: the CLI's session id, plus what else is needed to resume it."""
 
 import json
 from typing import NamedTuple
@@ -6,15 +6,15 @@ from typing import NamedTuple
 from hmz.flows.errors import SessionError
 
 
-class Bookmark(NamedTuple):
+class ResumeToken(NamedTuple):
     session: str
     workdir: str
-    """A CLI that is resumed elsewhere may carry on working here."""
+    """Checked on resume, because a CLI that is resumed elsewhere may keep working here."""
     has_replies: bool
-    """Until then a CLI may not have stored the session, and nothing is lost by starting anew."""
+    """If False, the CLI may not have stored the session, and starting a new one loses nothing."""
 
     @classmethod
-    def read(cls, id: str) -> "Bookmark":
+    def parse(cls, id: str) -> "ResumeToken":
         try:
             return cls(*json.loads(id))
         except (TypeError, ValueError):

@@ -1,11 +1,13 @@
-"""The way from Codex's hooks back to hmz, on any machine that has `sh`.
+"""Relaying Codex's hooks to hmz, on any machine that has `sh`.
 
-Codex runs a hook as a child process. That leaves the call in a folder, announces it on a named
-pipe and waits on another. One relay for each server carries calls and verdicts over its own pipes.
+Codex runs each hook as a child process. That process writes its input to a file, announces it on a
+named pipe, and waits for the reply on another. One relay process for each server passes those
+inputs and replies to and from hmz over its stdio.
 """
 
 import hashlib
 import json
+import logging
 import shlex
 import uuid
 from collections.abc import Awaitable, Callable, Collection
@@ -13,8 +15,10 @@ from collections.abc import Awaitable, Callable, Collection
 from hmz.plugins import Json, JsonLines, Process, Services
 from hmz_driver_codex._launch import Launcher
 
-# Pipes are opened for reading and writing at once, which never waits for the other end.
-_RELAY = r"""
+logger = logging.getLogger("hmz.driver.codex")
+
+# Each named pipe is opened for both reading and writing, so that opening it never blocks.
+_RELAY_SCRIPT = r"""
 mkdir -p "$1" && cd "$1" && mkfifo calls && exec 3<>calls || exit
 while read -r id <&3; do
     printf '{"id":"%s","call":%s}\n' "$id" "$(tr -d '\n' <"$id.call")"
@@ -26,35 +30,35 @@ while IFS= read -r line; do
     printf '%s\n' "${verdict%?}" 1<>"${id%?}.verdict" &
 done
 """
-# One line, with no quote or backslash that the user's shell might read in its own way.
-_HOOK = (
+# One line with no single quote or backslash, since Codex runs it through the user's own shell.
+_HOOK_SCRIPT = (
     'cd "$1" && rm -f $$.* && cat >$$.call && mkfifo $$.verdict && exec 3<>$$.verdict'
     " && echo $$ >calls && head -n 1 <&3 && rm $$.*"
 )
 BEFORE_TOOL, AFTER_RESPONSE = "PreToolUse", "PostModelRequest"
-# Each event's name in its hash, and what becomes of the turn if its hook breaks.
+# For each event: its name in the trust hash, and what Codex should do if the hook fails.
 _EVENTS = {
     BEFORE_TOOL: ("pre_tool_use", {"onFailure": "block"}),
     AFTER_RESPONSE: ("post_model_request", {}),
 }
-# The engine times hooks.
+# In effect no timeout: the engine enforces its own.
 _TIMEOUT_SECONDS = 2_000_000
 
 
-class Relay:
-    """Codex waits while `judge` is given each call. For a tool, text says why it may not run."""
+class HookRelay:
+    """Calls `on_hook` with each hook's input while Codex waits. Returning text denies a tool."""
 
     def __init__(
         self,
         process: Process,
         folder: str,
         services: Services,
-        judge: Callable[[Json], Awaitable[str | None]],
+        on_hook: Callable[[Json], Awaitable[str | None]],
         on_end: Callable[[Exception], None],
     ) -> None:
         self._folder = folder
         self._services = services
-        self._judge = judge
+        self._callback = on_hook
         self.lines = JsonLines(
             process, services, name="codex's hook relay", on_message=self._receive, on_end=on_end
         )
@@ -64,17 +68,19 @@ class Relay:
         cls,
         launcher: Launcher,
         services: Services,
-        judge: Callable[[Json], Awaitable[str | None]],
+        on_hook: Callable[[Json], Awaitable[str | None]],
         on_end: Callable[[Exception], None],
-    ) -> "Relay":
-        folder = f"{launcher.spool}/{uuid.uuid4().hex[:8]}"
-        relay = cls(await launcher.start_helper(_RELAY, folder), folder, services, judge, on_end)
+    ) -> "HookRelay":
+        folder = f"{launcher.hook_folder}/{uuid.uuid4().hex[:8]}"
+        relay = cls(
+            await launcher.start_helper(_RELAY_SCRIPT, folder), folder, services, on_hook, on_end
+        )
         await relay.lines.request("ready", {})
         return relay
 
-    def hooks(self, events: Collection[str]) -> Json:
-        """A thread's `hooks` setting. Without the right hash, Codex skips a hook in silence."""
-        command = shlex.join(["/bin/sh", "-c", _HOOK, "hmz", self._folder])
+    def hook_settings(self, events: Collection[str]) -> Json:
+        """Return a thread's `hooks` setting. Codex silently skips a hook whose hash is wrong."""
+        command = shlex.join(["/bin/sh", "-c", _HOOK_SCRIPT, "hmz", self._folder])
         setting: Json = {"state": {}}
         for event in events:
             name, options = _EVENTS[event]
@@ -92,11 +98,16 @@ class Relay:
                 self.lines.settle("ready", message)
             case {"id": str(id), "call": dict(call)} if id.isdigit():
                 self._services.spawn(self._answer(id, call))
+            case _:
+                logger.debug("skipped an unknown message from the hook relay")
 
     async def _answer(self, id: str, call: Json) -> None:
         reason: str | None = "hmz could not judge this call."
         try:
-            reason = await self._judge(call)
+            reason = await self._callback(call)
+        except Exception:
+            logger.exception("cannot answer a %s hook", call.get("hook_event_name"))
+            raise
         finally:
             denial = {
                 "hookEventName": BEFORE_TOOL,

@@ -1,4 +1,4 @@
-"""An ACP CLI as the user's settings describe it."""
+"""An ACP CLI defined in the user's settings."""
 
 import shlex
 from typing import Annotated
@@ -10,7 +10,7 @@ from hmz.plugins import Driver, Machine, Services, SessionSetup
 from hmz_driver_acp._profile import Launch, Profile
 
 
-def _words(command: object) -> object:
+def _split_command(command: object) -> object:
     return shlex.split(command) if isinstance(command, str) else command
 
 
@@ -18,10 +18,10 @@ _Path = Annotated[str, Field(pattern=r"^(/|~/)")]
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z][\w.-]*$")]
 
 
-class Table(BaseModel):
+class CliSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    command: Annotated[tuple[str, ...], BeforeValidator(_words), Field(min_length=1)]
+    command: Annotated[tuple[str, ...], BeforeValidator(_split_command), Field(min_length=1)]
     variables: dict[str, str] = Field(default={}, repr=False)
     state: tuple[_Path, ...] = ()
     readable: tuple[_Path, ...] = ()
@@ -39,7 +39,7 @@ class Table(BaseModel):
             name=name,
             prepare=self._prepare,
             options=self.options,
-            goes_offline=bool(self.offline_arguments),
+            supports_offline=bool(self.offline_arguments),
         )
         return AcpDriver(services, profile)
 
@@ -53,4 +53,4 @@ class Table(BaseModel):
         )
 
 
-Tables = RootModel[dict[_Name, Table]]
+AllCliSettings = RootModel[dict[_Name, CliSettings]]
