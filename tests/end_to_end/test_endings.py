@@ -63,6 +63,16 @@ def test_ctrl_c_stops_a_flow_that_swallows_everything(user, catching):
     assert process.wait(30) == 130
 
 
+def test_a_signal_that_the_parent_left_blocked_still_stops_the_run(user):
+    user.write_flow("Path('working').touch()\nawait asyncio.sleep(600)")
+    process = user.start(
+        *MINE, "go", preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    )
+    user.wait_for_file("working")
+    process.terminate()
+    assert process.wait(30) == 143
+
+
 def test_ctrl_c_stops_a_synchronous_flow_in_its_sleep(user):
     (user.sealed.project / "sleepy.py").write_text(
         "import time\nfrom hmz.agents import AgentBase\nfrom hmz.flows import flow\n@flow\n"

@@ -59,8 +59,11 @@ def _handling_signals(on_signal: Callable[[int], None]) -> Iterator[None]:
         if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN)
     ]
     before = {one: signal.signal(one, lambda number, _: on_signal(number)) for one in wanted}
+    # A parent process may have left them blocked, and a mask is inherited.
+    mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, wanted)
     try:
         yield
     finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for number, handler in before.items():
             signal.signal(number, handler)
