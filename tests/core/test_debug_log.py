@@ -80,6 +80,7 @@ def test_a_command_without_a_run_logs_to_stderr(hmz_process, broken_plugin):
         (r'{"password":"a\"bc123", "input_tokens": 5}', "bc123"),
         (r'{"text":"{\"password\":\"a\\\"bc123\"}", "input_tokens": 5}', "bc123"),
         (r'"one\nbearer abc123abc123"', "abc123abc123"),
+        ('{"env":{"GITHUB_PAT":"abc123"}, "input_tokens": 5}', "abc123"),
         ("export GH_TOKEN=abc123", "abc123"),
         ("hunter2\x1b[0m-hunter2", "hunter2-hunter2"),
         (r'"{\"pem\":\"first line\\nsecond line\"}"', "second line"),

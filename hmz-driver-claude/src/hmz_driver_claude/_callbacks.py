@@ -115,7 +115,7 @@ class Callbacks:
             return _decision("allow")
         if (reason := await self._listener.before_tool(tool, input)) is not None:
             return _decision("deny", reason)
-        asks = tool == _QUESTION_TOOL or self._listener.hears(HookKind.PERMISSION_REQUEST)
+        asks = tool == _QUESTION_TOOL or self._listener.has_hook(HookKind.PERMISSION_REQUEST)
         decision = _decision("ask" if asks else "allow")
         if tool == "CronCreate" and input.get("durable"):
             # A durable job is written into the checkout, and would outlive the turn.

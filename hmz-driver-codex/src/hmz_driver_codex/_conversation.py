@@ -59,7 +59,7 @@ class CodexConversation(Conversation):
         try:
             if self._loading is not None:
                 await asyncio.wait([self._loading])
-            hooks = {kind for kind in HOOKS_ENABLED_AT_LOAD if listener.hears(kind)}
+            hooks = {kind for kind in HOOKS_ENABLED_AT_LOAD if listener.has_hook(kind)}
             threads: SessionThreads = await asyncio.shield(
                 self._spawn_load(self._ensure_loaded(hooks))
             )

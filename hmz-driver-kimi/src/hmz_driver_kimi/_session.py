@@ -88,7 +88,7 @@ class Session:
         settings: Json = {
             "model": self._models.chosen,
             # The tool hook runs in every mode, but `auto` does not let the agent ask questions.
-            "permission_mode": "yolo" if any(map(listener.hears, _QUESTION_HOOKS)) else "auto",
+            "permission_mode": "yolo" if any(map(listener.has_hook, _QUESTION_HOOKS)) else "auto",
             "disabled_tools": [*_BACKGROUND_TOOLS, *(_WEB_TOOLS if offline else ())],
         }
         if self._setup.effort:

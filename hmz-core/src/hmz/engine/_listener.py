@@ -45,7 +45,6 @@ class Listener:
         person: Person | None,
         silence: float,
     ) -> None:
-        self.is_stopping = False
         self._turn = turn
         self._role = grant.role
         self._hooks = grant.hooks
@@ -73,7 +72,6 @@ class Listener:
 
     def close(self) -> None:
         """End the attempt. Usage that is reported later still counts."""
-        self.is_stopping = True
         self._silence_timer.cancel()
         for task in self._running_hooks:
             task.cancel()
@@ -125,7 +123,7 @@ class Listener:
     def has_hook(self, kind: HookKind) -> bool:
         return kind in self._hooks or (kind is HookKind.ASK_USER and self._asks_person)
 
-    hears = has_hook
+    hears = has_hook  # Its released name.
 
     async def before_tool(self, tool: str, input: Mapping[str, Any]) -> str | None:
         result = await self._fire(HookKind.PRE_TOOL_USE, tool=tool, input=input)

@@ -61,7 +61,6 @@ class Turn:
         self._schema = schema
         self._started_at = time.monotonic()
         self._task: asyncio.Task[Any] | None = None
-        self._listener: Listener | None = None
         self._active_conversation: Conversation | None = None
         self._abort_reason: BaseException | None = None
         self._grace_timer: asyncio.TimerHandle | None = None
@@ -157,8 +156,6 @@ class Turn:
     def _interrupt(self) -> None:
         """Cancel the turn's task, and again if the driver has not returned after a grace period."""
         if self._grace_timer is None and self._task is not None:
-            if self._listener is not None:
-                self._listener.is_stopping = True
             self._task.cancel()
             self._grace_timer = asyncio.get_running_loop().call_later(
                 self._engine.config.interrupt_grace, self._on_grace_expired
@@ -243,7 +240,6 @@ class Turn:
     async def _attempt(self, text: str) -> Answer | None:
         """Send `text` once. Return the answer, or None if steering interrupted it."""
         session, listener = self._session, self._new_listener()
-        self._listener = listener
         try:
             conversation = await session.open(self._grant, self._workspace)
             driver = session.spec.driver
@@ -273,7 +269,7 @@ class Turn:
                 pass
             return None
         finally:
-            self._listener = self._active_conversation = None
+            self._active_conversation = None
             self._grace_expired = False
             if self._abort_reason is None:
                 self._cancel_grace_timer()

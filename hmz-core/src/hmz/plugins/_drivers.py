@@ -155,11 +155,14 @@ class TurnListener(Protocol):
     def notice(self, text: str, level: Level = "info") -> None:
         """Show the user something that the agent did not say, such as the CLI's own retry."""
 
-    def hears(self, kind: HookKind) -> bool:
-        """Return True if a hook is registered for `kind`, or a person will answer `ASK_USER`.
+    def has_hook(self, kind: HookKind) -> bool:
+        """Return True if a hook is registered for `kind`.
 
         Use it when the CLI needs that hook enabled in advance.
         """
+
+    def hears(self, kind: HookKind) -> bool:
+        """An earlier name for `has_hook`."""
 
     async def before_tool(self, tool: str, input: Mapping[str, Any]) -> str | None:
         """Ask whether a tool call may run. Return None if so, or a reason to show the model."""

@@ -29,6 +29,8 @@ _SECRET_IN_CONTEXT = tuple(
     re.compile(pattern, re.I)
     for pattern in (
         rf'({_SECRET_NAME}\\{{0,3}}"(?:\s?:|,\s?\\{{0,3}}"value\\{{0,3}}"\s?:)\s?{_STRING}',
+        # The variables and headers of an MCP server, in a CLI's settings.
+        r'((?:"env|headers)":\s?\{)[^{}]+',
         r"(bearer )[\w.~+/=-]{8,}",
         rf'({_SECRET_NAME}=)[^&\s"\\]+',
         # The API keys and login tokens of Anthropic, OpenAI and Moonshot, and JSON web tokens.
