@@ -162,11 +162,11 @@ async def test_the_engine_steers_for_a_driver_that_cannot(stage, talk):
 
 
 @pytest.mark.parametrize(
-    ("agent", "mend"), [("two/unheard-of", r"\[prices.*output_tokens"), ("mute", "duration")]
+    ("agent", "hint"), [("two/unheard-of", r"\[prices.*output_tokens"), ("mute", "duration")]
 )
-async def test_a_budget_that_could_not_bind_is_refused_before_any_turn(stage, talk, agent, mend):
+async def test_a_budget_that_could_not_bind_is_refused_before_any_turn(stage, talk, agent, hint):
     run = stage.run(talk(), agent, Budget(cost=1))
-    with pytest.raises(InputError, match=mend):
+    with pytest.raises(InputError, match=hint):
         await run
     assert (run.exit_status, stage.tried, list(Hmz().runs)) == (2, [], [])
 

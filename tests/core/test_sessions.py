@@ -126,9 +126,9 @@ async def test_an_answer_that_does_not_fit_gets_one_repair(define):
     async def judging(agent):
         return await agent.run("judge", session=await agent.spawn(), output_schema=Verdict)
 
-    mended = fakes.FakeAgentDriver(reply=[{"done": "perhaps"}, {"done": True}])
-    assert await fakes.run_fake(judging, agents={"agent": mended}) == Verdict(done=True)
-    assert "done: Input should be a valid boolean" in mended.prompts[1]
+    repaired = fakes.FakeAgentDriver(reply=[{"done": "perhaps"}, {"done": True}])
+    assert await fakes.run_fake(judging, agents={"agent": repaired}) == Verdict(done=True)
+    assert "done: Input should be a valid boolean" in repaired.prompts[1]
     hopeless = fakes.FakeAgentDriver(reply="no idea")
     with pytest.raises(OutputSchemaError, match="Verdict"):
         await fakes.run_fake(judging, agents={"agent": hopeless})

@@ -131,8 +131,8 @@ async def test_commands_and_flows_are_completed_and_mistakes_explained(prompt):
         assert user.typed == "$rlar "
         await user.send("/flwo")
         await user.sees("did you mean /flow?")
-        await user.send("$rlra mend it")
-        await user.sees("did you mean", "rlar", "> $rlra mend it")
+        await user.send("$rlra fix it")
+        await user.sees("did you mean", "rlar", "> $rlra fix it")
 
 
 async def test_damaged_memory_is_reported_and_left_alone(prompt):

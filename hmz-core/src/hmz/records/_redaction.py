@@ -22,6 +22,7 @@ class Redactor:
                     # State is JSON text, in which quotes and backslashes are escaped.
                     secrets[f"[secret {account}.{name} as JSON]"] = json.dumps(value)[1:-1]
                     secrets[f"[secret {account}.{name}]"] = value
+        self.has_secrets = bool(secrets)
         self.redact = _replacer({value: placeholder for placeholder, value in secrets.items()})
         """Return a copy of a JSON value with a placeholder for each secret."""
         self.restore = _replacer(secrets)

@@ -62,7 +62,8 @@ class EventBus:
             if self._is_closed:
                 return
             event.run = self.run
-            vars(event).update(self.redactor.redact(vars(event)))
+            if self.redactor.has_secrets:
+                vars(event).update(self.redactor.redact(vars(event)))
             # Truncate after redacting: a secret cut in half would not match.
             if isinstance(event, events.ToolCalled):
                 event.input = map_strings(event.input, _truncate)
@@ -72,6 +73,8 @@ class EventBus:
                 if logger.isEnabledFor(logging.DEBUG):
                     logger.debug("%s", json.dumps(event.to_json(), default=repr))
                 self._write(event)
+        if not self._observers:
+            return
         if threading.get_ident() == self._thread:
             self._notify_observers(event)
         else:
