@@ -48,11 +48,17 @@ class Price(_Table):
     cache_write: _Rate | None = None
 
 
+class Worktree(_Table):
+    setup: str = ""
+    copy_globs: tuple[str, ...] = Field(default=(), alias="copy")
+
+
 class Settings(_Table):
     """The contents of the user's `config.toml`. The manual's reference describes each key."""
 
     agent: str | None = None
     budget: dict[str, Any] = {}
+    worktree: Worktree = Worktree()
     silence: Annotated[_Seconds, Field(gt=0)] = 30 * 60
     retry_waits: tuple[_Seconds, ...] = (1, 3, 9, 27, 60)
     writable: tuple[Annotated[str, Field(pattern=r"^(/|~/)")], ...] = ()

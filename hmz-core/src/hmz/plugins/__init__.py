@@ -46,7 +46,7 @@ from hmz.plugins._host.requirements import unmet_agent_requirement, unmet_env_re
 from hmz.plugins._machines import RUN_MARK, Fence, Machine, mark_process
 from hmz.plugins._people import Person, Question
 from hmz.plugins._processes import Completed, Process
-from hmz.plugins._services import Folders, Level, PluginSettings, Services
+from hmz.plugins._services import Folders, Level, PluginSettings, Services, WorktreeSettings
 from hmz.plugins._skills import Skill, SkillFile, place_skills
 from hmz.plugins._sources import FlowSource, Place
 from hmz.plugins._specs import (
@@ -120,6 +120,7 @@ __all__ = [
     "Waiter",
     "WireMessage",
     "Workspace",
+    "WorktreeSettings",
     "agent_shortfall",
     "end_marked",
     "env_shortfall",

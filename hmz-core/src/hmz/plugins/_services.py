@@ -8,7 +8,9 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from hmz.flows import Permission, PermissionKind
 from hmz.flows.errors import InputError
+from hmz.plugins._machines import Fence
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _T = TypeVar("_T")
@@ -26,12 +28,32 @@ class Folders:
     cache: Path
 
 
+@dataclass(frozen=True, kw_only=True)
+class WorktreeSettings:
+    """The `[worktree]` table: how to make a new worktree ready to work in."""
+
+    setup: str = ""
+    """A shell line to run there."""
+    copy: tuple[str, ...] = ()
+    """Globs of the checkout's ignored files to copy there first."""
+
+
 @dataclass(frozen=True)
 class PluginSettings:
-    """The `[plugins.NAME]` tables of the user's settings."""
+    """The settings that plugins read: their own `[plugins.NAME]` tables, and a few shared ones."""
 
     file: Path
     tables: Mapping[str, Any] = field(default_factory=dict)
+    worktree: WorktreeSettings = field(default_factory=WorktreeSettings)
+    writable: tuple[str, ...] = ()
+    """Paths that every role may write."""
+    is_fenced: bool = True
+    """False under `--no-fence`."""
+
+    def default_fence(self, workdir: str) -> Fence:
+        """Return the fence of a role with the default permission, for a project's own commands."""
+        outside = PermissionKind.READ if self.is_fenced else PermissionKind.ALL
+        return Fence(Permission(user=outside, system=outside), workdir, writable=self.writable)
 
     def read(self, name: str, model: type[_Model]) -> _Model:
         """Validate `[plugins.NAME]` as `model`. An `InputError` names the file and the bad key."""
@@ -60,7 +82,7 @@ class Services(Protocol):
 
     @property
     def settings(self) -> PluginSettings:
-        """The plugins' tables in the user's settings."""
+        """The settings that plugins read."""
 
     @property
     def pins(self) -> MutableMapping[str, str]:
