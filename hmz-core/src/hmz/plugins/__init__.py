@@ -18,6 +18,7 @@ from hmz.plugins._driver_kit.marked_processes import end_marked
 from hmz.plugins._driver_kit.messages import Cost, TokenCount, UnreadableMessage, WireMessage
 from hmz.plugins._driver_kit.schemas import inline_root_ref, reduce_schema, strict_schema
 from hmz.plugins._driver_kit.server_pool import ServerPool, SharedServer
+from hmz.plugins._driver_kit.setup_warnings import SetupWarnings
 from hmz.plugins._driver_kit.turn_status import TURN_STOPPED, TurnStatus
 from hmz.plugins._driver_kit.usage import RunningTotals, UsageReporter
 from hmz.plugins._driver_kit.waiting import Waiter
@@ -43,7 +44,7 @@ from hmz.plugins._hookspecs import hookimpl
 from hmz.plugins._host import hints
 from hmz.plugins._host.discovery import Plugin, Plugins
 from hmz.plugins._host.requirements import unmet_agent_requirement, unmet_env_requirement
-from hmz.plugins._machines import RUN_MARK, Fence, Machine, mark_process
+from hmz.plugins._machines import FENCE_VARIABLES, RUN_MARK, Fence, Machine, mark_process
 from hmz.plugins._people import Person, Question
 from hmz.plugins._processes import Completed, Process
 from hmz.plugins._services import Folders, Level, PluginSettings, Services, WorktreeSettings
@@ -67,6 +68,7 @@ inert = strip_control_codes
 sys.modules[f"{__name__}.hints"] = hints
 
 __all__ = [
+    "FENCE_VARIABLES",
     "MACHINE_MIXINS",
     "RUN_MARK",
     "TURN_STOPPED",
@@ -108,6 +110,7 @@ __all__ = [
     "ServerPool",
     "Services",
     "SessionSetup",
+    "SetupWarnings",
     "SharedServer",
     "Skill",
     "SkillFile",

@@ -39,6 +39,9 @@ class SessionSetup:
     """The `Conversation.id` to resume, if any."""
     fork: bool = False
     """Whether to continue from a copy of `resume` as it is now, leaving the original unchanged."""
+    instructions: str = ""
+    """Text to add to the CLI's system prompt, such as where the agent may write. It replaces what
+    a resumed or forked session was told before, and no other session may see it."""
 
     @property
     def workdir(self) -> str:

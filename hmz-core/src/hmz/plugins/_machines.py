@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from hmz.flows import Permission
+from hmz.flows import Permission, PermissionKind
 from hmz.flows._roles import Resources
 from hmz.plugins._processes import Completed, Process, communicate
 
@@ -17,6 +17,11 @@ RUN_MARK = "HMZ_RUN_MARK"
 
 Every process that inherits the value is ended when the run, or this process, ends. Set it to ""
 for a helper that exits by itself, or that may start one of the user's daemons.
+"""
+
+FENCE_VARIABLES = "HMZ_FENCE_VARIABLES"
+"""The environment variable in which a machine names, with spaces between, those that it set for a
+fence, such as `TMPDIR` and the caches. A CLI that filters its children's variables must keep them.
 """
 
 
@@ -39,6 +44,10 @@ class Fence:
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     """Paths may start with `~/`. A missing writable path is created as a folder."""
+
+    def restricts(self, machine: Machine) -> bool:
+        """Return True if `machine` really confines a process that it starts with this fence."""
+        return machine.can_fence and self.permission.system is not PermissionKind.ALL
 
     def opening(self, *, readable: Iterable[str] = (), writable: Iterable[str] = ()) -> Fence:
         """Return this fence with more paths readable or writable."""

@@ -44,7 +44,8 @@ def _execute(request: wire.Message, root: str, streams: Sequence[int]) -> None:
     program = _locate(argv[0], _merge_variables(inherited, request["variables"]))
     if request["fence"] is not None:
         sandbox = fence.Sandbox(request["fence"], request["home"], root)
-        inherited.update(sandbox.variables(inherited))
+        changes = sandbox.variables(inherited)
+        inherited.update(changes, HMZ_FENCE_VARIABLES=" ".join(sorted(changes)))
         program, argv = sandbox.enter(
             program, argv, _merge_variables(inherited, request["variables"])
         )

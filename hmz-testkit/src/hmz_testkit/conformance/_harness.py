@@ -90,7 +90,7 @@ class DriverHarness:
         self.project = sealed.project
         self.model: ModelLog = cli.model_log or cli.witness or ScriptedModelLog(sealed.model)
         self._events: list[events.Event] = []
-        settings = Hmz().settings.model_dump() | {"retry_waits": (0.05,) * 3}
+        settings = Hmz().settings.model_dump(by_alias=True) | {"retry_waits": (0.05,) * 3}
         self._hmz = Hmz(settings=Settings.model_validate(settings))
         self.spec = self._hmz.agent(cli.agent).driver
         self._require_program()
