@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from hmz.config._budgets import read_budget, read_seconds
 from hmz.flows import Budget, InputError
-from hmz.plugins import Folders, suggest
+from hmz.plugins import Folders, WorktreeSettings, suggest
 
 DEFAULT_BUDGET = Budget(cost=10, output_tokens=2_000_000)
 
@@ -48,17 +48,12 @@ class Price(_Table):
     cache_write: _Rate | None = None
 
 
-class Worktree(_Table):
-    setup: str = ""
-    copy_globs: tuple[str, ...] = Field(default=(), alias="copy")
-
-
 class Settings(_Table):
     """The contents of the user's `config.toml`. The manual's reference describes each key."""
 
     agent: str | None = None
     budget: dict[str, Any] = {}
-    worktree: Worktree = Worktree()
+    worktree: WorktreeSettings = WorktreeSettings()
     silence: Annotated[_Seconds, Field(gt=0)] = 30 * 60
     retry_waits: tuple[_Seconds, ...] = (1, 3, 9, 27, 60)
     writable: tuple[Annotated[str, Field(pattern=r"^(/|~/)")], ...] = ()

@@ -8,7 +8,7 @@ from typing import Self
 from hmz.config import Settings, find_folders, read_settings
 from hmz.flows import InputError
 from hmz.loading import Loader
-from hmz.plugins import Folders, Plugins, PluginSettings, WorktreeSettings
+from hmz.plugins import Folders, Plugins, PluginSettings
 from hmz.records import History
 from hmz.runs._services import RunServices
 
@@ -50,10 +50,9 @@ class Installation:
     @cached_property
     def plugin_settings(self) -> PluginSettings:
         settings = self.settings
-        worktree = WorktreeSettings(
-            setup=settings.worktree.setup, copy=settings.worktree.copy_globs
+        return PluginSettings(
+            self.settings_file, settings.plugins, settings.worktree, settings.writable
         )
-        return PluginSettings(self.settings_file, settings.plugins, worktree, settings.writable)
 
     @cached_property
     def plugins(self) -> Plugins:
