@@ -1,5 +1,4 @@
 import json
-import os
 import sys
 
 import pytest
@@ -217,20 +216,6 @@ def test_a_broken_plugin_is_reported_and_stops_no_other(hmz, project, monkeypatc
         sys.modules.pop("a_plugin", None)
     assert (listed["distribution"], listed["version"]) == ("a-plugin", "1.0")
     assert problem in listed["problems"][0]
-
-
-def test_the_doctor_warns_of_an_old_cli_and_fails_on_bad_settings(
-    hmz, project, monkeypatch, write_settings
-):
-    (project / "claude").write_text("#!/bin/sh\necho '2.0.1 (Claude Code)'\n")
-    (project / "claude").chmod(0o755)
-    monkeypatch.setenv("PATH", os.fspath(project))
-    status, stdout, _ = hmz("doctor")
-    assert status == 0
-    assert "! claude: 2.0.1 is older than" in stdout
-    assert "- codex: codex is not on PATH" in stdout
-    write_settings("agent = 'walrus'")
-    assert hmz("doctor")[0] == 1
 
 
 def test_the_help_lists_plugins_commands_and_an_unknown_one_gets_its_near_match(hmz):

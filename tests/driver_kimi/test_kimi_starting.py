@@ -24,7 +24,11 @@ def install(sealed, monkeypatch):
 @pytest.mark.parametrize(
     ("scripts", "failure", "words"),
     [
-        ({"kimi": "echo 'kimi, version 1.12.0'"}, HarnessNotInstalled, "archived Python program"),
+        (
+            {"kimi": "echo 'kimi, version 1.12.0'", "node": OLD_NODE},
+            HarnessNotInstalled,
+            "archived Python program",
+        ),
         ({"kimi": KIMI_CODE}, HarnessMissing, r"Node\.js 22\.19 or later.*has none"),
         ({"kimi": KIMI_CODE, "node": OLD_NODE}, HarnessMissing, r"22\.19 or later.*has v18\.20\.4"),
     ],
@@ -36,7 +40,7 @@ async def test_a_wrong_installation_is_named(kimi, install, scripts, failure, wo
 
 
 async def test_an_unknown_model_is_refused_before_a_server_starts(kimi, install):
-    install(kimi=KIMI_CODE)
+    install(kimi=KIMI_CODE, node="echo v22.19.0")
     with pytest.raises(ModelUnavailable, match=r"did you mean 'kimi-k2\.5'"):
         await kimi.ask("Hello.", agent="kimi/kimi-k25")
 

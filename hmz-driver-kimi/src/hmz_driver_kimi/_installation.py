@@ -6,10 +6,11 @@ import re
 
 from hmz.flows.errors import EnvCommandTimeout, HarnessMissing, HarnessNotInstalled
 from hmz.plugins import Machine, SessionSetup, suppress_and_log
+from hmz_driver_kimi.plugin import NODE
 
 logger = logging.getLogger("hmz.driver.kimi")
 
-_OLDEST_NODE = (22, 19)
+_OLDEST_NODE = tuple(map(int, NODE.oldest.split(".")))
 _TIMEOUT_SECONDS = 20
 
 
@@ -32,10 +33,7 @@ async def check_installation(setup: SessionSetup, machine: Machine) -> None:
         )
     found = re.match(r"v(\d+)\.(\d+)\S*", await _output("node --version", setup, machine))
     if found is None or (int(found[1]), int(found[2])) < _OLDEST_NODE:
-        raise HarnessMissing(
-            f"kimi needs Node.js {'.'.join(map(str, _OLDEST_NODE))} or later, and that machine's "
-            f"PATH has {found[0] if found else 'none'}: install it from https://nodejs.org"
-        )
+        raise HarnessMissing(NODE.explain("kimi", found[0] if found else "none"))
 
 
 async def _output(script: str, setup: SessionSetup, machine: Machine) -> str:

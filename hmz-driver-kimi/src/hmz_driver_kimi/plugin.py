@@ -1,7 +1,12 @@
 """Registers the `kimi` driver with hmz."""
 
 from hmz import flows
-from hmz.plugins import DriverSpec, hookimpl
+from hmz.plugins import DriverSpec, NeededProgram, hookimpl
+
+# hmz's relay runs on it, even if Kimi Code was installed as a single binary.
+NODE = NeededProgram(
+    program="node", title="Node.js", oldest="22.19", fix="install it from https://nodejs.org"
+)
 
 
 @hookimpl
@@ -26,5 +31,6 @@ def hmz_drivers() -> list[DriverSpec]:
             install="npm install -g @moonshot-ai/kimi-code",
             sign_in="run `kimi login`",
             oldest_tested="2.1.0",
+            needs=(NODE,),
         )
     ]

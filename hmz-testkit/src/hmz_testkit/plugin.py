@@ -1,6 +1,9 @@
-"""Registers the `hmz new` command."""
+"""Registers the `hmz new` command, and the probes of `hmz doctor --probe`."""
 
-from hmz.plugins import CommandSpec, hookimpl
+from hmz.plugins import CommandSpec, ProbeSpec, hookimpl
+
+# The keys of `sealed._clis.KNOWN_CLIS`. Importing that would slow the start of every command.
+_PROBED = ("claude", "codex", "kimi", "qwen", "opencode")
 
 
 @hookimpl
@@ -12,3 +15,8 @@ def hmz_commands() -> list[CommandSpec]:
             help="Start a flow, a flowverse or a driver, with its tests.",
         )
     ]
+
+
+@hookimpl
+def hmz_probes() -> list[ProbeSpec]:
+    return [ProbeSpec(name=name, implementation="hmz_testkit.probe:probe") for name in _PROBED]

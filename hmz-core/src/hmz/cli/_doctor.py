@@ -5,11 +5,13 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Annotated
 
 import typer
 
+from hmz.cli._findings import Finding
 from hmz.cli._output import JsonFlag, Output
+from hmz.cli._probes import probe_clis
 from hmz.config import Settings
 from hmz.flows import FlowException
 from hmz.plugins import DriverSpec, EnvRequest, Workspace, hints, implementation_of
@@ -23,33 +25,39 @@ _MARKS: dict[str, tuple[str, Style]] = {
     "warning": ("!", "yellow"),
     "problem": ("✗", "red"),
 }
+_ProbeFlag = Annotated[
+    bool,
+    typer.Option(
+        "--probe",
+        help="Also take a scripted turn on each CLI found, under the fence. It uses no account.",
+    ),
+]
 
 
-class Finding(NamedTuple):
-    status: Literal["ok", "absent", "warning", "problem"]
-    subject: str
-    detail: str
-
-
-def doctor(as_json: JsonFlag = False) -> None:
+def doctor(as_json: JsonFlag = False, probe: _ProbeFlag = False) -> None:
     """Check the settings, plugins, agent CLIs and fence. Exits 1 if something needs fixing."""
-    installation = Installation()
-    findings = [_check_settings(installation)]
-    if findings[0].status == "problem":
-        installation = Installation(settings=Settings.defaults())
-    findings += [
-        _check_records(installation),
-        *_check_plugins(installation),
-        *asyncio.run(_check_machine(installation)),
-    ]
-    output = Output(sys.stdout)
+    output, findings = Output(sys.stdout), []
+    for finding in _check_all(probe):
+        findings.append(finding)
+        if not as_json:
+            output.print(_MARKS[finding.status], (f" {finding.subject}: {finding.detail}", ""))
     if as_json:
         output.json([finding._asdict() for finding in findings])
-    else:
-        for status, subject, detail in findings:
-            mark, style = _MARKS[status]
-            output.print((mark, style), (f" {subject}: {detail}", ""))
     raise typer.Exit(any(finding.status == "problem" for finding in findings))
+
+
+def _check_all(probe: bool) -> Iterator[Finding]:
+    installation = Installation()
+    settings = _check_settings(installation)
+    yield settings
+    if settings.status == "problem":
+        installation = Installation(settings=Settings.defaults())
+    yield _check_records(installation)
+    yield from _check_plugins(installation)
+    machine = asyncio.run(_check_machine(installation))
+    yield from machine
+    if probe:
+        yield from probe_clis(installation.plugins, machine)
 
 
 def _check_settings(installation: Installation) -> Finding:
@@ -130,24 +138,46 @@ async def _check_cli(driver: DriverSpec, workspace: Workspace) -> Finding:
     try:
         implementation_of(driver.name, driver.implementation)
         if driver.program is None:
-            return Finding("ok", driver.name, "needs no program")
+            unmet = await _unmet_need(driver, workspace)
+            return unmet or Finding("ok", driver.name, "needs no program")
         install = f": `{driver.install}`" if driver.install else ""
         path = await workspace.machine.which(driver.program)
         if path is None:
             return Finding("absent", driver.name, f"{driver.program} is not on PATH{install}")
-        result = await workspace.machine.run(
-            [path, "--version"], cwd=workspace.workdir, timeout=_VERSION_TIMEOUT_SECONDS
-        )
+        if unmet := await _unmet_need(driver, workspace):
+            return unmet
+        version, printed = await _read_version(path, workspace)
     except FlowException as error:
         return Finding("problem", driver.name, str(error))
+    if not version:
+        return Finding("warning", driver.name, f"`{path} --version` printed {brief(printed)!r}")
+    if _version_parts(version) < _version_parts(driver.oldest_tested):
+        older = f"{version} is older than {driver.oldest_tested}, the oldest tested"
+        return Finding("warning", driver.name, f"{older}. Upgrade it{install}")
+    return Finding("ok", driver.name, f"{version} at {path}")
+
+
+async def _unmet_need(driver: DriverSpec, workspace: Workspace) -> Finding | None:
+    for needed in driver.needs:
+        path = await workspace.machine.which(needed.program)
+        if path is None:
+            return Finding("problem", driver.name, needed.explain(driver.name))
+        if needed.oldest:
+            version, printed = await _read_version(path, workspace)
+            if _version_parts(version) < _version_parts(needed.oldest):
+                found = version or f"one whose --version printed {brief(printed)!r}"
+                return Finding("problem", driver.name, needed.explain(driver.name, found))
+    return None
+
+
+async def _read_version(path: str, workspace: Workspace) -> tuple[str, str]:
+    """Return a program's version, or "" if it gives none, and all that it printed."""
+    result = await workspace.machine.run(
+        [path, "--version"], cwd=workspace.workdir, timeout=_VERSION_TIMEOUT_SECONDS
+    )
     printed = (result.stdout + result.stderr).decode(errors="replace")
     version = re.search(r"\d+(\.\d+)+", printed)
-    if result.status != 0 or version is None:
-        return Finding("warning", driver.name, f"`{path} --version` printed {brief(printed)!r}")
-    if _version_parts(version[0]) < _version_parts(driver.oldest_tested):
-        older = f"{version[0]} is older than {driver.oldest_tested}, the oldest tested"
-        return Finding("warning", driver.name, f"{older}. Upgrade it{install}")
-    return Finding("ok", driver.name, f"{version[0]} at {path}")
+    return version[0] if version and result.status == 0 else "", printed
 
 
 def _version_parts(version: str) -> list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._engine import Engine
 from hmz.engine._fences import check_fence
-from hmz.flows import HarnessNotInstalled
+from hmz.flows import HarnessMissing, HarnessNotInstalled
 from hmz.plugins import AgentRole, Fence, Machine, SessionSetup, Spend
 
 
@@ -16,6 +16,7 @@ async def check_agent_ready(
 
     Raises:
         HarnessNotInstalled: No machine has the CLI.
+        HarnessMissing: No machine that has it has another program that its driver needs.
         HarnessSandboxed: No machine that has it can enforce the role's permission.
         InputError: No limit of the budget could ever stop the agent.
     """
@@ -27,6 +28,10 @@ async def check_agent_ready(
         raise HarnessNotInstalled(
             f"{driver.program}, which {role.name!r} needs, is not on PATH{hint}"
         )
+    for needed in driver.needs:
+        machines = [machine for machine in machines if await machine.which(needed.program)]
+        if not machines:
+            raise HarnessMissing(needed.explain(driver.name))
     machine = max(machines, key=lambda machine: machine.can_fence)
     check_fence(role.name, role.permission, machine, engine.reporter)
 

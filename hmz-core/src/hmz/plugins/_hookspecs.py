@@ -12,6 +12,7 @@ from hmz.plugins._specs import (
     EnvExtensionSpec,
     EnvKindSpec,
     FlowSourceSpec,
+    ProbeSpec,
 )
 from hmz.plugins.events import Event
 
@@ -42,6 +43,11 @@ def hmz_flow_sources() -> Sequence[FlowSourceSpec | Place]:
 @hookspec
 def hmz_commands() -> Sequence[CommandSpec]:
     """Return the subcommands that this plugin adds."""
+
+
+@hookspec
+def hmz_probes() -> Sequence[ProbeSpec]:
+    """Return the trials that `hmz doctor --probe` can run, one for each driver."""
 
 
 @hookspec

@@ -2,7 +2,7 @@
 
 import logging
 import pkgutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -15,6 +15,24 @@ from hmz.plugins._sources import FlowSource
 logger = logging.getLogger("hmz.plugins")
 
 _T = TypeVar("_T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeededProgram:
+    """A program that a driver needs on PATH beside its CLI."""
+
+    program: str
+    title: str
+    """What people call it: "Node.js"."""
+    fix: str
+    """How to get it, as the end of a sentence: "install it from https://nodejs.org"."""
+    oldest: str = ""
+    """The oldest version that works. `hmz doctor` compares it with what `--version` prints."""
+
+    def explain(self, driver: str, found: str = "none") -> str:
+        """Say that `driver` needs this program, which version was `found`, and what to do."""
+        wanted = f"{self.title} {self.oldest} or later" if self.oldest else self.title
+        return f"{driver} needs {wanted}, and PATH has {found}: {self.fix}"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,6 +59,8 @@ class DriverSpec:
     sign_in: str = ""
     """How to sign in, as the end of a sentence: "run `walrus login`"."""
     oldest_tested: str = ""
+    needs: tuple[NeededProgram, ...] = ()
+    """Other programs that must be on PATH. A run is refused without them."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -83,6 +103,22 @@ class CommandSpec:
     help: str
     is_default: bool = False
     """Whether `hmz` with no subcommand runs it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeResult:
+    """One line of `hmz doctor --probe`. Unless it passed, `detail` also says what to do."""
+
+    status: Literal["passed", "failed", "not probed"]
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ProbeSpec:
+    """A trial of the driver called `name`, for `hmz doctor --probe`. It must use no account."""
+
+    name: str
+    implementation: str | Callable[[DriverSpec], Sequence[ProbeResult]]
 
 
 def implementation_of(name: str, implementation: str | Callable[..., _T]) -> Callable[..., _T]:

@@ -21,6 +21,7 @@ from hmz.plugins._specs import (
     EnvExtensionSpec,
     EnvKindSpec,
     FlowSourceSpec,
+    ProbeSpec,
 )
 from hmz.plugins.events import Event
 
@@ -35,6 +36,7 @@ _DECLARING_HOOKS: dict[str, tuple[str, tuple[type, ...]]] = {
     "hmz_env_extensions": ("environment extension", (EnvExtensionSpec,)),
     "hmz_flow_sources": ("flow source", (FlowSourceSpec, Place)),
     "hmz_commands": ("command", (CommandSpec,)),
+    "hmz_probes": ("probe", (ProbeSpec,)),
 }
 
 
@@ -71,6 +73,7 @@ class Plugins:
         self.env_extensions: dict[str, EnvExtensionSpec] = {}
         self.flow_sources: dict[str, FlowSourceSpec | Place] = {}
         self.commands: dict[str, CommandSpec] = {}
+        self.probes: dict[str, ProbeSpec] = {}
         self.observers: list[tuple[Plugin, Callable[[Event], object]]] = []
         self._settings = settings
 

@@ -27,11 +27,13 @@ SOURCE_DISTRIBUTIONS = {
 }
 COMMAND_DISTRIBUTIONS = {
     "demo": "hmz-driver-fake",
+    "init": "hmz-flowverse-official",
     "new": "hmz-testkit",
     "verse": "hmz-flowverse-git",
 }
 DEFAULT_ENV_DISTRIBUTION = ENV_DISTRIBUTIONS["local"]
 FAKES_DISTRIBUTION = DRIVER_DISTRIBUTIONS["fake"]
+PROBES_DISTRIBUTION = COMMAND_DISTRIBUTIONS["new"]
 PROMPT_DISTRIBUTION = "hmz-tui"
 FIRST_FLOW_DISTRIBUTIONS = (SOURCE_DISTRIBUTIONS["local"], SOURCE_DISTRIBUTIONS["official"])
 DISTRIBUTIONS = {
