@@ -23,11 +23,12 @@ class Launcher:
     fence: Fence
     skills: tuple[Skill, ...]
     """Set for the whole process, because a thread's own skills can never be changed or moved."""
+    added_variables: frozenset[tuple[str, str]] = field(repr=False)
     setup: SessionSetup = field(compare=False)
 
     @classmethod
     def of(cls, setup: SessionSetup, machine: Machine) -> "Launcher":
-        return cls(machine, setup.fence, setup.skills, setup)
+        return cls(machine, setup.fence, setup.skills, frozenset(setup.variables.items()), setup)
 
     @property
     def variables(self) -> dict[str, str]:

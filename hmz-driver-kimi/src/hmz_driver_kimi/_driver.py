@@ -58,7 +58,7 @@ class KimiConversation(Conversation):
     async def load(self, *, fork: bool = False) -> Session:
         setup, machine, services = self._setup, self._machine, self._services
         models = await read_models(setup, machine)
-        key = (machine, setup.fence, setup.skills)
+        key = (machine, setup.fence, setup.skills, frozenset(setup.variables.items()))
         server = await self._pool.take(key, lambda: Server(setup, machine, services))
         session = Session(server, setup, models, services)
         try:

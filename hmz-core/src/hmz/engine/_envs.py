@@ -41,7 +41,9 @@ class GrantedEnv:
         if timeout and not timeout > 0:
             raise ValueError(f"exec's timeout is seconds, or 0 for none, not {timeout!r}")
         await self._scope.block_if_abandoned()
-        done = await self._machine.run(command, cwd=self.workspace.workdir, timeout=timeout)
+        done = await self._machine.run(
+            command, cwd=self.workspace.workdir, variables=self.workspace.variables, timeout=timeout
+        )
         return (
             done.status,
             done.stdout.decode(errors="replace"),
@@ -66,8 +68,12 @@ class GrantedEnv:
         await self._machine.make_folder(folder)
         return self.moved_to(folder)
 
-    def moved_to(self, workdir: str) -> Self:
-        workspace = replace(self.workspace, workdir=str(workdir))
+    def moved_to(self, workdir: str | Workspace) -> Self:
+        """Return this environment in another folder. Its variables follow, unless given anew."""
+        if isinstance(workdir, Workspace):
+            workspace = workdir
+        else:
+            workspace = replace(self.workspace, workdir=str(workdir))
         return type(self)(self.declared, workspace, self._scope, self._extensions)
 
     async def forward(self, method: str, /, *args: Any, **kwargs: Any) -> Any:

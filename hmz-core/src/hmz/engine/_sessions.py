@@ -206,7 +206,7 @@ class SessionState:
             model=self.spec.model,
             effort=self.spec.effort,
             skills=tuple(grant.skills.values()),
-            variables=self.spec.variables,
+            variables={**self.spec.variables, **workspace.variables},
         )
 
     def _id_to_resume(self, workspace: Workspace) -> str | None:

@@ -46,7 +46,7 @@ from hmz.plugins._host.discovery import Plugin, Plugins
 from hmz.plugins._host.requirements import unmet_agent_requirement, unmet_env_requirement
 from hmz.plugins._machines import FENCE_VARIABLES, RUN_MARK, Fence, Machine, mark_process
 from hmz.plugins._people import Person, Question
-from hmz.plugins._processes import Completed, Process
+from hmz.plugins._processes import Completed, Process, communicate
 from hmz.plugins._services import Folders, Level, PluginSettings, Services, WorktreeSettings
 from hmz.plugins._skills import Skill, SkillFile, place_skills
 from hmz.plugins._sources import FlowSource, Place
@@ -131,6 +131,7 @@ __all__ = [
     "Workspace",
     "WorktreeSettings",
     "agent_shortfall",
+    "communicate",
     "end_marked",
     "env_shortfall",
     "events",

@@ -34,7 +34,7 @@ class SessionSetup:
     effort: str = ""
     skills: tuple[Skill, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The account's variables, which may be secret."""
+    """The account's and the workspace's variables, which may be secret."""
     resume: str | None = None
     """The `Conversation.id` to resume, if any."""
     fork: bool = False

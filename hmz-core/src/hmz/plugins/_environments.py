@@ -37,6 +37,11 @@ class Workspace:
     """The mixins that it supports. None means `MACHINE_MIXINS` plus those of the extensions."""
     extensions: Mapping[type, "EnvExtension"] = field(default_factory=dict)
     """Its own extensions, by mixin. They take precedence over the installed ones."""
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Environment variables for the agents and commands that run here or in a derived folder.
+
+    They override the machine's and the account's.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +100,8 @@ class EnvExtension:
     """Implements environment mixins on any machine. Each run has its own instance.
 
     For each method that a mixin forwards, define an async method of the same name that takes an
-    `EnvUse` and then the same arguments. One that derives an environment returns its folder.
+    `EnvUse` and then the same arguments. One that derives an environment returns its folder, or a
+    whole `Workspace` if its variables differ too.
     """
 
     def __init__(self, services: Services) -> None:

@@ -51,7 +51,10 @@ class Completed(NamedTuple):
 
 
 async def communicate(process: Process, input: bytes, timeout: float, shown: str) -> Completed:
-    """Send `input`, and collect the output until the process exits. `shown` names it in errors."""
+    """Do for a started process, such as a fenced one, what `Machine.run` does for a command.
+
+    `shown` names it in errors.
+    """
     try:
         with anyio.move_on_after(timeout or None):
             return await _collect(process, input, shown)

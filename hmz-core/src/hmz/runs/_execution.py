@@ -15,6 +15,7 @@ from typing import Any
 import anyio.to_thread
 import importlib_metadata
 
+from hmz._utils.variables import exported
 from hmz.config import price
 from hmz.engine import Call, Engine, Ledger, check_agent_ready
 from hmz.flows import Budget, DurationExceeded
@@ -145,6 +146,7 @@ class Execution:
         if request.chdir:
             # Never change back: a stopped flow's thread must not clean up in the user's checkout.
             os.chdir(local.workdir)
+            stack.enter_context(exported(local.variables))
         engine = self.engine = Engine(
             config=dependencies.engine_config,
             services=services,
