@@ -78,4 +78,4 @@ class WorktreeExtension(EnvExtension):
     @asynccontextmanager
     async def _snapshots(self, use: EnvUse) -> AsyncIterator[Snapshots]:
         async with self._snapshot_locks[use.workspace.workdir]:
-            yield Snapshots(use.workspace, self.services.run)
+            yield Snapshots(use.workspace, self.services)

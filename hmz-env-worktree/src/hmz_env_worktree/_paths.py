@@ -39,6 +39,11 @@ def absolute(workspace: Workspace, path: str) -> str:
     return posixpath.normpath(posixpath.join(workspace.workdir, path))
 
 
+def parents(path: str) -> list[str]:
+    """Return the folders that lead to a relative path: `a` and `a/b` for `a/b/c`."""
+    return [path[: slash.start()] for slash in re.finditer("/", path)]
+
+
 async def has_files(machine: Machine, folder: str) -> bool:
     listed = await machine.run(["ls", "-A", folder], cwd="/")
     return listed.status == 0 and bool(listed.stdout)

@@ -3,30 +3,36 @@
 from dataclasses import replace
 
 from hmz.flows import RewindError
-from hmz.plugins import Workspace
+from hmz.plugins import Services, Workspace
 from hmz_env_worktree._git import Checkout, Git
+from hmz_env_worktree._ignored import record_omitted
 from hmz_env_worktree._paths import digest, safe_name
+from hmz_env_worktree._rewind import Rewind
 
-_NO_FILES = "did not match any file"
+_PATHS_SHOWN = 5
 
 
 class Snapshots:
     """One run's snapshots of one workdir. Do not call its methods concurrently."""
 
-    def __init__(self, workspace: Workspace, run: str) -> None:
+    def __init__(self, workspace: Workspace, services: Services) -> None:
+        self._notify = services.notify
         self._git = Git(workspace.machine, workspace.workdir, RewindError)
         # Refs are shared by all the worktrees of a repository, and by all the runs in it.
-        self._prefix = f"refs/hmz/snapshots/{run}/{digest(workspace.workdir)}/"
+        own = f"{services.run}/{digest(workspace.workdir)}/"
+        self._prefix = f"refs/hmz/snapshots/{own}"
+        self._rewound_prefix = f"refs/hmz/rewound/{own}"
 
     async def take(self, name: str | None) -> str:
         git = self._git
         number = max(await self._refs_by_number(), default=0) + 1
         checkout = await git.checkout()
         await self._refuse_if_ignored(checkout)
-        async with git.at(checkout.top).staging_all() as staged:
-            tree = await staged("write-tree")
         title = "".join(filter(str.isprintable, name or "")).strip() or "Snapshot"
-        commit = await git.commit(tree, await git.commit_of("HEAD"), f"{title}\n\nNumber {number}")
+        async with git.at(checkout.top).staging_all() as staged:
+            commit = await self._commit(
+                staged, await staged("write-tree"), f"{title}\n\nNumber {number}"
+            )
         ref = self._prefix + (safe_name(name) if name else str(number))
         await git("update-ref", ref, commit)
         return ref
@@ -42,18 +48,34 @@ class Snapshots:
             raise RewindError(
                 f"{ref!r} is not a snapshot or commit of {git.folder}: use `snapshot`'s result"
             )
-        restore = ("restore", f"--source={commit}", "--staged", "--worktree")
-        scope = ("--", checkout.subfolder or ".")
         async with git.at(checkout.top).staging_all() as staged:
-            # Restore the old ignore rules before deleting anything. A file that the old or new
-            # rules ignore is in no snapshot, so deleting it would lose it for good.
-            await staged(*restore, "--overlay", *scope, tolerate=_NO_FILES)
-            ignored = await staged.entries(
-                "ls-files", "--cached", "--ignored", "--exclude-standard"
+            rewind = await Rewind.plan(staged, commit, checkout.subfolder)
+            if rewind.to_remove:
+                await self._save_replaced(rewind)
+            blocked = await rewind.apply()
+        if blocked:
+            shown = ", ".join(map(repr, blocked[:_PATHS_SHOWN]))
+            more = f" and {len(blocked) - _PATHS_SHOWN} more" if blocked[_PATHS_SHOWN:] else ""
+            self._notify(
+                f"rewind did not restore {shown}{more} in {checkout.top}: that would replace "
+                f"ignored files or a nested repository. The old versions are in {commit[:12]}",
+                "warning",
             )
-            await staged.update_index("--force-remove", ignored)
-            await staged(*restore, *scope, tolerate=_NO_FILES)
-        await git.machine.make_folder(git.folder)
+
+    async def _save_replaced(self, rewind: Rewind) -> None:
+        git = self._git
+        taken = await git("for-each-ref", "--format=%(refname:lstrip=-1)", self._rewound_prefix)
+        number = max(map(int, filter(str.isdecimal, taken.split())), default=0) + 1
+        ref = f"{self._rewound_prefix}{number}"
+        message = f"Keep the files from before a rewind to {rewind.commit[:12]}"
+        commit = await self._commit(rewind.staged, await rewind.current_tree(), message)
+        await git("update-ref", ref, commit, "")
+        self._notify(f"rewinding {git.folder}; the files that it replaces are saved as {ref}")
+
+    async def _commit(self, staged: Git, tree: str, message: str) -> str:
+        commit = await self._git.commit(tree, await self._git.commit_of("HEAD"), message)
+        await record_omitted(staged, commit)
+        return commit
 
     async def _refuse_if_ignored(self, checkout: Checkout) -> None:
         git = replace(self._git, variables={"GIT_LITERAL_PATHSPECS": "0"})
