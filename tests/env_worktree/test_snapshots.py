@@ -120,3 +120,77 @@ async def test_a_sparse_checkout_stays_sparse(project):
         return ref
 
     assert project.sh(f"git diff HEAD {await project.run(body)}; ls") == "a"
+
+
+async def rewind_after(project, script):
+    """Snapshot, run `script` and rewind. Return the ref that holds what was replaced."""
+
+    async def body(workspace):
+        ref = await workspace.snapshot()
+        project.sh(script)
+        await workspace.rewind(ref)
+
+    await project.run(body)
+    return project.notices_at("info")[-1].split()[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("before", "change"),
+    [
+        ("echo '*.csv' > .gitignore", "echo '!*.csv' > data/.gitignore"),
+        ("echo '*' > data/.gitignore", "rm data/.gitignore"),
+        ("echo data > .git/info/exclude", ": > .git/info/exclude"),
+        ("echo data > ~/rules; git config core.excludesFile ~/rules", "rm ~/rules"),
+        ("echo data > .git/info/exclude", "git add -f data; git commit -qm Data"),
+        ("git init -q data", "rm -rf data/.git"),
+        ("git init -q data; git -C data commit -q --allow-empty -m One", "rm -rf data/.git"),
+    ],
+)
+async def test_a_file_that_the_snapshot_left_out_is_never_removed(project, before, change):
+    project.sh(f"mkdir data; echo precious > data/mine.csv; {before}")
+    await rewind_after(project, f"{change}; echo 2 > a")
+    assert project.sh("cat data/mine.csv a").split() == ["precious", "1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "precious", "blocked"),
+    [
+        ("rm a; mkdir a", "a/x.log", "a"),
+        ("rm a; git init -q a", "a/x", "a"),
+        ("rm -r sub; echo sub >> .gitignore", "sub", "sub/b"),
+        ("git rm -q --cached a; echo a >> .gitignore", "a", "a"),
+        ("mv sub ~; ln -s ~/sub sub; echo sub >> .gitignore", "sub/b", "sub/b"),
+    ],
+)
+async def test_an_ignored_file_in_the_way_stays_with_a_warning(project, change, precious, blocked):
+    await rewind_after(project, f"{change}; echo precious > {precious}; touch new")
+    assert project.sh(f"cat {precious} .gitignore; test ! -e new").split() == ["precious", "*.log"]
+    (warning,) = project.notices_at("warning")
+    assert f"did not restore {blocked!r} in" in warning
+
+
+@pytest.mark.slow
+async def test_what_a_rewind_replaces_is_saved_byte_for_byte_and_can_be_rewound_to(project):
+    project.sh("git config core.autocrlf input; git config filter.first.clean 'head -n 1'")
+    project.sh("echo 'notes filter=first' > .gitattributes")
+    commit = "git commit -q --allow-empty -m Later"
+    saved = await rewind_after(project, rf"{commit}; printf '2\r\n' > a; seq 3 > notes")
+    assert project.sh(f"cat a; test ! -e notes; git log -1 --format=%s {saved}^") == "1\nLater"
+    await project.run(lambda workspace: workspace.rewind(saved))
+    assert [(project.folder / name).read_bytes() for name in ("a", "notes")] == [
+        b"2\r\n",
+        b"1\n2\n3\n",
+    ]
+
+
+async def test_a_snapshot_with_no_list_of_ignored_files_goes_by_its_own_rules(project):
+    """Version 0.1.0 stored only the commit."""
+    project.sh("echo 1 > sub/x.log; mkdir data; echo '*' > data/.gitignore; echo 2 > data/c")
+    ref = "refs/hmz/snapshots/earlier/0123456789/1"
+    project.sh(f"git update-ref {ref} $(git commit-tree -p @ -m Snapshot -m 'Number 1' @^{{tree}})")
+    project.sh("echo '!*.log' > sub/.gitignore; rm data/.gitignore a")
+    await project.run(lambda workspace: workspace.rewind(ref))
+    saved = project.notices_at("info")[-1].split()[-1]
+    assert project.sh(f"cat a sub/x.log; git show {saved}:data/c").split() == ["1", "1", "2"]
