@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
-from hmz.plugins import EnvExtension, EnvUse, Machine, Services, run_shielded
+from hmz.plugins import EnvExtension, EnvUse, Machine, Services, Workspace, run_shielded
 from hmz_env_worktree._paths import absolute, digest
 from hmz_env_worktree._snapshots import Snapshots
 from hmz_env_worktree._temporary import TemporaryFolders
-from hmz_env_worktree._worktrees import Worktrees
+from hmz_env_worktree._worktrees import Worktrees, remote_worktrees
 
 
 class _MachineFolders(NamedTuple):
@@ -65,6 +65,17 @@ class WorktreeExtension(EnvExtension):
             for worktrees, temporary_folders in self._machines.values():
                 closing.push_async_callback(worktrees.aclose)
                 closing.push_async_callback(temporary_folders.aclose, finished=finished)
+
+    async def settle(self, local: Workspace) -> None:
+        derived = Worktrees(self.services, local, "derived", self._reported)
+        await TemporaryFolders(local.machine, derived).aclose(finished=True)
+        await derived.aclose()
+        await Worktrees(self.services, local, "role", self._reported).aclose()
+        for place in remote_worktrees(self.services.pins):
+            self.services.notify(
+                f"any work in {place} is kept there, since hmz does not connect to remove a record",
+                "summary",
+            )
 
     def _folders_for(self, use: EnvUse) -> _MachineFolders:
         machine = use.workspace.machine

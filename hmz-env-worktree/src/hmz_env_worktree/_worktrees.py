@@ -5,7 +5,7 @@ import json
 import logging
 import posixpath
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import PurePosixPath
@@ -32,6 +32,8 @@ class Worktree:
     """The ref that its work is saved to when the run ends."""
     saved: str = ""
     """The commit that was last saved."""
+    is_removed: bool = False
+    """Whether this run removed it. Whatever is in its folder now is someone else's."""
 
     @property
     def depth(self) -> int:
@@ -40,6 +42,13 @@ class Worktree:
     def depends_on(self, folders: Collection[str]) -> bool:
         places = map(PurePosixPath, (self.folder, self.repository))
         return any(place.is_relative_to(folder) for place in places for folder in folders)
+
+
+def remote_worktrees(pins: Mapping[str, str]) -> list[str]:
+    """Return the worktrees that a run created on other machines, each as `KIND@WHERE:FOLDER`."""
+    prefix = "derived worktree "
+    places = [name.removeprefix(prefix) for name in pins if name.startswith(prefix)]
+    return [place for place in places if not place.startswith("/")]
 
 
 class Worktrees:
@@ -88,7 +97,7 @@ class Worktrees:
                 await run_shielded(
                     self._add(known or Worktree(folder, checkout.repository, base, ref))
                 )
-            elif known is None or not await self._is_intact(known):
+            elif known is None or known.is_removed or not await self._is_intact(known):
                 raise WorktreeError(f"{folder} is not empty: a worktree needs a folder of its own")
             self._handed_out.add(folder)
         workdir = posixpath.normpath(posixpath.join(folder, checkout.subfolder))
@@ -162,6 +171,7 @@ class Worktrees:
     async def _add(self, worktree: Worktree) -> None:
         git = self._git.in_repository(worktree.repository)
         self._open_worktrees[worktree.folder] = worktree
+        worktree.is_removed = False
         self._write_pin(worktree)
         start = await git.commit_of(worktree.saved) if worktree.saved else None
         # Use --force, because a worktree that was deleted by hand is still registered.
@@ -182,7 +192,7 @@ class Worktrees:
     async def _finalize(self, worktree: Worktree) -> str | None:
         """Remove the worktree, or save its work. Return the summary line, or None if it is gone."""
         git, folder = self._git.at(worktree.folder), worktree.folder
-        if not await has_files(self._machine, folder):
+        if worktree.is_removed or not await has_files(self._machine, folder):
             return None
         if not await self._is_intact(worktree):
             raise WorktreeError("it is no longer a worktree of its repository")
@@ -198,6 +208,8 @@ class Worktrees:
             tip = await git.commit(tree, head, f"Keep the uncommitted work of {self._services.run}")
         if visited | {tip} == {worktree.base} and not status and not nested:
             await git.in_repository(worktree.repository)("worktree", "remove", folder)
+            worktree.is_removed = True
+            self._write_pin(worktree)
             return None
         kept = f"work is kept in {self._host}{folder}"
         left = await self._save_abandoned_commits(git, visited, tip, worktree.base)

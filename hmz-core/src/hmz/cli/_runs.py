@@ -15,7 +15,7 @@ from hmz.cli._completers import run_ids
 from hmz.cli._output import JsonFlag, Output
 from hmz.cli._trace import write_trace
 from hmz.config import read_seconds
-from hmz.flows import InputError
+from hmz.flows import InputError, RecordError
 from hmz.plugins import events
 from hmz.sdk import History, Hmz, RunSummary
 from hmz.sdk.display import CallTree, Node, Transcript, brief, dollars, span, spent_of
@@ -155,14 +155,17 @@ def prune(
         bool, typer.Option("--dry-run", help="Count the runs, but remove nothing.")
     ] = False,
 ) -> None:
-    """Remove the records of old, finished runs. A run that is running is never removed."""
+    """Remove the records of old, finished runs. A run that is running is never removed.
+
+    The work in an unfinished run's worktrees is saved first, as when a run ends.
+    """
     try:
         cutoff = time.time() - read_seconds(older_than)
     except ValueError:
         raise InputError(
             f"--older-than takes a time such as 12h or 30d, not {older_than!r}"
         ) from None
-    runs = Hmz().runs
+    runs, output = Hmz().runs, Output(sys.stdout)
     listed = list(runs)
     old = [
         run
@@ -171,19 +174,30 @@ def prune(
         and runs.path(run.id).stat().st_mtime <= cutoff
     ]
     to_remove = [run for run in old if unfinished or run.status == "done"]
-    for run in () if dry_run else to_remove:
-        runs.remove(run.id)
+    removed = len(to_remove) if dry_run else sum(_remove(runs, run, output) for run in to_remove)
     for log in () if dry_run else runs.logs_without_records():
         if log.stat().st_mtime <= cutoff:
             log.unlink()
-    message = (
-        f"{'Would remove' if dry_run else 'Removed'} {len(to_remove)} older than {older_than}."
-    )
+    message = f"{'Would remove' if dry_run else 'Removed'} {removed} older than {older_than}."
     if kept := len(old) - len(to_remove):
         message += f" Kept {kept} that could be resumed: --unfinished removes those too."
     if unreadable := sum(run.status == "unreadable" for run in listed):
         message += f" Kept {unreadable} that cannot be read: `hmz runs list` names the files."
-    Output(sys.stdout).line(message)
+    output.line(message)
+    if removed < len(to_remove):
+        raise typer.Exit(1)
+
+
+def _remove(runs: History, run: RunSummary, output: Output) -> bool:
+    """Remove a run, and say where its work is. Return False if it had to be kept."""
+    try:
+        notes = runs.remove(run.id)
+    except (InputError, RecordError) as error:
+        output.line(str(error), "yellow")
+        return False
+    for note in notes:
+        output.line(f"{run.id}: {note}")
+    return True
 
 
 def _only_running(runs: History) -> str:

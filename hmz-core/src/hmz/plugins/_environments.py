@@ -109,3 +109,11 @@ class EnvExtension:
 
     async def aclose(self, *, finished: bool) -> None:
         """Clean up while the machines are still open. Unless `finished`, the run may resume."""
+
+    async def settle(self, local: Workspace) -> None:
+        """Save and clean up what an unfinished run left, since its record is about to be removed.
+
+        The run may have been killed before `aclose`, or may never have used this extension. This
+        is a new instance, whose `services` have that run's id and pins: `notify` the user of what
+        is kept. `local` is a folder on this machine. If this raises, the record is kept.
+        """

@@ -1,5 +1,6 @@
 """What a run leaves on disk: its record, pid file and debug log; and reading records back."""
 
+from hmz.records._checkouts import claim_checkouts
 from hmz.records._debug_log import debug_requested, log_to_file, log_to_stderr, logging_run
 from hmz.records._history import History, RunSummary, new_run_id
 from hmz.records._pid_file import PidFile
@@ -14,6 +15,7 @@ __all__ = [
     "Redactor",
     "ResumeState",
     "RunSummary",
+    "claim_checkouts",
     "debug_requested",
     "find_unfinished",
     "log_to_file",

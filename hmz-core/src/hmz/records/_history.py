@@ -6,7 +6,8 @@ import mmap
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -15,7 +16,7 @@ from hmz.flows import InputError, RecordError
 from hmz.plugins import events, near_match
 from hmz.plugins.events import Event
 from hmz.records._pid_file import PidFile
-from hmz.records._record import is_locked, read_events, read_header, read_usage
+from hmz.records._record import Record, is_locked, read_events, read_header, read_usage
 
 _SUFFIX = ".jsonl"
 _USAGE_LINE_PREFIXES = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
@@ -56,10 +57,18 @@ class History:
 
     A `run` argument is an id, a prefix of one, or "last". One that matches no run, or several,
     raises `InputError`.
+
+    Args:
+        settle: Saves the work of an unfinished run, given its pins, and returns notes for the user.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        settle: Callable[[RunSummary, dict[str, str]], list[str]] = lambda run, pins: [],
+    ) -> None:
         self.folder = folder
+        self._settle = settle
 
     def __iter__(self) -> Iterator[RunSummary]:
         """Yield each run's summary, newest first."""
@@ -110,14 +119,29 @@ class History:
         PidFile(self.path(summary.id)).request_stop()
         return summary
 
-    def remove(self, run: str) -> None:
-        """Delete a run's record and debug log. Raises `InputError` if it is running."""
+    def remove(self, run: str) -> list[str]:
+        """Delete a run's record and debug log. If it did not finish, first save its work.
+
+        Returns:
+            Notes for the user on where that work is kept.
+
+        Raises:
+            InputError: The run is running.
+            RecordError: Its work could not be saved, so the record was kept.
+        """
         summary = self.get(run)
         if summary.status == "running":
             raise InputError(f"run {summary.id} is still running: stop it first")
-        self.path(summary.id).unlink()
+        path, notes = self.path(summary.id), []
+        with ExitStack() as stack:
+            if summary.status not in ("done", "unreadable"):
+                # Hold the record's lock, so that the run cannot be resumed meanwhile.
+                record = stack.enter_context(closing(Record(path)))
+                notes = self._settle(summary, _read_pins(record))
+            path.unlink()
         self.log_path(summary.id).unlink(missing_ok=True)
-        PidFile(self.path(summary.id)).remove()
+        PidFile(path).remove()
+        return notes
 
     def _ids(self) -> list[str]:
         try:
@@ -162,6 +186,11 @@ class History:
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             summary.status, summary.error = "unreadable", f"{path} cannot be read: {error}"
         return summary
+
+
+def _read_pins(record: Record) -> dict[str, str]:
+    pins = {one.name: one.value for one in record.read_events() if isinstance(one, events.Pinned)}
+    return {name: value for name, value in pins.items() if value is not None}
 
 
 def _first_line(file: BinaryIO) -> bytes:

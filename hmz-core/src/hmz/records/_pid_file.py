@@ -8,16 +8,18 @@ from pathlib import Path
 
 from hmz.flows import InputError
 
+CHECKOUTS_SUFFIX = ".checkouts"
 _POLL_SECONDS = 0.25
 
 
 class PidFile:
-    """The pid and stop-request files of a live run. flock does not expose its owner."""
+    """The pid, stop-request and checkouts files of a live run. flock does not expose its owner."""
 
     def __init__(self, record: Path) -> None:
         self._run = record.stem
         self._path = record.with_suffix(".pid")
         self._stop_request = record.with_suffix(".stop")
+        self._checkouts = record.with_suffix(CHECKOUTS_SUFFIX)
 
     def write(self, *, handles_signals: bool) -> None:
         """Name this process, and say whether a signal or a request file stops its run."""
@@ -27,8 +29,8 @@ class PidFile:
             self._path.write_text(f"{os.uname().nodename} {os.getpid()} {stop_by}")
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
-        self._stop_request.unlink(missing_ok=True)
+        for path in (self._path, self._stop_request, self._checkouts):
+            path.unlink(missing_ok=True)
 
     def request_stop(self) -> None:
         """Send SIGTERM. A program that only embeds the run gets a request file the first time."""

@@ -143,6 +143,12 @@ class Execution:
         # Open the environments, and check that each agent can work there.
         stack.push_async_callback(lambda: environments.aclose(finished=self._is_finished))
         local, workspaces = await self._open_before_deadline(environments, plan.budget)
+        # The run's folder is unused if every environment role was given another.
+        used = [*workspaces.values()]
+        if not used or flow.env_roles.keys() - workspaces.keys():
+            used.append(local)
+        for warning in records.claim(bus.run, [one.workdir for one in used if one.is_local]):
+            services.notify(warning, "warning")
         if request.chdir:
             # Never change back: a stopped flow's thread must not clean up in the user's checkout.
             os.chdir(local.workdir)

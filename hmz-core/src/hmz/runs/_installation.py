@@ -9,8 +9,9 @@ from hmz.config import Settings, find_folders, read_settings
 from hmz.flows import InputError
 from hmz.loading import Loader
 from hmz.plugins import Folders, Plugins, PluginSettings
-from hmz.records import History
+from hmz.records import History, Redactor, RunSummary
 from hmz.runs._services import RunServices
+from hmz.runs._settling import settle
 
 
 class Installation:
@@ -41,7 +42,7 @@ class Installation:
 
     @cached_property
     def history(self) -> History:
-        return History(self.folders.state / "runs")
+        return History(self.folders.state / "runs", self._settle)
 
     @cached_property
     def settings(self) -> Settings:
@@ -65,3 +66,8 @@ class Installation:
     def loader(self, services: RunServices | None = None) -> Loader:
         """Return a new loader. Without `services`, its sources' notices are dropped."""
         return Loader(lambda: self.plugins, services or RunServices(self, lambda _: None))
+
+    def _settle(self, run: RunSummary, pins: dict[str, str]) -> list[str]:
+        installation = self.in_folder(run.folder) if os.path.isdir(run.folder) else self
+        restored = Redactor(self.settings.accounts).restore(pins)
+        return settle(installation, self.plugins, run.id, restored)

@@ -1,5 +1,6 @@
 """Where a run's record goes: into the user's history, or to a test's journal file."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
@@ -10,6 +11,7 @@ from hmz.records import (
     Record,
     Redactor,
     ResumeState,
+    claim_checkouts,
     find_unfinished,
     reopen,
     reopen_unfinished,
@@ -30,6 +32,9 @@ class RecordStore(Protocol):
 
     def log_path(self, run: str) -> Path | None:
         """Return where the run's debug log goes, if it can have one."""
+
+    def claim(self, run: str, workdirs: Iterable[str]) -> list[str]:
+        """Note the run's local workdirs. Return a warning for each live run that shares one."""
 
 
 class HistoryStore:
@@ -57,6 +62,14 @@ class HistoryStore:
     def log_path(self, run: str) -> Path:
         return self._history.log_path(run)
 
+    def claim(self, run: str, workdirs: Iterable[str]) -> list[str]:
+        return [
+            f"run {other.id} ({other.name}) is also working in {checkout}, so the two may "
+            "overwrite each other's changes: use -e workspace=worktree, "
+            f"or `hmz runs stop {other.id}`"
+            for other, checkout in claim_checkouts(self._history, run, workdirs)
+        ]
+
 
 class JournalStore:
     """Keeps the latest run in one file, or keeps nothing. Even a finished run can be resumed."""
@@ -77,3 +90,6 @@ class JournalStore:
 
     def log_path(self, run: str) -> None:
         return None
+
+    def claim(self, run: str, workdirs: Iterable[str]) -> list[str]:
+        return []

@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 _CANCEL_SECONDS = 2.0
 
 
-class _Configuration(Protocol):
+class Configuration(Protocol):
     @property
     def folder(self) -> Path: ...
     @property
@@ -57,7 +57,7 @@ class RunServices:
 
     def __init__(
         self,
-        installation: _Configuration,
+        installation: Configuration,
         emit: Callable[[events.Event], None],
         run: str = "",
         pins: Mapping[str, str] | None = None,
