@@ -15,18 +15,15 @@ from pydantic import BaseModel
 
 from hmz.flows import InputError
 from hmz.plugins import events
-from hmz.sdk import Hmz, Run, RunSummary, read_budget
-from hmz.sdk.display import spent_of
+from hmz.sdk import Hmz, Run, RunSummary
 from hmz_tui._agent_clis import clis_on_path, install_advice
-from hmz_tui._fields import FormError, model_fields, read_model
+from hmz_tui._fields import model_fields, read_model
+from hmz_tui._larger_limits import larger_limits_form
 from hmz_tui._project_state import ProjectState, Setup
 from hmz_tui._run_thread import PendingQuestion, PromptPerson, RunThread
 from hmz_tui._setup import (
     FlowRequirements,
-    budget_fields,
     build_budget,
-    limits_as_text,
-    read_limits,
     setup_key,
 )
 from hmz_tui._threads import in_background
@@ -54,7 +51,7 @@ class RunController:
         self._agent = agent
         self._last_run: RunThread | None = None
         self._has_waited = False
-        self._settings_bytes = _read_if_present(hmz.settings_file)
+        self._settings_bytes = _settings_contents(hmz)
 
     @property
     def running(self) -> RunThread | None:
@@ -68,8 +65,8 @@ class RunController:
         return last if is_open and not self.person.away else None
 
     def reload_settings(self) -> None:
-        """Reload the settings if their file changed, so that fixing them needs no restart."""
-        if (contents := _read_if_present(self.hmz.settings_file)) != self._settings_bytes:
+        """Reload the settings if a file changed, so that fixing them needs no restart."""
+        if (contents := _settings_contents(self.hmz)) != self._settings_bytes:
             hmz = Hmz(self.hmz.folder)
             _ = hmz.settings
             self.hmz, self._settings_bytes = hmz, contents
@@ -124,8 +121,7 @@ class RunController:
         if limits is None:
             return
         await self.end_chat()
-        params = [f"budget.{name}={text}" for name, text in limits.items()]
-        make_run = partial(self.hmz.resume, run.id, params=params)
+        make_run = partial(self.hmz.resume, run.id, **limits)
         if self.view.started and self.view.started.run == run.id:
             self._launch(make_run, run.folder, self.view)
         else:
@@ -230,22 +226,11 @@ class RunController:
         if self.running and not self.running.is_idle_chat:
             raise InputError("A run is still running: /stop it first, or wait for it.")
 
-    async def _ask_for_larger_limits(self, run: RunSummary) -> Mapping[str, str] | None:
-        """Ask for a larger budget. Return {} if some is left, or None if the user cancels."""
+    async def _ask_for_larger_limits(self, run: RunSummary) -> Mapping[str, Any] | None:
+        """Return the arguments that give `resume` something to spend, or None if cancelled."""
         started = await in_background(partial(_last_start, self.hmz, run.id))
-        if started is None or not (run.status == "spent" or _is_budget_spent(run, started.budget)):
-            return {}
-
-        def read(values: Mapping[str, str]) -> Mapping[str, str]:
-            given = read_limits(values)
-            budget = read_budget(given)
-            if spent := [name for name in given if budget.limit(name) <= run.usage[name]]:
-                raise FormError({f"budget.{name}": "this much is spent already" for name in spent})
-            return dict.fromkeys(limits_as_text(started.budget), "inf") | given
-
-        fields = budget_fields(limits_as_text(started.budget), self.hmz.settings.default_budget)
-        about = f"has spent {spent_of(run.usage, started.budget)}"
-        return await self._app.ask(Form(run.name, about, fields, {"Resume": read}))
+        form = started and larger_limits_form(run, started, self.hmz.settings.default_budget)
+        return await self._app.ask(form) if form else {}
 
 
 def _last_start(hmz: Hmz, run: str) -> events.RunStarted | None:
@@ -253,12 +238,12 @@ def _last_start(hmz: Hmz, run: str) -> events.RunStarted | None:
     return starts[-1] if starts else None
 
 
-def _is_budget_spent(run: RunSummary, budget: Mapping[str, Any]) -> bool:
-    """Return True if a limit was reached, as it can be in a run that was stopped or crashed."""
-    return any(used >= budget[name] for name, used in run.usage.items() if name in budget)
+def _settings_contents(hmz: Hmz) -> list[bytes | None]:
+    files = (hmz.settings_file, Hmz(hmz.folder).project_settings_file)
+    return [_read_if_present(file) for file in files]
 
 
 def _read_if_present(file: Path) -> bytes | None:
     with suppress(OSError):
-        return file.read_bytes()
+        return file.read_bytes() if file.is_file() else None
     return None

@@ -64,12 +64,17 @@ def _fields_by_key(model: type[BaseModel]) -> dict[str, FieldInfo]:
     }
 
 
-def without_defaults(model: type[BaseModel], texts: Mapping[str, str]) -> dict[str, str]:
-    """Drop the values that equal their default, so that a later change to the default applies."""
+def without_defaults(
+    model: type[BaseModel], texts: Mapping[str, str], defaults: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Drop the values that equal their default, so that a later change to the default applies.
+
+    `defaults` overrides the model's own.
+    """
     return {
         key: texts[key]
         for key, info in _fields_by_key(model).items()
-        if texts.get(key, "") not in ("", _default_text(info))
+        if texts.get(key, "") not in ("", (defaults or {}).get(key, _default_text(info)))
     }
 
 

@@ -1,5 +1,6 @@
 """The setup form of a flow: its fields, their validation, and the resulting `Setup`."""
 
+import json
 import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping
@@ -42,6 +43,12 @@ class FlowRequirements:
         )
         self.roles = [role for role in self.flow.agent_roles.values() if not role.is_person]
         self._hmz = hmz
+        defaults = hmz.flows.defaults(self.flow, ref)
+        params = {
+            key: value if isinstance(value, str) else json.dumps(value, default=str)
+            for key, value in defaults.params.items()
+        }
+        self._defaults = Setup(agents=defaults.agents, envs=defaults.envs, params=params)
 
     def adapt(self, saved: Setup, agent: str | None) -> Setup:
         """Return `saved` without what the flow no longer declares, with `agent` in unset roles."""
@@ -54,12 +61,13 @@ class FlowRequirements:
         return Setup(
             agents=agents,
             envs={name: env for name, env in saved.envs.items() if name in self.flow.env_roles},
-            params=without_defaults(self.flow.expected_params, saved.params),
+            params=self._own_params(saved.params),
             budget=saved.budget,
         )
 
     def problems(self, setup: Setup) -> dict[str, str]:
         """Return a message for each field that is missing or invalid, by key."""
+        setup = self._with_defaults(setup)
         problems = budget_problems(setup.budget)
         for role in self.roles:
             problems |= self._agent_problems(role, setup.agents.get(role.name))
@@ -73,6 +81,7 @@ class FlowRequirements:
 
     def fields(self, setup: Setup, only: Collection[str] | None = None) -> list[Field]:
         """Return all the form's fields, or just those needed to fix the keys in `only`."""
+        setup = self._with_defaults(setup)
         params = model_fields(self.flow.expected_params, setup.params)
         groups = [
             *(list(self._agent_fields(role, setup.agents.get(role.name))) for role in self.roles),
@@ -92,16 +101,21 @@ class FlowRequirements:
             model_suffix = f"/{model}" if model and not model.startswith(":") else model
             agents[name] = cli and cli + (f"@{account}" if account else "") + model_suffix
         setup = Setup(
-            agents=_non_empty(agents),
-            envs=_non_empty(before.envs | _with_prefix("env", values)),
-            params=without_defaults(
-                self.flow.expected_params, before.params | _with_prefix("param", values)
-            ),
+            agents=_non_empty(agents, self._defaults.agents),
+            envs=_non_empty(before.envs | _with_prefix("env", values), self._defaults.envs),
+            params=self._own_params(before.params | _with_prefix("param", values)),
             budget=_non_empty(before.budget | _with_prefix("budget", values)),
         )
         if problems := self.problems(setup):
             raise FormError(problems)
         return setup
+
+    def _with_defaults(self, setup: Setup) -> Setup:
+        """Add what the settings give. That is never saved, so that a change to them applies."""
+        return Setup(**{name: table | getattr(setup, name) for name, table in self._defaults})
+
+    def _own_params(self, texts: Mapping[str, str]) -> dict[str, str]:
+        return without_defaults(self.flow.expected_params, texts, self._defaults.params)
 
     def _unsuitable_reasons(self, role: AgentRole) -> dict[str, str | None]:
         """Return, for each CLI, why it cannot fill `role`, or None if it can."""
@@ -237,5 +251,10 @@ def _with_prefix(kind: str, values: Mapping[str, str]) -> dict[str, str]:
     return {key[len(prefix) :]: text for key, text in values.items() if key.startswith(prefix)}
 
 
-def _non_empty(values: Mapping[str, str]) -> dict[str, str]:
-    return {key: text for key, text in values.items() if text}
+def _non_empty(
+    values: Mapping[str, str], defaults: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Drop the values that are empty, or the same as in `defaults`."""
+    return {
+        key: text for key, text in values.items() if text not in ("", (defaults or {}).get(key))
+    }

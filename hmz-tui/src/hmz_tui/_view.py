@@ -110,7 +110,7 @@ class RunView:
         if self.started is None:
             return ""
         elapsed = {"duration": max(time.time() - self._started_at, 0)} if self.is_live else {}
-        return spent_of(self._usage | elapsed, self.started.budget)
+        return spent_of(self._usage | elapsed, self.started.limits)
 
     def tree_rows(self) -> list[TreeRow]:
         with self._lock:

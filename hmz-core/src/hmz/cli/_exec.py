@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -26,6 +27,7 @@ _Params = Annotated[
     typer.Option(
         "-p",
         "--param",
+        "--params",
         metavar="KEY=VALUE",
         help="Set a param of the flow, or a limit: budget.cost, budget.duration, "
         "budget.output_tokens or budget.graceful.",
@@ -37,6 +39,28 @@ _Debug = Annotated[
     typer.Option(
         "--debug",
         help="Write hmz's log, with every line to and from each CLI, to a file beside the record.",
+    ),
+]
+_MaxCost = Annotated[
+    str | None,
+    typer.Option(metavar="USD", help="Cut off every turn once the run has spent this much."),
+]
+_MaxTurns = Annotated[
+    int | None, typer.Option(metavar="N", help="Run this many turns at once. The others wait.")
+]
+_Deny = Annotated[
+    list[str] | None,
+    typer.Option(metavar="RULE", help="Refuse commands that start like this. * is a wildcard."),
+]
+_Writable = Annotated[
+    list[str] | None, typer.Option(metavar="PATH", help="Let every agent write here too.")
+]
+_Fence = Annotated[
+    bool | None,
+    typer.Option(
+        "--fence/--no-fence",
+        help="With --no-fence, agents write wherever you can.",
+        show_default=False,
     ),
 ]
 
@@ -78,6 +102,7 @@ def exec_flow(
         typer.Option(
             "-a",
             "--agent",
+            "--agents",
             metavar="AGENT",
             help="The agent for a role: ROLE=CLI[@ACCOUNT][/MODEL[:EFFORT]]",
             autocompletion=agent_clis,
@@ -88,6 +113,7 @@ def exec_flow(
         typer.Option(
             "-e",
             "--env",
+            "--envs",
             metavar="ENV",
             help="The environment for a role: ROLE=KIND[@WHERE][/WORKDIR]",
         ),
@@ -97,6 +123,11 @@ def exec_flow(
         bool,
         typer.Option("--resume", help="Resume this flow's newest unfinished run in this folder."),
     ] = False,
+    max_cost: _MaxCost = None,
+    max_turns: _MaxTurns = None,
+    deny: _Deny = None,
+    writable: _Writable = None,
+    fence: _Fence = None,
     as_json: _Json = False,
     debug: _Debug = False,
 ) -> None:
@@ -108,8 +139,20 @@ def exec_flow(
     text = _read_task() if task == "-" else task
     _run_and_exit(
         "hmz exec",
-        lambda **options: Hmz().run(
-            flow, text, agents, envs, params, resume=resume, debug=debug, **options
+        partial(
+            Hmz().run,
+            flow,
+            text,
+            agents,
+            envs,
+            params,
+            resume=resume,
+            debug=debug,
+            max_cost=max_cost,
+            max_turns=max_turns,
+            deny=deny or (),
+            writable=writable or (),
+            fence=fence,
         ),
         as_json,
     )
@@ -126,17 +169,33 @@ def resume_run(
         ),
     ] = None,
     params: _Params = None,
+    max_cost: _MaxCost = None,
+    max_turns: _MaxTurns = None,
+    deny: _Deny = None,
+    writable: _Writable = None,
+    fence: _Fence = None,
     as_json: _Json = False,
     debug: _Debug = False,
 ) -> None:
     """Resume a run with its original arguments. What it already spent counts against its budget."""
+    hmz = Hmz()
     if run is not None:
         # Keep the flow's relative paths valid. If the folder is gone, the run reports that.
         with suppress(OSError):
-            os.chdir(Hmz().runs.get(run).folder)
+            os.chdir(hmz.runs.get(run).folder)
     _run_and_exit(
         "hmz resume",
-        lambda **options: Hmz().resume(run, params=params, debug=debug, **options),
+        partial(
+            hmz.resume,
+            run,
+            params=params,
+            debug=debug,
+            max_cost=max_cost,
+            max_turns=max_turns,
+            deny=deny or (),
+            writable=writable or (),
+            fence=fence,
+        ),
         as_json,
     )
 

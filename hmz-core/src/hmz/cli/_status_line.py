@@ -72,7 +72,7 @@ class StatusLine:
         if len(self._call_names) > 1:
             names.append(next(reversed(self._call_names.values())))
         usage = {**self._usage, "duration": time.monotonic() - self._started_at}
-        line = f"… {' > '.join(names)} · {spent_of(usage, self._run.budget)}"
+        line = f"… {' > '.join(names)} · {spent_of(usage, self._run.limits)}"
         text = Text(single_line(line), "dim", no_wrap=True)
         # Leave room for the terminal to echo ^C: a line that wrapped could not be erased.
         text.truncate(self._live.console.width - len("^C "), overflow="ellipsis")

@@ -64,7 +64,9 @@ class _Timeline:
                 )
             case events.ToolFinished():
                 yield from self._end(
-                    (_SESSIONS_PID, event.session, f"tool {event.id}"), failed=event.failed
+                    (_SESSIONS_PID, event.session, f"tool {event.id}"),
+                    failed=event.failed,
+                    refused=event.refused,
                 )
             case events.Spent():
                 cost = {"dollars": event.total["cost"]}

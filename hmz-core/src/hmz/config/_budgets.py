@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -33,6 +34,14 @@ def read_seconds(value: object) -> float:
     if not seconds >= 0:
         raise ValueError(f"expected {_EXPECTED['duration']}")
     return seconds if seconds < _MAX_SECONDS else math.inf
+
+
+def read_dollars(value: object) -> float:
+    """Parse an amount such as `2.5`, `$2.50` or `inf`, or raise `ValueError`."""
+    with suppress(ValueError):
+        if (dollars := float(str(value).removeprefix("$"))) >= 0:
+            return dollars
+    raise ValueError(f"expected {_EXPECTED['cost']}")
 
 
 def read_budget(

@@ -1,22 +1,29 @@
-"""Reading `config.toml`, and finding the folders that hmz uses."""
+"""What a `config.toml` may hold, reading one, and finding the folders that hmz uses."""
 
+import math
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import platformdirs
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from hmz.config._budgets import read_budget, read_seconds
+from hmz.config._budgets import read_budget, read_dollars, read_seconds
+from hmz.engine import check_rule
 from hmz.flows import Budget, InputError
-from hmz.plugins import Folders, WorktreeSettings, suggest
+from hmz.plugins import Folders, WorktreeSettings, limits, suggest
 
 DEFAULT_BUDGET = Budget(cost=10, output_tokens=2_000_000)
 
 _Seconds = Annotated[float, BeforeValidator(read_seconds)]
 _Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Dollars = Annotated[float, BeforeValidator(read_dollars)]
+_Rule = Annotated[str, AfterValidator(check_rule)]
+_Model = TypeVar("_Model", bound="SharedSettings")
+_UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 _TOML_HINTS = {
+    "dataclass_type": "write a table",
     "tuple_type": "write a list, in brackets",
     "dict_type": "write a table",
     "model_type": "write a table",
@@ -48,24 +55,51 @@ class Price(_Table):
     cache_write: _Rate | None = None
 
 
-class Settings(_Table):
-    """The contents of the user's `config.toml`. The manual's reference describes each key."""
+class FlowSettings(_Table):
+    """A `[flows.NAME]` table: the arguments that a new run of that flow has unless given others."""
+
+    agents: dict[str, str] = {}
+    envs: dict[str, str] = {}
+    params: dict[str, Any] = {}
+
+
+class SharedSettings(_Table):
+    """The keys that both the user's file and a project's may hold."""
 
     agent: str | None = None
     budget: dict[str, Any] = {}
+    flows: dict[str, FlowSettings] = {}
     worktree: WorktreeSettings = WorktreeSettings()
+    deny: tuple[_Rule, ...] = ()
+    max_cost: _Dollars | None = None
+    max_turns: Annotated[int, Field(ge=1, strict=True)] | None = None
+    plugins: dict[str, dict[str, Any]] = {}
+
+    @property
+    def has_max_cost(self) -> bool:
+        return self.max_cost is not None and self.max_cost < math.inf
+
+    @property
+    def default_budget(self) -> Budget:
+        """The budget of a run that is given none. Under a `max_cost` it need have no limit."""
+        default = Budget(cost=math.inf) if self.has_max_cost else DEFAULT_BUDGET
+        return read_budget(self.budget, default=default)
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        return f"not a setting: {suggest(key, cls.model_fields)}"
+
+
+class Settings(SharedSettings):
+    """The contents of the user's `config.toml`. The manual's reference describes each key."""
+
+    fence: bool = True
     silence: Annotated[_Seconds, Field(gt=0)] = 30 * 60
     retry_waits: tuple[_Seconds, ...] = (1, 3, 9, 27, 60)
     writable: tuple[Annotated[str, Field(pattern=r"^(/|~/)")], ...] = ()
     accounts: dict[str, dict[str, str]] = Field(default={}, repr=False)
     fallbacks: dict[str, tuple[str, ...]] = {}
     prices: dict[str, Price] = {}
-    plugins: dict[str, dict[str, Any]] = {}
-
-    @property
-    def default_budget(self) -> Budget:
-        """The budget of a run that is given none."""
-        return read_budget(self.budget, default=DEFAULT_BUDGET)
 
     @classmethod
     def defaults(cls) -> Self:
@@ -79,22 +113,41 @@ def decode_saved(data: bytes) -> str:
 
 
 def read_settings(file: Path) -> Settings:
+    """Read the user's settings file, which need not exist."""
+    return read_file(file, Settings)
+
+
+def read_file(file: Path, model: type[_Model]) -> _Model:
     """Read a settings file. An `InputError` names the key, but not its value: it may be secret."""
     try:
-        text = decode_saved(file.read_bytes())
-        settings = Settings.model_validate(tomllib.loads(text))
+        with file.open("rb") as stream:
+            data = stream.read(limits.SETTINGS_BYTES + 1)
+        if len(data) > limits.SETTINGS_BYTES:
+            raise ValueError(f"it is over {limits.SETTINGS_BYTES // limits.MIB} MiB")
+        settings = model.model_validate(tomllib.loads(decode_saved(data)))
         _ = settings.default_budget
     except FileNotFoundError:
-        return Settings.defaults()
+        return model()
     except ValidationError as error:
-        detail = error.errors()[0]
-        *table, key = map(str, detail["loc"])
-        problem = _TOML_HINTS.get(detail["type"]) or detail["msg"].removeprefix("Value error, ")
-        if detail["type"] == "extra_forbidden":
-            problem = f"not a setting: {suggest(key, (Price if table else Settings).model_fields)}"
-        raise InputError(f"{file}: {'.'.join([*table, key])}: {problem}") from None
+        raise InputError(f"{file}: {': '.join(first_problem(error, model))}") from None
     except UnicodeDecodeError:
         raise InputError(f"{file}: this is not UTF-8 text: save it as that") from None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{file}: {getattr(error, 'strerror', None) or error}") from None
     return settings
+
+
+def first_problem(error: ValidationError, model: type[SharedSettings]) -> tuple[str, str]:
+    """Return the dotted key that is wrong, and what to do about it."""
+    detail = error.errors()[0]
+    *table, key = map(str, detail["loc"])
+    if detail["type"] not in _UNKNOWN_KEY:
+        problem = _TOML_HINTS.get(detail["type"]) or detail["msg"].removeprefix("Value error, ")
+    elif not table:
+        problem = model.explain_unknown(key)
+    elif key in Settings.model_fields:
+        problem = "not a setting of this table: move it above the first [table]"
+    else:
+        tables = {"prices": Price, "flows": FlowSettings, "worktree": WorktreeSettings}
+        problem = f"not a setting: {suggest(key, tables[table[0]].__annotations__)}"
+    return ".".join([*table, key]), problem

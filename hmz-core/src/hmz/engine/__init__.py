@@ -6,8 +6,9 @@ The engine holds all policy, and touches no file, process or terminal itself.
 from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._calls import Call, RunningCall, running_calls
 from hmz.engine._config import EngineConfig
+from hmz.engine._deny import check_rule
 from hmz.engine._engine import Engine, FlowResolver
-from hmz.engine._ledger import Ledger, check_budget
+from hmz.engine._ledger import CostCeiling, Ledger, check_budget
 from hmz.engine._outcomes import describe, status_of
 from hmz.engine._params import validate_params
 from hmz.engine._preflight import check_agent_ready
@@ -15,6 +16,7 @@ from hmz.engine._preflight import check_agent_ready
 __all__ = [
     "AgentSpec",
     "Call",
+    "CostCeiling",
     "Engine",
     "EngineConfig",
     "FlowResolver",
@@ -22,6 +24,7 @@ __all__ = [
     "RunningCall",
     "check_agent_ready",
     "check_budget",
+    "check_rule",
     "describe",
     "running_calls",
     "status_of",

@@ -1,6 +1,7 @@
 """The engine's side of an `Agent`."""
 
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 from hmz.engine._agent_grant import AgentGrant
 from hmz.engine._engine import Engine
 from hmz.engine._envs import workspace_of
+from hmz.engine._guards import unenforceable_hook
 from hmz.engine._hooks import Hook
 from hmz.engine._ledger import Ledger, check_budget
 from hmz.engine._schemas import check_schema
@@ -64,34 +66,37 @@ class GrantedAgent:
             raise TypeError(f"a prompt is text, not {type(prompt).__name__}")
         check_schema(output_schema)
         check_budget(budget)
-        ledger = self._scope.ledger
-        if budget is not None:
-            ledger = Ledger(f"a turn of {self.role!r}", budget, ledger)
-            ledger.start_deadline_timer()
         try:
-            await self._scope.admit_turn(ledger)
-            state = self._state_of(session, must_be_idle=True)
-            turn = Turn(
-                self._engine,
-                self._scope,
-                self.grant,
-                state,
-                workspace=state.workspace if env is None else workspace_of(env),
-                ledger=ledger,
-                schema=output_schema,
-            )
-            return await turn.run(prompt)
+            async with AsyncExitStack() as held:
+                await held.enter_async_context(self._engine.turn_queue.slot())
+                ledger = self._scope.ledger
+                if budget is not None:
+                    ledger = Ledger(f"a turn of {self.role!r}", budget, ledger)
+                    ledger.start_deadline_timer()
+                    held.callback(ledger.close)
+                await self._scope.admit_turn(ledger, before_refusing=held.aclose)
+                state = self._state_of(session, must_be_idle=True)
+                turn = Turn(
+                    self._engine,
+                    self._scope,
+                    self.grant,
+                    state,
+                    workspace=state.workspace if env is None else workspace_of(env),
+                    ledger=ledger,
+                    schema=output_schema,
+                )
+                return await turn.run(prompt)
         finally:
             # Otherwise an error's traceback would keep the session open.
             del session
-            if budget is not None:
-                ledger.close()
 
     def derive(self, permission: Permission | None, skills: Sequence[str] | None) -> Self:
         return type(self)(self.grant.narrowed(permission, skills), self._scope, self._engine)
 
-    def register(self, kind: HookKind, hook: Hook | None) -> None:
-        self.grant.hooks.register(kind, hook)
+    def register(self, kind: HookKind, hook: Hook | None, inherit: bool = False) -> None:
+        if hook and inherit and (error := unenforceable_hook(kind, self.role, self.grant.spec)):
+            raise error
+        self.grant.hooks.register(kind, hook, inherit=inherit)
 
     async def steer(self, prompt: str, session: Session, queued: bool) -> None:
         await self._state_of(session).steer(prompt, queued)

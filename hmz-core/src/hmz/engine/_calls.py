@@ -157,9 +157,11 @@ class Call:
             )
         return await Call(self._engine, flow, self).run(task, agents, envs, params, budget)
 
-    def _new_hooks(self) -> Hooks:
+    def _new_hooks(self, parent: Hooks | None) -> Hooks:
         engine = self._engine
-        return Hooks(self, self._scope.label, engine.config, engine.services, engine.reporter)
+        return Hooks(
+            self, self._scope.label, engine.config, engine.services, engine.reporter, parent
+        )
 
     def _begin(self, task: str, params: FlowParams, budget: Budget | None, grants: Grants) -> None:
         engine, flow, scope, parent = self._engine, self._flow, self._scope, self._parent

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class EngineConfig:
-    """Timeouts, retries and extra writable paths. Times are in seconds."""
+    """Timeouts, retries, and what holds for every agent. Times are in seconds."""
 
     retry_waits: Sequence[float] = ()
     """The wait before each retry of a failed prompt."""
@@ -19,3 +19,8 @@ class EngineConfig:
     """How long a stopped flow gets to return before the run ends without it."""
     writable: tuple[str, ...] = ()
     """Paths that every agent may write."""
+    is_fenced: bool = True
+    deny: tuple[str, ...] = ()
+    """Rules for the commands that no agent may run."""
+    max_turns: int | None = None
+    """How many turns may run at once."""

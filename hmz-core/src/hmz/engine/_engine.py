@@ -11,6 +11,7 @@ from hmz.engine._ledger import Ledger
 from hmz.engine._pricing import Pricing
 from hmz.engine._reporter import Reporter
 from hmz.engine._sessions import SessionRegistry
+from hmz.engine._turn_queue import TurnQueue
 from hmz.flows import Flow
 from hmz.plugins import EnvExtensionSpec, Person, Services, Skill, Spend, Workspace
 from hmz.plugins.events import Event
@@ -69,6 +70,7 @@ class Engine:
         self.extensions = Extensions(services, extensions)
         self.call_numbers = itertools.count(last_number + 1)
         self.sessions = SessionRegistry(last_number + 1)
+        self.turn_queue = TurnQueue(config.max_turns)
 
     async def aclose(self, *, finished: bool) -> None:
         """Close the remaining conversations, then the drivers, then the extensions."""

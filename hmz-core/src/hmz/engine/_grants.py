@@ -9,6 +9,7 @@ from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._agents import GrantedAgent
 from hmz.engine._engine import Engine
 from hmz.engine._envs import GrantedEnv
+from hmz.engine._fences import may_write
 from hmz.engine._hooks import Hooks
 from hmz.engine._outworlder import GrantedOutworlder
 from hmz.engine._scope import CallScope
@@ -21,6 +22,7 @@ from hmz.flows import (
     HarnessMismatch,
     MemoryEnvMixin,
     MissingRole,
+    PermissionTooNarrow,
     RequirementError,
 )
 from hmz.plugins import (
@@ -63,7 +65,11 @@ class Granter:
     """Builds the agents and environments of one flow call."""
 
     def __init__(
-        self, engine: Engine, scope: CallScope, flow: Flow[Any], new_hooks: Callable[[], Hooks]
+        self,
+        engine: Engine,
+        scope: CallScope,
+        flow: Flow[Any],
+        new_hooks: Callable[[Hooks | None], Hooks],
     ) -> None:
         self._engine = engine
         self._scope = scope
@@ -98,7 +104,7 @@ class Granter:
 
     def new_outworlder(self) -> GrantedOutworlder:
         """Return an outworlder that a hook of this call will answer for."""
-        return self._outworlder("outworlder", self._new_hooks(), owns_hooks=True)
+        return self._outworlder("outworlder", self._new_hooks(None), owns_hooks=True)
 
     def _outworlder(self, role: str, hooks: Hooks | None, *, owns_hooks: bool) -> GrantedOutworlder:
         person, reporter = self._engine.person, self._engine.reporter
@@ -115,8 +121,9 @@ class Granter:
 
     async def _grant_agent(self, role: AgentRole, given: object) -> Agent:
         source = given._handle if isinstance(given, Agent) else given
-        if isinstance(source, GrantedAgent):
-            spec, mixins, granted = source.grant.spec, source.grant.role.mixins, source.permission
+        caller = source.grant if isinstance(source, GrantedAgent) else None
+        if caller is not None:
+            spec, mixins, granted = caller.spec, caller.role.mixins, caller.permission
         elif isinstance(source, AgentSpec):
             spec, mixins, granted = source, frozenset(source.driver.mixins), None
         else:
@@ -125,11 +132,18 @@ class Granter:
             self._label, role, harness=spec.driver.name, mixins=mixins, granted=granted
         ):
             raise error
+        for path in role.writable:
+            if caller and not may_write(caller, self._engine.config, path):
+                raise PermissionTooNarrow(
+                    f"{self._label}: {role.name!r} needs to write {path}, but the agent given may "
+                    f"not: add it to the _writable of {caller.role.name!r}"
+                )
         if optional := role.cls._optional_mixins & mixins:
             role = replace(role, mixins=role.mixins | optional)
         resolver = self._engine.resolver
         skills = {name: await resolver.skill(name, self._flow) for name in role.skills}
-        grant = AgentGrant(role, spec, role.permission, skills, self._new_hooks())
+        hooks = self._new_hooks(caller.hooks if caller else None)
+        grant = AgentGrant(role, spec, role.permission, skills, hooks)
         return role.cls(GrantedAgent(grant, self._scope, self._engine))
 
     async def _grant_env(self, role: EnvRole, given: object) -> Env:

@@ -123,9 +123,14 @@ class Ledger:
         return self.budget.limit("duration") - self._used("duration")
 
     def is_enforceable_with(self, measured: Collection[str]) -> bool:
-        """Return True if there are no limits, or if one of them is on a `measured` quantity."""
+        """Return True if an agent with no price can be stopped by a `measured` quantity."""
         limits = {name for node in self._limited for name in node._limits}
-        return not limits or not limits.isdisjoint(measured)
+        return not limits or (not limits.isdisjoint(measured) and not self.has_ceiling)
+
+    @property
+    def has_ceiling(self) -> bool:
+        """Whether the run has a `max_cost`, for which no other limit can stand in."""
+        return isinstance(self._chain[0], CostCeiling)
 
     def exceeded(self) -> BudgetExceeded | None:
         """Return the error of the outermost spent budget, or None if more work may start."""
@@ -214,6 +219,16 @@ class Ledger:
         else:
             amounts = f"{self._used('duration'):.1f}s of its {self._limits['duration']:g}s"
         return kind(f"{self._owner} has spent {amounts}")
+
+
+class CostCeiling(Ledger):
+    """The hard limit of `--max-cost`. It is the parent of the run's own ledger."""
+
+    def __init__(self, max_cost: float, *, before: Mapping[str, Any]) -> None:
+        super().__init__("the run", Budget(cost=max_cost, graceful=False), before=before)
+
+    def _error(self, kind: type[BudgetExceeded]) -> BudgetExceeded:
+        return kind(f"{super()._error(kind)} max cost")
 
 
 _ERRORS: dict[str, type[BudgetExceeded]] = {

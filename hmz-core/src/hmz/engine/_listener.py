@@ -6,6 +6,8 @@ from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, Protocol
 
 from hmz.engine._agent_grant import AgentGrant
+from hmz.engine._config import EngineConfig
+from hmz.engine._deny import denial
 from hmz.engine._ledger import Ledger
 from hmz.engine._pricing import Pricing
 from hmz.engine._reporter import Reporter
@@ -29,7 +31,7 @@ class AbortableTurn(Protocol):
 class Listener:
     """Implements `TurnListener` for one attempt at one prompt.
 
-    It aborts the turn if the CLI shows no activity for `silence` seconds.
+    It aborts the turn if the CLI shows no activity for `config.silence` seconds.
     """
 
     def __init__(
@@ -43,7 +45,7 @@ class Listener:
         pricing: Pricing,
         reporter: Reporter,
         person: Person | None,
-        silence: float,
+        config: EngineConfig,
     ) -> None:
         self._turn = turn
         self._role = grant.role
@@ -54,7 +56,9 @@ class Listener:
         self._pricing = pricing
         self._reporter = reporter
         self._person = person
-        self._silence = silence
+        self._silence = silence = config.silence
+        self._deny = config.deny
+        self._refusal_reasons: set[str] = set()
         self._last_message = ""
         self._running_hooks: dict[asyncio.Task[Any], HookKind] = {}
         self._last_activity = time.monotonic()
@@ -99,7 +103,9 @@ class Listener:
 
     def tool_finished(self, id: str, output: str, *, failed: bool = False) -> None:
         self.alive()
-        self._events.tool_finished(id, output, failed)
+        # A CLI gives its model our reason as the tool's output. Hooks are not told the call's id.
+        refused = failed and any(reason in output for reason in self._refusal_reasons)
+        self._events.tool_finished(id, output, failed, refused)
 
     def spent(self, spend: Spend) -> None:
         self.alive()
@@ -121,11 +127,17 @@ class Listener:
         self._reporter.notify(f"{self._role.name}: {text}", level)
 
     def has_hook(self, kind: HookKind) -> bool:
-        return kind in self._hooks or (kind is HookKind.ASK_USER and self._asks_person)
+        return (
+            kind in self._hooks
+            or (kind is HookKind.ASK_USER and self._asks_person)
+            or (kind is HookKind.PRE_TOOL_USE and bool(self._deny))
+        )
 
     hears = has_hook  # Its released name.
 
     async def before_tool(self, tool: str, input: Mapping[str, Any]) -> str | None:
+        if reason := denial(self._deny, input):
+            return self._refuse(reason)
         result = await self._fire(HookKind.PRE_TOOL_USE, tool=tool, input=input)
         return self._refusal_reason(result, is_refused=bool(result and result.block))
 
@@ -162,7 +174,11 @@ class Listener:
     def _refusal_reason(self, result: Any, *, is_refused: bool) -> str | None:
         if self._turn.is_over or result is _NO_RESULT:
             return "The turn was stopped."
-        return (result.reason or "The flow refused this.") if is_refused else None
+        return self._refuse(result.reason or "The flow refused this.") if is_refused else None
+
+    def _refuse(self, reason: str) -> str:
+        self._refusal_reasons.add(reason.strip())
+        return reason
 
     async def _fire(self, kind: HookKind, **fields: object) -> Any:
         """Return the hook's result, None if no hook is registered, or `_NO_RESULT`."""

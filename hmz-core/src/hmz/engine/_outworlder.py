@@ -110,7 +110,7 @@ class GrantedOutworlder:
     def derive(self, permission: Permission | None, skills: Sequence[str] | None) -> Self:
         return self
 
-    def register(self, kind: HookKind, hook: Hook | None) -> None:
+    def register(self, kind: HookKind, hook: Hook | None, inherit: bool = False) -> None:
         if kind is not HookKind.OUTWORLDER_RUN:
             self._unsupported(f"on_{kind}")
         if self.hooks is None or not self._owns_hooks:

@@ -4,9 +4,10 @@ from collections.abc import Collection
 
 from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._engine import Engine
-from hmz.engine._fences import check_fence
+from hmz.engine._fences import build_fence, check_fence
+from hmz.engine._guards import unenforceable_rules
 from hmz.flows import HarnessMissing, HarnessNotInstalled
-from hmz.plugins import AgentRole, Fence, Machine, SessionSetup, Spend
+from hmz.plugins import AgentRole, Machine, SessionSetup, Spend
 
 
 async def check_agent_ready(
@@ -15,11 +16,14 @@ async def check_agent_ready(
     """Check that `agent` can fill `role` on one of `machines`, under the run's budget.
 
     Raises:
+        CapabilityMissing: The run has deny rules, and the CLI cannot block tools.
         HarnessNotInstalled: No machine has the CLI.
         HarnessMissing: No machine that has it has another program that its driver needs.
         HarnessSandboxed: No machine that has it can enforce the role's permission.
         InputError: No limit of the budget could ever stop the agent.
     """
+    if error := unenforceable_rules(engine.config.deny, role.name, agent):
+        raise error
     driver = agent.driver
     if driver.program:
         machines = [machine for machine in machines if await machine.which(driver.program)]
@@ -33,7 +37,7 @@ async def check_agent_ready(
         if not machines:
             raise HarnessMissing(needed.explain(driver.name))
     machine = max(machines, key=lambda machine: machine.can_fence)
-    check_fence(role.name, role.permission, machine, engine.reporter)
+    check_fence(role.name, role.permission, machine, engine.config, engine.reporter)
 
     needs_price = not engine.ledger.is_enforceable_with({"duration", "output_tokens"})
     if driver.reports == "nothing":
@@ -41,7 +45,7 @@ async def check_agent_ready(
     elif driver.reports == "tokens" and needs_price:
         workdir = engine.local.workdir if machine is engine.local.machine else machine.run_folder
         setup = SessionSetup(
-            fence=Fence(role.permission, workdir, writable=engine.config.writable),
+            fence=build_fence(role, role.permission, workdir, engine.config),
             model=agent.model,
             variables=agent.variables,
         )

@@ -18,6 +18,13 @@ class Pricing:
 
     def check_unpriced(self, ledger: Ledger, agent: AgentSpec, model: str = "") -> None:
         """Raise `InputError` unless a limit other than cost can stop this unpriced agent."""
+        add_price = f'price it under [prices."{model or "MODEL"}"] in {self.settings_file}, or '
+        if ledger.has_ceiling:
+            raise InputError(
+                f"the cost of {agent} cannot be known, so the max cost could never stop it: "
+                f"{add_price * (agent.driver.reports != 'nothing')}"
+                "use --max-cost inf with a limit such as -p budget.duration=1h"
+            )
         if agent.driver.reports == "nothing":
             if not ledger.is_enforceable_with({"duration"}):
                 raise InputError(
@@ -27,6 +34,5 @@ class Pricing:
         elif not ledger.is_enforceable_with({"duration", "output_tokens"}):
             raise InputError(
                 f"the cost of {agent} cannot be known, so a budget of cost alone could never "
-                f'stop it: price it under [prices."{model or "MODEL"}"] in {self.settings_file}, '
-                "or add -p budget.output_tokens=N or -p budget.duration=1h"
+                f"stop it: {add_price}add -p budget.output_tokens=N or -p budget.duration=1h"
             )

@@ -3,10 +3,11 @@
 import asyncio
 import random
 import time
-from collections.abc import Sequence
 
 from hmz.engine._agent_grant import AgentGrant
 from hmz.engine._agent_spec import AgentSpec
+from hmz.engine._config import EngineConfig
+from hmz.engine._guards import unenforceable_hook, unenforceable_rules
 from hmz.engine._ledger import Ledger
 from hmz.engine._reporter import Reporter
 from hmz.engine._sessions import SessionState
@@ -48,14 +49,15 @@ class Recovery:
         grant: AgentGrant,
         session: SessionState,
         *,
-        retry_waits: Sequence[float],
+        config: EngineConfig,
         ledger: Ledger,
         events: TurnEventEmitter,
         reporter: Reporter,
     ) -> None:
         self._grant = grant
         self._session = session
-        self._retry_waits = retry_waits
+        self._retry_waits = config.retry_waits
+        self._deny = config.deny
         self._ledger = ledger
         self._events = events
         self._reporter = reporter
@@ -99,13 +101,23 @@ class Recovery:
         chain = [grant.spec, *grant.spec.fallbacks]
         for candidate in chain[chain.index(session.spec) + 1 :]:
             driver = candidate.driver
-            if unmet := unmet_agent_requirement(
-                session.scope.label, grant.role, harness=driver.name, mixins=driver.mixins
-            ):
+            if unmet := self._unmet_requirement(candidate):
                 self._reporter.warn_once(f"not falling back to {candidate}: {unmet}")
             elif not session.has_history or (driver is session.spec.driver and driver.resumes):
                 return candidate
         return None
+
+    def _unmet_requirement(self, agent: AgentSpec) -> Exception | None:
+        label, role, driver = self._session.scope.label, self._grant.role, agent.driver
+        errors = (
+            unmet_agent_requirement(label, role, harness=driver.name, mixins=driver.mixins),
+            unenforceable_rules(self._deny, role.name, agent),
+            *(
+                unenforceable_hook(kind, role.name, agent)
+                for kind in self._grant.hooks.inherited_kinds
+            ),
+        )
+        return next(filter(None, errors), None)
 
 
 def _with_hint(error: Exception, agent: AgentSpec, role: str, seconds_left: float) -> Exception:

@@ -123,8 +123,12 @@ class CallScope:
             )
         self._limit_end_hooks()
 
-    async def admit_turn(self, ledger: Ledger) -> None:
+    async def admit_turn(
+        self, ledger: Ledger, before_refusing: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
         """Return if a turn may start under `ledger`.
+
+        A refusal takes time, and may never return, so `before_refusing` releases what is held.
 
         Raises:
             BudgetExceeded: The budget is spent.
@@ -134,6 +138,8 @@ class CallScope:
         while stopped is not None and not (stopped._stop_reason or stopped.is_over):
             stopped = stopped._parent
         error: Exception | None = ledger.refuse_turn()
+        if before_refusing and (error or stopped):
+            await before_refusing()
         if stopped is not None:
             await stopped._count_refusal()
             error = error or FlowCancelled(f"{stopped.label} was stopped, and takes no more turns")

@@ -14,7 +14,7 @@ from typing import Protocol
 
 from hmz.engine._agent_grant import AgentGrant
 from hmz.engine._config import EngineConfig
-from hmz.engine._fences import check_fence
+from hmz.engine._fences import build_fence, check_fence
 from hmz.engine._instances import Drivers
 from hmz.engine._reporter import Reporter
 from hmz.engine._scope import CallScope
@@ -28,7 +28,7 @@ from hmz.flows import (
     UnsupportedOperation,
     Usage,
 )
-from hmz.plugins import Conversation, Fence, Services, SessionSetup, Workspace, events
+from hmz.plugins import Conversation, Services, SessionSetup, Workspace, events
 
 
 def machine_name(workspace: Workspace) -> str:
@@ -198,11 +198,11 @@ class SessionState:
 
     def _setup(self, grant: AgentGrant, workspace: Workspace) -> SessionSetup:
         role, driver = grant.role.name, self.spec.driver
-        check_fence(role, grant.permission, workspace.machine, self._reporter)
+        check_fence(role, grant.permission, workspace.machine, self._config, self._reporter)
         if grant.skills and not driver.skills:
             self._reporter.warn_once(f"{driver.name} takes no skills: {role!r} runs without them")
         return SessionSetup(
-            fence=Fence(grant.permission, workspace.workdir, writable=self._config.writable),
+            fence=build_fence(grant.role, grant.permission, workspace.workdir, self._config),
             model=self.spec.model,
             effort=self.spec.effort,
             skills=tuple(grant.skills.values()),

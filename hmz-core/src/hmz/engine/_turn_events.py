@@ -47,8 +47,10 @@ class TurnEventEmitter:
     def tool_called(self, id: str, tool: str, input: Mapping[str, Any]) -> None:
         self._emit_in_session(events.ToolCalled, id=id, tool=tool, input=dict(input))
 
-    def tool_finished(self, id: str, output: str, failed: bool) -> None:
-        self._emit_in_session(events.ToolFinished, id=id, output=output, failed=failed)
+    def tool_finished(self, id: str, output: str, failed: bool, refused: bool) -> None:
+        self._emit_in_session(
+            events.ToolFinished, id=id, output=output, failed=failed, refused=refused
+        )
 
     def answered(self, question: str, answer: str) -> None:
         self._emit(

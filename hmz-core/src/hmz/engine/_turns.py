@@ -215,7 +215,7 @@ class Turn:
         recovery = Recovery(
             self._grant,
             session,
-            retry_waits=self._engine.config.retry_waits,
+            config=self._engine.config,
             ledger=self._ledger,
             events=self._events,
             reporter=self._engine.reporter,
@@ -287,5 +287,5 @@ class Turn:
             pricing=engine.pricing,
             reporter=engine.reporter,
             person=engine.person,
-            silence=engine.config.silence,
+            config=engine.config,
         )

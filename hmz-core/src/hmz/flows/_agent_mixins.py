@@ -34,39 +34,50 @@ class PermissionRequestHookAgentMixin(AgentMixin):
     def on_permission_request(
         self,
         hook: HookFn[hooks.PermissionRequestHookParams, hooks.PermissionRequestHookResult] | None,
+        *,
+        inherit: bool = False,
     ) -> None:
         """Register the hook that runs when the CLI asks whether a tool may run. None removes it."""
-        self._handle.register(HookKind.PERMISSION_REQUEST, hook)
+        self._handle.register(HookKind.PERMISSION_REQUEST, hook, inherit)
 
 
 class SubagentStartHookAgentMixin(AgentMixin):
     """Grants `on_subagent_start`."""
 
     def on_subagent_start(
-        self, hook: HookFn[hooks.SubagentStartHookParams, hooks.SubagentStartHookResult] | None
+        self,
+        hook: HookFn[hooks.SubagentStartHookParams, hooks.SubagentStartHookResult] | None,
+        *,
+        inherit: bool = False,
     ) -> None:
         """Register the hook that runs when the agent starts a subagent. None removes it."""
-        self._handle.register(HookKind.SUBAGENT_START, hook)
+        self._handle.register(HookKind.SUBAGENT_START, hook, inherit)
 
 
 class SubagentStopHookAgentMixin(AgentMixin):
     """Grants `on_subagent_stop`."""
 
     def on_subagent_stop(
-        self, hook: HookFn[hooks.SubagentStopHookParams, hooks.SubagentStopHookResult] | None
+        self,
+        hook: HookFn[hooks.SubagentStopHookParams, hooks.SubagentStopHookResult] | None,
+        *,
+        inherit: bool = False,
     ) -> None:
         """Register the hook that runs when a subagent finishes. None removes it."""
-        self._handle.register(HookKind.SUBAGENT_STOP, hook)
+        self._handle.register(HookKind.SUBAGENT_STOP, hook, inherit)
 
 
 class AskUserHookAgentMixin(AgentMixin):
     """Grants `on_ask_user`."""
 
     def on_ask_user(
-        self, hook: HookFn[hooks.AskUserHookParams, hooks.AskUserHookResult] | None
+        self,
+        hook: HookFn[hooks.AskUserHookParams, hooks.AskUserHookResult] | None,
+        *,
+        inherit: bool = False,
     ) -> None:
         """Register the hook that runs when the agent asks its user a question. None removes it."""
-        self._handle.register(HookKind.ASK_USER, hook)
+        self._handle.register(HookKind.ASK_USER, hook, inherit)
 
 
 class ClaudeCodeAgent(

@@ -49,11 +49,16 @@ class AgentMixin:
 class Agent:
     """A role that a coding agent fills.
 
-    Subclass it with mixins to ask for more capabilities, and set `_permission` or `_skills` on the
-    subclass to say what the agent may touch and which skills it has.
+    Subclass it with mixins to ask for more capabilities, and set `_permission`, `_writable` or
+    `_skills` on the subclass to say what the agent may touch and which skills it has.
+
+    A hook covers this flow's turns. With `inherit=True` it also covers the flows that the agent is
+    handed to, where it answers before their own hook, and its refusal stands.
     """
 
     _permission: Permission = Permission()
+    _writable: Sequence[str] = ()
+    """More paths that it may write: absolute, starting with `~/`, or relative to its workdir."""
     _skills: Sequence[str] = ()
     _harness: ClassVar[str | None] = None
     """The one CLI that may fill the role."""
@@ -169,39 +174,58 @@ class Agent:
         return type(self)(self._handle.derive(permission, skills))
 
     def on_session_start(
-        self, hook: HookFn[hooks.SessionStartHookParams, hooks.SessionStartHookResult] | None
+        self,
+        hook: HookFn[hooks.SessionStartHookParams, hooks.SessionStartHookResult] | None,
+        *,
+        inherit: bool = False,
     ) -> None:
         """Register the hook that runs before a session's first turn. None removes it."""
-        self._handle.register(HookKind.SESSION_START, hook)
+        self._handle.register(HookKind.SESSION_START, hook, inherit)
 
     def on_user_prompt_submit(
         self,
         hook: HookFn[hooks.UserPromptSubmitHookParams, hooks.UserPromptSubmitHookResult] | None,
+        *,
+        inherit: bool = False,
     ) -> None:
         """Register the hook that runs before each prompt is sent. None removes it."""
-        self._handle.register(HookKind.USER_PROMPT_SUBMIT, hook)
+        self._handle.register(HookKind.USER_PROMPT_SUBMIT, hook, inherit)
 
     def on_pre_tool_use(
-        self, hook: HookFn[hooks.PreToolUseHookParams, hooks.PreToolUseHookResult] | None
+        self,
+        hook: HookFn[hooks.PreToolUseHookParams, hooks.PreToolUseHookResult] | None,
+        *,
+        inherit: bool = False,
     ) -> None:
         """Register the hook that runs before each tool call. None removes it."""
-        self._handle.register(HookKind.PRE_TOOL_USE, hook)
+        self._handle.register(HookKind.PRE_TOOL_USE, hook, inherit)
 
     def on_notification(
-        self, hook: HookFn[hooks.NotificationHookParams, hooks.NotificationHookResult] | None
+        self,
+        hook: HookFn[hooks.NotificationHookParams, hooks.NotificationHookResult] | None,
+        *,
+        inherit: bool = False,
     ) -> None:
         """Register the hook that runs when the agent notifies its user. None removes it."""
-        self._handle.register(HookKind.NOTIFICATION, hook)
+        self._handle.register(HookKind.NOTIFICATION, hook, inherit)
 
-    def on_stop(self, hook: HookFn[hooks.StopHookParams, hooks.StopHookResult] | None) -> None:
+    def on_stop(
+        self,
+        hook: HookFn[hooks.StopHookParams, hooks.StopHookResult] | None,
+        *,
+        inherit: bool = False,
+    ) -> None:
         """Register the hook that runs when a turn is about to end. None removes it."""
-        self._handle.register(HookKind.STOP, hook)
+        self._handle.register(HookKind.STOP, hook, inherit)
 
     def on_session_end(
-        self, hook: HookFn[hooks.SessionEndHookParams, hooks.SessionEndHookResult] | None
+        self,
+        hook: HookFn[hooks.SessionEndHookParams, hooks.SessionEndHookResult] | None,
+        *,
+        inherit: bool = False,
     ) -> None:
         """Register the hook that runs when a session closes. None removes it."""
-        self._handle.register(HookKind.SESSION_END, hook)
+        self._handle.register(HookKind.SESSION_END, hook, inherit)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.role!r} on {self.harness}>"
@@ -230,7 +254,13 @@ class Outworlder(Agent):
         return self._handle.away
 
     def on_outworlder_run(
-        self, hook: HookFn[hooks.OutworlderRunHookParams, hooks.OutworlderRunHookResult] | None
+        self,
+        hook: HookFn[hooks.OutworlderRunHookParams, hooks.OutworlderRunHookResult] | None,
+        *,
+        inherit: bool = False,
     ) -> None:
-        """Register the hook that answers for an outworlder from `new`. None removes it."""
-        self._handle.register(HookKind.OUTWORLDER_RUN, hook)
+        """Register the hook that answers for an outworlder from `new`. None removes it.
+
+        It answers in called flows too, whatever `inherit` is.
+        """
+        self._handle.register(HookKind.OUTWORLDER_RUN, hook, inherit)

@@ -3,12 +3,14 @@
 import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any, NotRequired, Required, TypedDict
 
 from hmz.flows._agents import Agent, AgentMixin, Outworlder
 from hmz.flows._envs import Env, EnvMixin, LocalEnv
 from hmz.flows._mixins import mixins_of
 from hmz.flows._permissions import Permission
+from hmz.flows._role_attributes import check_attributes
 from hmz.flows.errors import FlowDefinitionError
 
 
@@ -42,6 +44,7 @@ class AgentRole:
     skills: tuple[str, ...]
     harness: str | None
     is_person: bool
+    writable: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +60,16 @@ class EnvRole:
 
 
 def agent_role(label: str, name: str, role_type: type[Agent], required: bool = True) -> AgentRole:
+    check_attributes(label, name, role_type, Agent, AgentMixin)
     if not isinstance(role_type._permission, Permission):
         raise FlowDefinitionError(f"{label}: the _permission of {name!r} must be a Permission")
-    skills = role_type._skills
+    skills, writable = role_type._skills, role_type._writable
     if not isinstance(skills, list | tuple) or not all(isinstance(one, str) for one in skills):
         raise FlowDefinitionError(f"{label}: the _skills of {name!r} must be a tuple of names")
+    if not isinstance(writable, list | tuple) or not all(map(_is_path, writable)):
+        raise FlowDefinitionError(
+            f"{label}: the _writable of {name!r} must be a tuple of paths, such as ('~/.cargo',)"
+        )
     return AgentRole(
         name=name,
         cls=role_type,
@@ -71,10 +79,16 @@ def agent_role(label: str, name: str, role_type: type[Agent], required: bool = T
         skills=tuple(skills),
         harness=role_type._harness,
         is_person=issubclass(role_type, Outworlder),
+        writable=tuple("~/" if path == "~" else str(path) for path in writable),
     )
 
 
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | PurePath) and value != "" and "\0" not in str(value)
+
+
 def env_role(label: str, name: str, role_type: type[Env], required: bool = True) -> EnvRole:
+    check_attributes(label, name, role_type, Env, EnvMixin)
     needs = {field: getattr(role_type, f"_{field}", 0) for field in vars(Resources())}
     for field, amount in needs.items():
         if not isinstance(amount, int) or amount < 0:

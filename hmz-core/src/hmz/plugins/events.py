@@ -72,6 +72,15 @@ class RunStarted(Event, type="run_started"):
     usage: dict[str, Any]
     """What had been spent before this resumption."""
     resumed: bool
+    options: dict[str, Any] = field(default_factory=dict)
+    """Those of `max_cost`, `max_turns`, `deny`, `writable` and `fence` that a resumption keeps."""
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """`budget`, with `max_cost` as its cost if that is lower."""
+        costs = (self.budget.get("cost"), self.options.get("max_cost"))
+        limits = [cost for cost in costs if cost is not None]
+        return self.budget | {"cost": min(limits)} if limits else self.budget
 
 
 @dataclass(kw_only=True)
@@ -194,6 +203,8 @@ class ToolFinished(Event, type="tool_finished"):
     id: str
     output: str
     failed: bool
+    refused: bool = False
+    """Whether it failed because a hook or a deny rule did not let it run."""
 
 
 @dataclass(kw_only=True)

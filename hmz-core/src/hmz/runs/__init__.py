@@ -2,6 +2,7 @@
 
 from hmz.runs._dependencies import ReadyMade, installed_dependencies, ready_made_dependencies
 from hmz.runs._event_bus import Observer
+from hmz.runs._flow_defaults import flow_defaults
 from hmz.runs._installation import Installation
 from hmz.runs._request import RunRequest
 from hmz.runs._resolve_agents import resolve_agent, unusable_settings
@@ -15,6 +16,7 @@ __all__ = [
     "Run",
     "RunRequest",
     "RunServices",
+    "flow_defaults",
     "installed_dependencies",
     "ready_made_dependencies",
     "resolve_agent",

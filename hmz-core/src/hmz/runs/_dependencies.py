@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from hmz.config import Settings
 from hmz.engine import AgentSpec, EngineConfig
 from hmz.flows import Flow
 from hmz.plugins import AgentRole, EnvExtensionSpec, EnvRole, Services, Workspace
@@ -33,7 +34,8 @@ class RunDependencies:
     """Takes the flow and its `-a` arguments by role."""
     resolve_envs: Callable[[Flow[Any], Mapping[str, str], Services], Environments]
     """Takes the flow and its `-e` arguments by role, and checks them without opening any."""
-    engine_config: EngineConfig = field(default_factory=EngineConfig)
+    engine_config: Callable[[Settings], EngineConfig] = lambda _: EngineConfig()
+    """Takes the settings of the run's folder, with the run's options over them."""
     extensions: Collection[EnvExtensionSpec] = ()
     observers: Mapping[Observer, str] = field(default_factory=dict)
     """Each with its name in messages."""
@@ -42,24 +44,33 @@ class RunDependencies:
     warnings: Collection[str] = ()
     requires_task: bool = True
     records_arguments: bool = True
-    """Whether the params are recorded, and a resumed run keeps its arguments, folder and usage."""
+    """Whether the settings add to the arguments, and a resumed run keeps them and its usage."""
     captures_prints: bool = True
 
 
 def installed_dependencies(installation: Installation) -> RunDependencies:
     """Use the installed plugins, the user's settings and the user's history."""
-    settings, plugins = installation.settings, installation.plugins
+    plugins = installation.plugins
     return RunDependencies(
         records=HistoryStore(installation),
         resolve_agents=partial(resolve_agents, installation),
         resolve_envs=partial(EnvironmentSet, plugins),
-        engine_config=EngineConfig(
-            retry_waits=settings.retry_waits, silence=settings.silence, writable=settings.writable
-        ),
+        engine_config=_engine_config,
         extensions=plugins.env_extensions.values(),
         observers={observe: f"the plugin {plugin.name}" for plugin, observe in plugins.observers},
-        accounts=settings.accounts,
+        accounts=installation.user_settings.accounts,
         warnings=list(unusable_settings(installation)),
+    )
+
+
+def _engine_config(settings: Settings) -> EngineConfig:
+    return EngineConfig(
+        retry_waits=settings.retry_waits,
+        silence=settings.silence,
+        writable=settings.writable,
+        is_fenced=settings.fence,
+        deny=settings.deny,
+        max_turns=settings.max_turns,
     )
 
 

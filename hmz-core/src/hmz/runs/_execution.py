@@ -16,8 +16,8 @@ import anyio.to_thread
 import importlib_metadata
 
 from hmz._utils.variables import exported
-from hmz.config import price
-from hmz.engine import Call, Engine, Ledger, check_agent_ready
+from hmz.config import options_over, options_to_record, price, read_options
+from hmz.engine import Call, CostCeiling, Engine, Ledger, check_agent_ready
 from hmz.flows import Budget, DurationExceeded
 from hmz.plugins import Workspace, events
 from hmz.records import PidFile, Record, Redactor, log_to_file, logging_run
@@ -90,7 +90,13 @@ class Execution:
             bus.run = resumed.started.run
             if dependencies.records_arguments:
                 previous = resumed.started
-                installation = installation.in_folder(previous.folder)
+        options: dict[str, Any] = {}
+        if dependencies.records_arguments:
+            options = read_options(request.options, installation.folder)
+            options = options_over(previous.options if previous else {}, options)
+            folder = previous.folder if previous else installation.folder
+            installation = installation.for_run(folder, options)
+            options = options_to_record(installation.settings, options)
 
         logging_run.set(bus.run)
         self._start_log(dependencies)
@@ -107,22 +113,14 @@ class Execution:
         ref = previous.flow if previous and request.ref is None else request.ref or ""
         flow = request.loaded_flow or await loader.fetch(ref, None)
         loader.hold(flow)
-        plan = make_plan(
-            request, flow, previous, dependencies, installation.settings.default_budget
-        )
-        if plan.uses_default_budget:
-            services.notify(
-                f"no budget was given, so this run has the default of {plan.budget}: "
-                "set one with -p budget.cost=USD"
-            )
+        plan = make_plan(request, flow, previous, dependencies, installation)
+        for notice in plan.notices:
+            bus.emit(notice)
         for warning in dependencies.warnings:
             services.notify(warning, "warning")
         environments = dependencies.resolve_envs(flow, plan.envs, services)
         usage = resumed.usage if resumed and previous else self.ledger.usage_json()
-        self.ledger = Ledger("the run", plan.budget, before=usage)
-        stack.callback(self.ledger.close)
-        if previous and (exceeded := self.ledger.exceeded()):
-            raise type(exceeded)(f"{exceeded}: give it a larger budget to continue")
+        self._open_ledger(plan.budget, options.get("max_cost"), usage, is_resumed=bool(previous))
 
         # Start the record. Until now, events have been held back.
         started = plan.started_event(
@@ -130,6 +128,7 @@ class Execution:
             origin=previous.origin if previous else request.origin(loader),
             folder=installation.folder,
             usage=usage,
+            options=options,
             resumed=resumed is not None,
         )
         if not resumed:
@@ -154,7 +153,7 @@ class Execution:
             os.chdir(local.workdir)
             stack.enter_context(exported(local.variables))
         engine = self.engine = Engine(
-            config=dependencies.engine_config,
+            config=dependencies.engine_config(installation.settings),
             services=services,
             emit=bus.emit,
             resolver=loader,
@@ -194,6 +193,19 @@ class Execution:
         # Once the bus has the record, it closes it after the last event.
         if self._bus.record is not record:
             record.close()
+
+    def _open_ledger(
+        self, budget: Budget, max_cost: float | None, usage: dict[str, Any], *, is_resumed: bool
+    ) -> None:
+        """Start counting from `usage`. Raise if a resumed run has nothing left to spend."""
+        ceiling = None if max_cost is None else CostCeiling(max_cost, before=usage)
+        self.ledger = Ledger("the run", budget, ceiling, before=usage)
+        self._stack.callback(self.ledger.close)
+        if ceiling is not None:
+            ceiling.on_overrun = lambda error: self.call.stop(error) if self.call else None
+        if is_resumed and (exceeded := self.ledger.exceeded()):
+            limit = "--max-cost" if ceiling and ceiling.exceeded() else "budget"
+            raise type(exceeded)(f"{exceeded}: give it a larger {limit} to continue")
 
     def _start_log(self, dependencies: RunDependencies) -> None:
         """Write the debug log if it was asked for, now or before the run was resumed."""

@@ -1,6 +1,7 @@
 """Checking a request against its flow, with no machine involved."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,19 +9,23 @@ from typing import Any
 from pydantic import BaseModel
 
 from hmz.config import (
+    FlowSettings,
     agents_by_role,
     budget_from_json,
     budget_json,
     envs_by_role,
+    flow_settings_over,
     read_budget,
     read_params,
     split_params,
 )
 from hmz.engine import AgentSpec, check_budget, validate_params
-from hmz.flows import Budget, Flow, FlowParams, InputError
+from hmz.flows import Budget, Flow, FlowException, FlowParams, InputError
 from hmz.plugins import events, limits, without_credentials
 from hmz.records import to_jsonable
 from hmz.runs._dependencies import RunDependencies
+from hmz.runs._flow_defaults import describe_defaults, flow_defaults, left_out, misspelt_tables
+from hmz.runs._installation import Installation
 from hmz.runs._request import RunRequest
 
 
@@ -34,12 +39,19 @@ class Plan:
     raw_params: dict[str, Any]
     """The params as they were given, which is how the record keeps them."""
     budget: Budget
-    uses_default_budget: bool
     agents: dict[str, AgentSpec]
     envs: dict[str, str]
+    notices: list[events.Notice]
 
     def started_event(
-        self, *, ref: str, origin: str, folder: Path, usage: dict[str, Any], resumed: bool
+        self,
+        *,
+        ref: str,
+        origin: str,
+        folder: Path,
+        usage: dict[str, Any],
+        options: dict[str, Any],
+        resumed: bool,
     ) -> events.RunStarted:
         return events.RunStarted(
             flow=without_credentials(ref),
@@ -53,6 +65,7 @@ class Plan:
             budget=budget_json(self.budget),
             usage=usage,
             resumed=resumed,
+            options=options,
         )
 
 
@@ -61,9 +74,9 @@ def make_plan(
     flow: Flow[Any],
     previous: events.RunStarted | None,
     dependencies: RunDependencies,
-    default_budget: Budget,
+    installation: Installation,
 ) -> Plan:
-    """Check a request. Its arguments override those of `previous`, the run that it resumes.
+    """Check a request. Its arguments override those of the run that it resumes, or the settings'.
 
     Raises:
         InputError: An argument is malformed, or names something that does not exist.
@@ -72,32 +85,65 @@ def make_plan(
     """
     check_budget(request.budget)
     raw_params, budget_keys = _split(request.params) if dependencies.records_arguments else ({}, {})
-    agents, envs = agents_by_role(flow, request.agents), envs_by_role(request.envs)
-    task, budget = request.task or "", request.budget
-    if previous is not None:
-        raw_params = previous.params | raw_params
-        agents, envs = previous.agents | agents, previous.envs | envs
-        task, budget = (
-            _same_task(request.task, previous),
-            budget or budget_from_json(previous.budget),
-        )
-    elif dependencies.requires_task:
-        _check_task(task)
-    if isinstance(request.params, BaseModel) or not dependencies.records_arguments:
-        params = validate_params(flow, request.params or {}, flow.title)
-    else:
-        params = read_params(flow, raw_params)
-    sets_a_limit = any(not key.startswith("graceful") for key in budget_keys)
-    return Plan(
-        flow=flow,
-        task=task,
-        params=params,
-        raw_params=raw_params,
-        budget=read_budget(budget_keys, base=budget, default=default_budget),
-        uses_default_budget=budget is None and not sets_a_limit,
-        agents=dependencies.resolve_agents(flow, agents),
-        envs=envs,
+    given = FlowSettings.model_construct(
+        agents=agents_by_role(flow, request.agents),
+        envs=envs_by_role(request.envs),
+        params=raw_params,
     )
+    is_complete = isinstance(request.params, BaseModel) or not dependencies.records_arguments
+    task, budget, notices = request.task or "", request.budget, []
+    defaults, source = FlowSettings.model_construct(), ""
+    if previous is not None:
+        defaults = FlowSettings(agents=previous.agents, envs=previous.envs, params=previous.params)
+        task = _same_task(request.task, previous)
+        budget = budget or budget_from_json(previous.budget)
+    elif dependencies.records_arguments:
+        ref = request.ref or ""
+        defaults = left_out(flow_defaults(installation, flow, ref), given)
+        if is_complete:
+            defaults.params.clear()
+        source = describe_defaults(installation, flow, ref, defaults)
+        notices += [events.Notice(text=source)] if source else []
+        notices += misspelt_tables(installation, flow, ref)
+    if previous is None and dependencies.requires_task:
+        _check_task(task)
+    settings = installation.settings
+    limited_budget = read_budget(budget_keys, base=budget, default=settings.default_budget)
+    sets_a_limit = any(not key.startswith("graceful") for key in budget_keys)
+    if budget is None and not sets_a_limit and (settings.budget or not settings.has_max_cost):
+        notices.append(
+            events.Notice(
+                text=f"no budget was given, so this run has the default of {limited_budget}: "
+                "set one with -p budget.cost=USD"
+            )
+        )
+    arguments = flow_settings_over(defaults, given)
+    with _naming(source):
+        return Plan(
+            flow=flow,
+            task=task,
+            params=(
+                validate_params(flow, request.params or {}, flow.title)
+                if is_complete
+                else read_params(flow, arguments.params)
+            ),
+            raw_params=arguments.params,
+            budget=limited_budget,
+            agents=dependencies.resolve_agents(flow, arguments.agents),
+            envs=arguments.envs,
+            notices=notices,
+        )
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    """Add to an error which arguments came from the settings: it may be about one of them."""
+    try:
+        yield
+    except FlowException as error:
+        if source:
+            error.args = (f"{error} ({source})",)
+        raise
 
 
 def _split(

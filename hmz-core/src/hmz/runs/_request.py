@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
@@ -25,6 +25,8 @@ class RunRequest:
     envs: Mapping[str, str] | Sequence[str] = ()
     params: BaseModel | Mapping[str, object] | Sequence[str] = ()
     budget: Budget | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Settings to override, such as `max_cost`. None leaves one as it is."""
     resume: bool | str = False
     """A run's id, or True for the newest unfinished run."""
     person: Person | None = None

@@ -39,7 +39,7 @@ def resolve_agents(
 def resolve_agent(text: str, installation: Installation) -> AgentSpec:
     """Parse one agent, and add its account's variables and its most specific fallback chain."""
     agent = _without_fallbacks(text, installation)
-    chains = installation.settings.fallbacks
+    chains = installation.user_settings.fallbacks
     without_effort = replace(agent, effort="")
     without_model = replace(without_effort, model="")
     candidates = (agent, without_effort, without_model, replace(without_model, account=""))
@@ -64,7 +64,7 @@ def check_role_names(
 
 def unusable_settings(installation: Installation) -> Iterator[str]:
     """Yield a message for each setting that names a missing agent or plugin."""
-    settings, plugins = installation.settings, installation.plugins
+    settings, plugins = installation.user_settings, installation.plugins
     for agent in settings.fallbacks:
         if problem := _problem_with_setting(f'fallbacks."{agent}"', agent, installation):
             yield problem
@@ -78,13 +78,15 @@ def _problem_with_setting(key: str, agent: str, installation: Installation) -> s
     try:
         _without_fallbacks(agent, installation)
     except (InputError, HarnessNotInstalled) as error:
-        return f"{installation.settings_file}: {key}: {error}"
+        is_projects = key == "agent" and installation.project_settings.agent
+        file = installation.project_settings_file if is_projects else installation.settings_file
+        return f"{file}: {key}: {error}"
     return None
 
 
 def _without_fallbacks(text: str, installation: Installation) -> AgentSpec:
     parsed = parse_agent(text)
-    plugins, accounts = installation.plugins, installation.settings.accounts
+    plugins, accounts = installation.plugins, installation.user_settings.accounts
     driver = plugins.drivers.get(parsed.cli)
     if driver is None:
         raise HarnessNotInstalled(

@@ -11,12 +11,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from hmz.config import FlowSettings
 from hmz.engine import Call, RunningCall, running_calls
 from hmz.flows import Flow, FlowContext, InputError
 from hmz.flows._runtime import current
 from hmz.loading import FlowEntry, Loader, list_flows, parse_ref
 from hmz.plugins import AgentRole, Place, events, unmet_agent_requirement
-from hmz.runs import Installation, RunServices
+from hmz.runs import Installation, RunServices, flow_defaults
 
 
 class Flows:
@@ -87,6 +88,10 @@ class Flows:
             for name, driver in self._installation.plugins.drivers.items()
         }
         return {name: str(error) if error else None for name, error in unmet.items()}
+
+    def defaults(self, flow: Flow[Any], ref: str) -> FlowSettings:
+        """Return the `agents`, `envs` and `params` that the settings give a new run of a flow."""
+        return flow_defaults(self._installation, flow, ref)
 
     def running(self) -> list[RunningCall]:
         """Return every flow call that is running in this process, oldest first."""

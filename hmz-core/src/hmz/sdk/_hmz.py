@@ -33,7 +33,7 @@ class Hmz:
 
     Args:
         folder: The project folder. The default is the current one.
-        settings: Settings to use instead of the user's `config.toml`.
+        settings: Settings to use instead of the user's `config.toml`. The project's still apply.
         plugins: Plugins to use instead of the installed ones.
     """
 
@@ -64,8 +64,13 @@ class Hmz:
         return self._installation.settings_file
 
     @property
+    def project_settings_file(self) -> Path:
+        """The path of the project's `.hmz/config.toml`, which may not exist."""
+        return self._installation.project_settings_file
+
+    @property
     def settings(self) -> Settings:
-        """The settings, read on first use. Raises `InputError` if the file is invalid."""
+        """The user's settings with the project's over them. Raises `InputError` if invalid."""
         return self._installation.settings
 
     @property
@@ -97,6 +102,11 @@ class Hmz:
         echo_prints: bool = True,
         chdir: bool = False,
         debug: bool = False,
+        max_cost: float | str | None = None,
+        max_turns: int | None = None,
+        deny: Sequence[str] = (),
+        writable: Sequence[str | os.PathLike[str]] = (),
+        fence: bool | None = None,
     ) -> Run:
         """Return a run that has not started. Errors in the arguments are raised when it starts.
 
@@ -114,6 +124,11 @@ class Hmz:
             chdir: Move the whole process to the run's folder, for good. A flow's own `open` and
                 `subprocess` calls then follow `-e workspace=worktree` too.
             debug: Write the debug log beside the run's record, as `HMZ_DEBUG=1` does.
+            max_cost: US dollars at which every turn is cut off, whatever `budget` is.
+            max_turns: How many turns may run at once. The others wait.
+            deny: Commands that no agent may run, besides those in the settings.
+            writable: Paths that every agent may write, besides those in the settings.
+            fence: False lets agents write wherever you can.
         """
         request = RunRequest(
             flow=flow,
@@ -122,6 +137,13 @@ class Hmz:
             envs=envs or (),
             params=params or (),
             budget=budget,
+            options={
+                "max_cost": max_cost,
+                "max_turns": max_turns,
+                "deny": deny,
+                "writable": writable,
+                "fence": fence,
+            },
             resume=resume,
             person=person,
             observers=observers,
@@ -142,6 +164,11 @@ class Hmz:
         echo_prints: bool = True,
         chdir: bool = False,
         debug: bool = False,
+        max_cost: float | str | None = None,
+        max_turns: int | None = None,
+        deny: Sequence[str] = (),
+        writable: Sequence[str | os.PathLike[str]] = (),
+        fence: bool | None = None,
     ) -> Run:
         """Return a run that continues an earlier one with the arguments that it had.
 
@@ -151,6 +178,13 @@ class Hmz:
         request = RunRequest(
             params=params or (),
             budget=budget,
+            options={
+                "max_cost": max_cost,
+                "max_turns": max_turns,
+                "deny": deny,
+                "writable": writable,
+                "fence": fence,
+            },
             resume=run or True,
             person=person,
             observers=observers,
@@ -211,7 +245,8 @@ class Hmz:
             default_env=default_env,
         )
         path = Path(journal) if journal else None
-        return Run(request, self._installation, partial(ready_made_dependencies, given, path))
+        installation = self._installation.without_project()
+        return Run(request, installation, partial(ready_made_dependencies, given, path))
 
     def _run_on_installed(self, request: RunRequest) -> Run:
         return Run(request, self._installation, partial(installed_dependencies, self._installation))

@@ -30,7 +30,7 @@ def spent_of(usage: Mapping[str, Any], budget: Mapping[str, Any]) -> str:
 
     Args:
         usage: The `duration`, `cost` and `output_tokens` so far, as events carry them.
-        budget: The limits, under the same keys. An amount with no limit is amounts alone.
+        budget: The limits, under the same keys. An amount with no limit is shown alone.
     """
     amounts = (
         ("duration", span, ""),

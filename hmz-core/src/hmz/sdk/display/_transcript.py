@@ -41,7 +41,7 @@ class Transcript:
 
     Args:
         resume_with: The command to suggest instead of `hmz resume`. It is shown with the run's id
-            and no budget options, so it must ask for a budget_options budget itself.
+            and no budget options, so it must ask for a larger budget itself.
 
     Attributes:
         started: The latest `RunStarted` event, if there has been one.
@@ -52,6 +52,7 @@ class Transcript:
     def __init__(self, *, resume_with: str | None = None) -> None:
         self.started: events.RunStarted | None = None
         self.working: dict[int, str] = {}
+        self._running_tools: dict[int, dict[str, str]] = {}
         self._summary_notes: list[str] = []
         self._resume_with = resume_with
         self.is_resumable = False
@@ -63,7 +64,7 @@ class Transcript:
                 self.started = event
                 self.working.clear()
                 if event.resumed:
-                    yield f"✻ Resuming {event.run} · {spent_of(event.usage, event.budget)}", "dim"
+                    yield f"✻ Resuming {event.run} · {spent_of(event.usage, event.limits)}", "dim"
             case events.CallStarted():
                 self.is_resumable |= event.resumable
             case events.TurnStarted():
@@ -72,12 +73,11 @@ class Transcript:
             case events.Said():
                 yield self._agent_line(event.session, event.role, event.text), ""
             case events.ToolCalled():
-                yield (
-                    self._agent_line(
-                        event.session, event.role, f"{event.tool}({_summarise_input(event.input)})"
-                    ),
-                    "dim",
-                )
+                call = f"{event.tool}({_summarise_input(event.input)})"
+                self._running_tools.setdefault(event.session, {})[event.id] = call
+                yield self._agent_line(event.session, event.role, call), "dim"
+            case events.ToolFinished():
+                yield from self._tool_finished(event)
             case events.Prompted():
                 yield f"● {event.role} was {_PROMPT_REASONS[event.why]}: {brief(event.text)}", "dim"
             case events.Retrying():
@@ -106,14 +106,25 @@ class Transcript:
         is_shared = sum(other == role for other in self.working.values()) > 1
         return f"{role}#{session}" if is_shared else role
 
+    def _prefix(self, session: int, role: str) -> str:
+        return f"[{self._session_label(session, role)}] " if len(self.working) > 1 else ""
+
     def _agent_line(self, session: int, role: str, text: str) -> str:
-        who = f"[{self._session_label(session, role)}] " if len(self.working) > 1 else ""
         # Indent the later lines, so that an agent cannot forge a line of hmz's own.
-        return f"● {who}" + "\n  ".join(text.strip().splitlines())
+        return f"● {self._prefix(session, role)}" + "\n  ".join(text.strip().splitlines())
+
+    def _tool_finished(self, event: events.ToolFinished) -> Iterator[Line]:
+        call = self._running_tools.get(event.session, {}).pop(event.id, "a tool")
+        if event.failed:
+            who = self._prefix(event.session, event.role)
+            outcome = "was refused" if event.refused else "failed"
+            text = ": ".join(filter(None, (f"{brief(call, 60)} {outcome}", brief(event.output))))
+            yield f"✗ {who}{text}", "yellow"
 
     def _turn_ended(self, event: events.TurnEnded) -> Iterator[Line]:
         name, usage = self._session_label(event.session, event.role), event.usage
         self.working.pop(event.session, None)
+        self._running_tools.pop(event.session, None)
         counts = [
             f"{kind} {count(usage[f'{kind}_tokens'])}"
             for kind in ("input", "output", "cache_read", "cache_write")
@@ -134,21 +145,14 @@ class Transcript:
         ending, style = _ENDINGS[event.status]
         if event.status == "done" and event.result is False:
             ending, style = "returned False", "yellow"
-        spent = spent_of(event.usage, self.started.budget)
+        spent = spent_of(event.usage, self.started.limits)
         yield f"■ {self.started.name} {ending} · {spent} · run {event.run}", style
         for note in self._summary_notes:
             yield "  " + note.replace("\n", "\n  "), ""
         self._summary_notes.clear()
         if event.status != "done" and self.is_resumable:
-            budget_options = "".join(
-                f" -p budget.{name}={_next_limit(event.usage[name], limit):.10g}"
-                for name, limit in self.started.budget.items()
-                if name in event.usage and event.usage[name] >= limit
-            )
-            command, options = (
-                (self._resume_with, "") if self._resume_with else ("hmz resume", budget_options)
-            )
-            yield f"  To resume: {command} {event.run}{options}", "dim"
+            options = "" if self._resume_with else _larger_limits(self.started, event.usage)
+            yield f"  To resume: {self._resume_with or 'hmz resume'} {event.run}{options}", "dim"
 
 
 def brief(text: str, width: int = _BRIEF_WIDTH) -> str:
@@ -157,8 +161,19 @@ def brief(text: str, width: int = _BRIEF_WIDTH) -> str:
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
+def _larger_limits(started: events.RunStarted, usage: Mapping[str, Any]) -> str:
+    """Return the options that raise each limit that has been reached."""
+    limits = [(f"-p budget.{name}=", usage[name], started.budget.get(name)) for name in usage]
+    limits.append(("--max-cost ", usage["cost"], started.options.get("max_cost")))
+    return "".join(
+        f" {option}{_next_limit(used, limit):.10g}"
+        for option, used, limit in limits
+        if limit is not None and used >= limit
+    )
+
+
 def _next_limit(used: float, limit: float) -> float:
-    """Return a budget_options limit to suggest: the first multiple of `limit` above `used`."""
+    """Return a larger limit to suggest: the first multiple of `limit` above `used`."""
     return (used // limit + 1) * limit if limit else 2 * used or 1
 
 
