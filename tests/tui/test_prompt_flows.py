@@ -279,3 +279,23 @@ async def test_keys_echo_while_a_flow_blocks(prompt, write_flow, sealed):
         await user.sees("> hi")
         (sealed.project / "go").touch()
         await user.sees_the_end("blocks finished")
+
+
+async def test_the_projects_settings_fill_the_form_and_limit_the_run(prompt, write_flow, sealed):
+    params = """
+    class Params(FlowParams):
+        tokens: int
+    """
+    turn = 'f"[[tokens: {params.tokens}]] [[say: x]]"'
+    write_flow("dear", f"await agent.run({turn}, session=await agent.spawn())", params)
+    settings = "max_cost = 0.05\nflows.dear.params.tokens = 10000"
+    (sealed.project / ".hmz/config.toml").write_text(settings)
+    async with prompt() as user:
+        await user.send("$dear go")
+        await user.sees_the_end("dear spent its budget", "$0.10 of $0.05")
+        await user.send("/resume")
+        await user.sees("max cost in $")
+        await user.press("ctrl+s")
+        await user.sees("spent already")
+        await user.press("ctrl+u", "1", "enter")
+        await user.sees_the_end("dear finished", "$0.20 of $1.00")

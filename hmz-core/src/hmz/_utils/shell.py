@@ -39,7 +39,8 @@ def commands_in(line: str, *, nesting: int = 0) -> Iterator[Command]:
         shell = next((at for at, name in enumerate(programs) if _SHELL.fullmatch(name)), None)
         if shell is not None:
             arguments = [word for word in words[shell + 1 :] if not word.startswith("-")]
-            is_certain &= bool(arguments)
+            # Without -c, its script may be any text in the line that is piped or redirected to it.
+            is_certain &= any(re.fullmatch("-[a-z]*c[a-z]*", word) for word in words[shell:])
             yield Command(words, True)
             for argument in arguments:
                 yield from commands_in(argument, nesting=nesting + 1)
