@@ -119,6 +119,10 @@ class ToolCalls:
     def _finish(self, call: ToolCall, output: str, failed: bool) -> None:
         del self._running[call.id]
         self._finished.add(call.id)
+        decision = call.decision
+        if failed and decision and decision.done() and not decision.cancelled():
+            # Qwen reports any refusal as cancelled by the user.
+            output = decision.result() or output
         self._listener.tool_finished(call.id, output, failed=failed)
 
 
