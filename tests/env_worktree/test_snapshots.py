@@ -194,3 +194,13 @@ async def test_a_snapshot_with_no_list_of_ignored_files_goes_by_its_own_rules(pr
     await project.run(lambda workspace: workspace.rewind(ref))
     saved = project.notices_at("info")[-1].split()[-1]
     assert project.sh(f"cat a sub/x.log; git show {saved}:data/c").split() == ["1", "1", "2"]
+
+
+@pytest.mark.slow
+async def test_work_in_a_submodule_stays_with_a_warning(project):
+    project.add_submodule()
+    added = "git submodule -q add ~/lib added"
+    await rewind_after(project, f"{added}; cd lib; echo 2 > c; git commit -qam Two; echo 3 > d")
+    assert project.sh("cat added/c lib/c lib/d; git diff @ .gitmodules").split() == ["1", "2", "3"]
+    (warning,) = project.notices_at("warning")
+    assert "did not restore 'lib' in" in warning
