@@ -147,7 +147,7 @@ def collide(one, other):
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_a_rewind_loses_no_byte_and_is_otherwise_exact(project, sealed, tmp_path, seed):
     checkout = Checkout(project.folder, dict(sealed.variables), seed)
-    checkout.git("config", "core.excludesFile", f"{project.folder}/.git/global-rules")
+    checkout.git("config", "core.excludesFile", ".git/global-rules")
     checkout.edit(25)
     then = Checkout(tmp_path / "then", dict(sealed.variables))
     shutil.copytree(checkout.folder, then.folder, symlinks=True)

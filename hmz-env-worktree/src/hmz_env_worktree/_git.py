@@ -48,8 +48,13 @@ _FALLBACK_AUTHOR = {
 }
 # Errors worth a retry. git prints the last on finding a worktree that is still being created.
 _LOCK_ERROR = re.compile(rb"\.lock': File exists|could not lock|failed to read .*commondir")
-# Matches any `git add` error except the one for a nested repository with no commit.
-_ADD_ERROR = re.compile(rb"^(error|fatal): (?!.*/'( does not have a commit checked out)?$).*", re.M)
+# Matches any `git add` error except the one for a nested repository with no commit, whose name
+# may span lines.
+_ADD_ERROR = re.compile(
+    rb"^(error|fatal): "
+    rb"(?!(.|\n(?!error: |fatal: ))*/'( does not have a commit checked out)?$)",
+    re.M,
+)
 _LOCK_WAITS = (0.05, 0.1, 0.2, 0.4, *[1] * 15)
 
 
