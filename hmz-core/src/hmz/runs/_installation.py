@@ -107,6 +107,8 @@ class Installation:
         return Loader(lambda: self.plugins, services or RunServices(self, lambda _: None))
 
     def _settle(self, run: RunSummary, pins: dict[str, str]) -> list[str]:
-        installation = self.in_folder(run.folder) if os.path.isdir(run.folder) else self
-        restored = Redactor(self.settings.accounts).restore(pins)
+        folder = run.folder if os.path.isdir(run.folder) else self.folder
+        # A mistake in the project's file must not stop its work from being saved.
+        installation = self.for_run(folder, {}).without_project()
+        restored = Redactor(self.user_settings.accounts).restore(pins)
         return settle(installation, self.plugins, run.id, restored)
