@@ -61,7 +61,7 @@ def install_clis(packages: set[str]) -> None:
 def main(names: list[str]) -> None:
     table = tomllib.loads((SCRIPTS / "real.toml").read_text())
     if unknown := [name for name in names if name not in table]:
-        choices = "".join(f"\n  {name:10}{entry['about']}" for name, entry in table.items())
+        choices = "".join(f"\n  {name:12}{entry['about']}" for name, entry in table.items())
         sys.exit(f"Unknown name for --real: {', '.join(unknown)}. Choose from:{choices}")
     entries = [table[name] for name in names or table]
     install_programs(

@@ -131,7 +131,7 @@ async def test_closing_after_the_supervisor_was_killed_removes_the_folders(machi
     os.kill(await processes.supervisor(machine), signal.SIGKILL)
     await machine.aclose()
     assert not os.path.exists(os.path.dirname(machine.run_folder))
-    assert os.listdir(machine.home) == ["kept"]
+    assert sorted(os.listdir(machine.home)) == [".cache", "kept"]
 
 
 @linux
@@ -152,6 +152,18 @@ def test_a_marker_finds_an_orphan_where_there_is_no_adoption():
     try:
         assert orphan in process_tree.marked(marker)
         assert orphan not in process_tree.marked("HMZ_SUBREAPER_another")
+    finally:
+        os.kill(orphan, signal.SIGKILL)
+
+
+def test_its_session_finds_an_orphan_whose_variables_are_hidden():
+    script = "sh -c 'echo $$; exec sleep 300 >&-' &"
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script], stdout=subprocess.PIPE, start_new_session=True
+    ) as program:
+        orphan = int(program.stdout.read())
+    try:
+        assert orphan in process_tree.marked("HMZ_SUBREAPER_hidden", program.pid)
     finally:
         os.kill(orphan, signal.SIGKILL)
 

@@ -2,82 +2,22 @@
 
 import os
 import shlex
-import shutil
+import subprocess
 import sys
-import tempfile
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from hmz.flows import Permission, PermissionKind
 from hmz.flows.errors import EnvPermissionDenied
-from hmz.plugins import Fence
-from hmz_env_local import SupervisedMachine
-from hmz_env_local._supervisor import landlock, seatbelt
+from hmz_env_local._supervisor import landlock, seatbelt, temporary, wire
 from hmz_env_local._supervisor.zones import zones_of
 
 NONE, READ, ALL = PermissionKind
-DEFAULT, READER = Permission(), Permission(local=READ)
+READER = Permission(local=READ)
 WORKDIR_ONLY = Permission(user=NONE, system=NONE)
-NOBODY = 65534
 SYSTEM_PYTHON = "/usr/bin/python3"
 COMMIT = "echo more >>file && git commit -qam more"
-
-
-class FencedMachine(SupervisedMachine):
-    """A machine whose home holds the repository `work` and the file `private`."""
-
-    def __init__(self, top, user):
-        who = {f"GIT_{a}_{b}": "t@t" for a in ("AUTHOR", "COMMITTER") for b in ("NAME", "EMAIL")}
-        variables = {"HOME": f"{top}/home", "PATH": f"{top}/home/tools:{os.defpath}", **who}
-        super().__init__("the box", launch_variables=variables)
-        self.top, self.user, self.work = top, user, top / "home/work"
-
-    async def launch_command(self, python_arguments):
-        if self.user is None:
-            return [sys.executable, *python_arguments]
-        become = ["setpriv", f"--reuid={self.user}", f"--regid={self.user}", "--clear-groups"]
-        return [shutil.which(become[0]), *become[1:], SYSTEM_PYTHON, *python_arguments]
-
-    async def prepare(self, script):
-        done = await self.run(f"set -e; {script}", cwd=str(self.top))
-        assert done.status == 0, done.stderr
-
-    async def run_fenced(self, command, permission=DEFAULT, workdir=None, **allowed):
-        """Run a command in the fence. Return its stderr if it fails, else ""."""
-        argv = ["bash", "-c", command] if isinstance(command, str) else command
-        workdir = str(workdir or self.work)
-        process = await self.start(argv, cwd=workdir, fence=Fence(permission, workdir, **allowed))
-        stderr = b"".join([chunk async for chunk in process.stderr]).decode()
-        return "" if await process.wait() == 0 else stderr or "it failed"
-
-    async def denies(self, command, *arguments, **options):
-        stderr = await self.run_fenced(command, *arguments, **options)
-        return any(words in stderr for words in ("denied", "not permitted", "cross-device"))
-
-
-@pytest.fixture(params=[None, NOBODY], ids=["this user", "nobody"])
-async def box(request):
-    user = request.param
-    if user and (os.geteuid() != 0 or not shutil.which("setpriv")):
-        pytest.skip("only root can become another user")
-    with tempfile.TemporaryDirectory(dir="/tmp") as top:
-        if user:
-            os.chown(top, user, user)
-        box = FencedMachine(Path(top).resolve(), user)
-        try:
-            await box.connect()
-            if not box.can_fence:
-                pytest.skip("this machine has no fence")
-            await box.prepare(
-                "mkdir -p home/work/sub other; echo secret | tee home/private other/file;"
-                "cd home/work; echo text | tee file sub/file; git config --global user.name t;"
-                "git init -q; git add .; git commit -qm first"
-            )
-            yield box
-        finally:
-            await box.aclose()
 
 
 async def test_a_reader_reads_and_runs_but_cannot_write_by_any_route(box):
@@ -108,6 +48,8 @@ async def test_a_readers_workdir_stays_read_only_under_a_writable_folder(box):
     )
     for route in ("touch new", "echo x >file", "mv ../sub ../moved"):
         assert await box.denies(route, READER, **allowed)
+    allowed["writable"] = (str(box.top), str(box.top / "home"))
+    assert await box.denies("mv ~/work ~/moved", READER, **allowed)
 
 
 async def test_the_default_role_edits_and_commits_and_writes_nowhere_else(box):
@@ -199,7 +141,7 @@ async def test_sockets_terminals_and_caches_work(box):
     assert await box.run_fenced([SYSTEM_PYTHON, "-c", python]) == ""
     assert await box.run_fenced("mkdir $npm_config_cache $XDG_CACHE_HOME/tool") == ""
     assert await box.run_fenced("ls $XDG_CACHE_HOME/{tool,ms-playwright/browser}") == ""
-    assert await box.denies(f"cd {box.run_folder}/../*/xdg_cache_home/tool; touch x", READER)
+    assert await box.denies("touch ~/.cache/hmz/projects/*/all-*/xdg_cache_home/tool", READER)
 
 
 @pytest.mark.skipif(landlock.abi() < 6, reason="needs Landlock's signal scope")
@@ -237,4 +179,48 @@ def test_a_seatbelt_profile_puts_deeper_zones_last():
         '(allow file-read-data (subpath "/u/me/cli"))',
         '(deny file-write* (subpath "/u/me/cli"))',
         *(f'(deny file-write-unlink (literal "{path}"))' for path in ("/", "/t", "/u", "/u/me")),
+        '(allow process-exec (literal "/bin/ps") (with no-sandbox))',
     ]
+
+
+def test_a_seatbelt_profile_opens_darwins_folders_around_a_workdir(monkeypatch, tmp_path):
+    names = {65537: f"{tmp_path}/T", 65538: f"{tmp_path}/C"}
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(os, "confstr", names.get)
+    workdir = f"{tmp_path}/T/job/work"
+    zones = zones_of({"local": READ, "user": READ, "system": READ}, "/u/me", workdir, [])
+    zones = temporary.with_folders(zones, temporary.darwin_folders(), [workdir])
+    rules = [rule for rule in seatbelt.profile(zones).splitlines() if "file-write* (sub" in rule]
+    assert [rule for rule in rules if str(tmp_path) in rule] == [
+        f'(allow file-write* (subpath "{tmp_path}/C"))',
+        f'(allow file-write* (subpath "{tmp_path}/T"))',
+        f'(deny file-write* (subpath "{tmp_path}/T/job"))',
+        f'(deny file-write* (subpath "{workdir}"))',
+    ]
+
+
+@pytest.mark.parametrize("status", [0, 71])
+def test_seatbelt_is_unavailable_where_a_profile_cannot_be_applied(monkeypatch, status):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(seatbelt, "PROGRAM", "/bin/sh")
+    monkeypatch.setattr(subprocess, "call", lambda *_, **__: status)
+    assert seatbelt.is_available() == (status == 0)
+
+
+def test_a_windows_drive_under_wsl_is_refused():
+    table = (
+        "/dev/sdc / ext4 rw,relatime 0 0\n"
+        "C:\\134 /mnt/c 9p rw,noatime,aname=drvfs;path=C:\\;uid=1000,trans=fd 0 0\n"
+        "/dev/sdd /mnt/c/linux\\040disk ext4 rw 0 0\n"
+    )
+    for workdir in ("/home/me/app", "/mnt/code", "/mnt/c/linux disk/app"):
+        landlock.check_file_system(workdir, table)
+    with pytest.raises(wire.RequestError, match=r"/mnt/c is a Windows drive.*--no-fence"):
+        landlock.check_file_system("/mnt/c/Users/me/app", table)
+
+
+async def test_a_fence_that_allows_everything_changes_nothing(box):
+    show = "env | sort; grep NoNewPrivs /proc/self/status; readlink /proc/self/ns/mnt; true"
+    await box.prepare(f"cd ~/work; bash -c '{show}' | grep -v 'SHLVL\\|PWD\\|^_=' >~/outside")
+    script = f"({show}) | grep -v 'SHLVL\\|PWD\\|^_=' | diff - ~/outside >&2 && kill -0 $PPID"
+    assert await box.run_fenced(script, Permission(user=ALL, system=ALL)) == ""

@@ -12,7 +12,7 @@ from hmz.flows.errors import EnvUnavailable, InputError
 from hmz.plugins import RUN_MARK, EnvKind, EnvRequest, Services, Workspace, run_shielded
 from hmz_env_local._machine import SupervisedMachine
 from hmz_env_local._orphans import OrphanKiller, get_orphan_killer
-from hmz_env_local._supervisor import folders
+from hmz_env_local._supervisor.folders import RunFolders
 from hmz_env_local._supervisor.host import describe
 from hmz_env_local._supervisor.wire import RequestError
 
@@ -39,10 +39,13 @@ class LocalMachine(SupervisedMachine):
         variables = dict(os.environ if variables is None else variables)
         # The subreapers stop this machine's processes, so the orphan killer must not.
         variables.pop(RUN_MARK, None)
+        # The supervisor finds hmz's folders from this, and has another working directory.
+        if (chosen := variables.get("HMZ_HOME")) and not chosen.startswith("~"):
+            variables["HMZ_HOME"] = os.path.abspath(chosen)
         loader = {name: os.environ[name] for name in _LOADER_PATHS if name in os.environ}
         machine = cls("this machine", launch_variables={**variables, **loader})
         try:
-            machine._apply_description(describe(variables, folders.make_root(variables)))
+            machine._apply_description(describe(variables, RunFolders.make(variables)))
         except RequestError as error:
             raise EnvUnavailable(str(error)) from None
         try:
@@ -63,9 +66,9 @@ class LocalMachine(SupervisedMachine):
         try:
             await super().aclose()
         finally:
-            # A killed supervisor leaves its folder behind for the next one to reuse.
-            if self._root and os.path.exists(self._root):
-                await run_shielded(anyio.to_thread.run_sync(folders.remove, self._root))
+            # A killed supervisor leaves its folders behind for the next one to reuse.
+            if self._folders and os.path.exists(self._folders.private):
+                await run_shielded(anyio.to_thread.run_sync(self._folders.remove))
 
 
 class LocalKind(EnvKind):
@@ -90,9 +93,11 @@ class LocalKind(EnvKind):
         async with self._open_lock:
             if self._machine is None:
                 self._machine = await LocalMachine.open()
+                self._machine.protect(str(self.services.folder))
                 if killer := get_orphan_killer():
                     self._orphan_killer = killer
                     killer.run_started()
+        self._machine.protect(workdir)
         return Workspace(machine=self._machine, workdir=workdir, backend="local", is_local=True)
 
     async def aclose(self, *, finished: bool) -> None:

@@ -13,6 +13,7 @@ from hmz.plugins import Fence, Machine, Process, Resources, run_shielded
 from hmz_env_local._bootstrap import bootstrap_line, python_arguments
 from hmz_env_local._connection import Connection
 from hmz_env_local._process import SupervisedProcess
+from hmz_env_local._supervisor.folders import RunFolders
 
 # Each file operation forks the supervisor.
 _MAX_CONCURRENT_FILE_OPS = 8
@@ -48,7 +49,8 @@ class SupervisedMachine(Machine):
         self._silence_timeout = patience
         self._launch_timeout = launch_patience or patience
         self._is_closed = False
-        self._root: str | None = None
+        self._folders: RunFolders | None = None
+        self._protected: list[str] = []
         self._connection: Connection | None = None
         self._launch_lock = asyncio.Lock()
         self._file_op_slots = asyncio.Semaphore(_MAX_CONCURRENT_FILE_OPS)
@@ -83,6 +85,10 @@ class SupervisedMachine(Machine):
         self.available, self._is_closed = False, True
         await run_shielded(self._disconnect())
 
+    def protect(self, path: str) -> None:
+        """Keep fences from opening `path`, such as a role's workdir, as part of /tmp."""
+        self._protected.append(path)
+
     async def start(
         self,
         argv: Sequence[str],
@@ -101,6 +107,7 @@ class SupervisedMachine(Machine):
             inherited=self.variables,
             variables=dict(variables or {}),
             home=self.home,
+            protected=self._protected,
             fence=asdict(fence) if fence and self.can_fence else None,
         )
 
@@ -130,7 +137,7 @@ class SupervisedMachine(Machine):
             return await connection.request(name, data, arguments=arguments)
 
     def _apply_description(self, description: Mapping[str, Any]) -> None:
-        self._root = description["root"]
+        self._folders = RunFolders(*description["folders"])
         self.home = description["home"]
         self.variables = description["variables"]
         self.run_folder = description["run_folder"]
@@ -139,7 +146,7 @@ class SupervisedMachine(Machine):
     async def _get_connection(self) -> Connection:
         connection = await self._launch()
         description = await connection.handshake()
-        if self._root is None:
+        if self._folders is None:
             self._apply_description(description)
         return connection
 
@@ -161,7 +168,8 @@ class SupervisedMachine(Machine):
     async def _build_launch(self) -> tuple[Sequence[str], bytes]:
         command = list(await self.launch_command(python_arguments("hmz-supervisor")))
         parent = os.getpid() if self._supervisor_is_child else None
-        server = bootstrap_line("server", self._root, parent, self._silence_timeout)
+        earlier = self._folders and (self._folders.scratch, self._folders.private)
+        server = bootstrap_line("server", earlier, parent, self._silence_timeout)
         if self._silence_timeout is None:
             return command, server
         relay = bootstrap_line(

@@ -148,6 +148,7 @@ class SlurmKind(EnvKind):
         node = machine.variables.get("SLURMD_NODENAME", "its node")
         self.services.notify(f"{role}: {machine.name} runs on {node}, after {waited} in the queue")
         workdir = await checked_workdir(machine, request, str(self.services.folder))
+        machine.protect(workdir)
         return Workspace(
             machine=machine, workdir=workdir, backend="slurm", provider=partition, is_local=False
         )

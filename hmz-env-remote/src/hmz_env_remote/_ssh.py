@@ -153,6 +153,7 @@ class SshKind(EnvKind):
         machine = self._machines[where]
         await machine.log_in(self.services)
         workdir = await checked_workdir(machine, request, machine.home)
+        machine.protect(workdir)
         return Workspace(
             machine=machine, workdir=workdir, backend="ssh", provider=where, is_local=False
         )

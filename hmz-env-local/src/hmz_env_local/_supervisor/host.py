@@ -17,11 +17,11 @@ _FILE_LIMITS = resource.getrlimit(resource.RLIMIT_NOFILE)
 _MIB = 1024 * 1024
 
 
-def describe(variables: Mapping[str, str], root: str) -> dict[str, object]:
+def describe(variables: Mapping[str, str], run: folders.RunFolders) -> dict[str, object]:
     return {
-        "root": root,
-        "run_folder": folders.run_folder(root),
-        "home": os.path.abspath(variables.get("HOME") or os.path.expanduser("~")),
+        "folders": (run.scratch, run.private),
+        "run_folder": run.run_folder,
+        "home": folders.home_of(variables),
         "variables": dict(variables),
         "can_fence": landlock.abi() > 0 or seatbelt.is_available(),
     }

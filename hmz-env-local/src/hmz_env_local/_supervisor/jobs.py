@@ -15,6 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from .folders import RunFolders
+
     Send = Callable[[wire.Message, bytes | None], None]
 
 _MAX_PIPE_BYTES = 1024 * 1024
@@ -107,7 +109,7 @@ class Job:
         loop: Loop,
         send: Send,
         request: wire.Message,
-        root: str,
+        folders: RunFolders,
         on_gone: Callable[[bool], None],
     ) -> None:
         """Fork a subreaper that starts the requested program.
@@ -124,7 +126,7 @@ class Job:
                 theirs.callback(os.close, their_ends[-1])
                 ours.callback(os.close, our_ends[-1])
             self.subreaper_pid = fork(
-                Subreaper(request["launch"], root, *their_ends).run, their_ends
+                Subreaper(request["launch"], folders, *their_ends).run, their_ends
             )
             ours.pop_all()
         stdin, stdout, stderr, commands, self._reports = our_ends

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import stat
 import struct
 from contextlib import suppress
 
+from . import wire
 from .paths import is_within
-from .process_tree import IS_LINUX, LIBC, prctl
+from .process_tree import IS_LINUX, prctl, syscall
 from .zones import ALL, NONE, READ, level_at
 
 TYPE_CHECKING = False
@@ -85,7 +85,26 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
 
 
 def _call(*arguments: int | bytes | None) -> int:
-    result: int = LIBC.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
-    if result < 0:
-        raise OSError(f"Landlock refused the fence: {os.strerror(ctypes.get_errno())}")
-    return result
+    try:
+        return syscall(*arguments)
+    except OSError as error:
+        raise OSError(
+            f"Landlock refused the fence ({error.strerror}): pass --no-fence to run without one"
+        ) from None
+
+
+def check_file_system(workdir: str, mount_table: str) -> None:
+    """Raise `RequestError` if `workdir` is on a Windows drive, where WSL ignores Landlock's grants.
+
+    `mount_table` is the text of /proc/self/mounts.
+    """
+    rows = [line.split(" ") for line in mount_table.splitlines() if line.count(" ") == 5]
+    mounts = {point.replace("\\040", " "): (kind, options) for _, point, kind, options, *_ in rows}
+    point = max((point for point in mounts if is_within(workdir, point)), key=len, default="")
+    kind, options = mounts.get(point, ("", ""))
+    if kind == "9p" and "aname=drvfs" in options:
+        raise wire.RequestError(
+            wire.DENIED,
+            f"the fence cannot open {workdir}, because {point} is a Windows drive: move the "
+            "project into WSL's own file system, such as your home folder, or pass --no-fence",
+        )

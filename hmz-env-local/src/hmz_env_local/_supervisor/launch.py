@@ -13,14 +13,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from .folders import RunFolders
 
-def spawn(request: wire.Message, root: str, streams: Sequence[int]) -> int:
+
+def spawn(request: wire.Message, folders: RunFolders, streams: Sequence[int]) -> int:
     """Start the program as a child, and return its pid once exec has succeeded."""
     reader, writer = os.pipe()
 
     def child() -> None:
         try:
-            _execute(request, root, streams)
+            _execute(request, folders, streams)
         except Exception as error:
             write_all(writer, wire.encode(wire.error_reply(error, f"run {request['argv'][0]}")))
 
@@ -33,7 +35,7 @@ def spawn(request: wire.Message, root: str, streams: Sequence[int]) -> int:
     return pid
 
 
-def _execute(request: wire.Message, root: str, streams: Sequence[int]) -> None:
+def _execute(request: wire.Message, folders: RunFolders, streams: Sequence[int]) -> None:
     os.setsid()
     process_tree.die_with_parent()
     argv, cwd = request["argv"], request["cwd"]
@@ -43,12 +45,10 @@ def _execute(request: wire.Message, root: str, streams: Sequence[int]) -> None:
         inherited["PWD"] = cwd
     program = _locate(argv[0], _merge_variables(inherited, request["variables"]))
     if request["fence"] is not None:
-        sandbox = fence.Sandbox(request["fence"], request["home"], root)
-        changes = sandbox.variables(inherited)
-        inherited.update(changes, HMZ_FENCE_VARIABLES=" ".join(sorted(changes)))
-        program, argv = sandbox.enter(
-            program, argv, _merge_variables(inherited, request["variables"])
-        )
+        variables = _merge_variables(inherited, request["variables"])
+        program, argv, changes = fence.enter(request, folders, program, variables)
+        if changes:
+            inherited.update(changes, HMZ_FENCE_VARIABLES=" ".join(sorted(changes)))
     for target, fd in enumerate(streams):
         os.dup2(fd, target)
     host.restore_file_limit()

@@ -29,6 +29,19 @@ def prctl(option: int, value: int) -> bool:
     return IS_LINUX and LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) == 0
 
 
+def syscall(*arguments: int | bytes | None) -> int:
+    return checked(
+        LIBC.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    )
+
+
+def checked(result: int) -> int:
+    """Return a C function's result, or raise the `OSError` that it reported."""
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
 def adopt_orphans() -> bool:
     """Make this process adopt its orphaned descendants. Return False if unsupported."""
     return prctl(_PR_SET_CHILD_SUBREAPER, 1)
@@ -48,14 +61,26 @@ def descendants(excluding: Collection[int] = ()) -> list[int]:
     )
 
 
-def marked(marker: str) -> list[int]:
-    """Return descendants, plus processes that have the variable `marker` and their descendants.
+def marked(marker: str, session: int = -1) -> list[int]:
+    """Return descendants, processes in `session` or with the variable `marker`, and theirs.
 
-    This finds orphans on systems where they cannot be adopted.
+    This finds orphans on systems where they cannot be adopted. The variable alone is not enough:
+    macOS hides the variables of system programs such as /bin/sleep.
     """
     parents, environments = list_processes()
-    matches = [pid for pid, text in environments.items() if f"{marker}=".encode() in text]
+    matches = [
+        pid
+        for pid, text in environments.items()
+        if f"{marker}=".encode() in text or _session_of(pid) == session
+    ]
     return matches + descendants_of([os.getpid(), *matches], parents)
+
+
+def _session_of(pid: int) -> int | None:
+    # To getsid, 0 means the caller.
+    with suppress(OSError):
+        return os.getsid(pid) if pid else None
+    return None
 
 
 def reap_children(on_exit: Callable[[int, int], None] = lambda pid, status: None) -> bool:

@@ -12,7 +12,14 @@ PROGRAM = "/usr/bin/sandbox-exec"
 
 
 def is_available() -> bool:
-    return sys.platform == "darwin" and os.path.exists(PROGRAM)
+    """Return True if a profile can be applied. Profiles do not nest, so inside one it cannot."""
+    if sys.platform != "darwin" or not os.path.exists(PROGRAM):
+        return False
+    import subprocess
+
+    trial = command({"/": READ}, ["/usr/bin/true"])
+    null = subprocess.DEVNULL
+    return subprocess.call(trial, stdin=null, stdout=null, stderr=null) == 0
 
 
 def command(zones: dict[str, int], argv: list[str]) -> list[str]:
@@ -30,6 +37,8 @@ def profile(zones: dict[str, int]) -> str:
     narrow = [path for path, level in zones.items() if level < ALL]
     for folder in sorted({folder for path in narrow for folder in path_and_parents(path)[1:]}):
         rules.append(f"(deny file-write-unlink (literal {_quoted(folder)}))")
+    # ps is setuid, which a sandboxed program may not be. It writes no files.
+    rules.append('(allow process-exec (literal "/bin/ps") (with no-sandbox))')
     # The dynamic loader reads "/", and terminal devices are created on demand.
     rules.append('(allow file-read-data (literal "/"))')
     rules.append('(allow file-read-data file-write* (subpath "/dev/fd") (regex #"^/dev/ttys"))')

@@ -15,10 +15,12 @@ from .subreaper import GRACE_SECONDS
 _TICK_SECONDS = 0.5
 
 
-def serve(root: str | None, parent: int | None, silence_timeout: float | None) -> None:
+def serve(
+    earlier: tuple[str, str] | None, parent: int | None, silence_timeout: float | None
+) -> None:
     """Serve until stdin closes, `parent` dies, or nothing arrives for `silence_timeout` seconds.
 
-    `root` is the private folder of an earlier supervisor of the same run, if any. Across a network,
+    `earlier` has the folders of an earlier supervisor of the same run, if any. Across a network,
     that supervisor may not have noticed its lost connection yet, so it is stopped before this one
     starts any process.
     """
@@ -28,28 +30,29 @@ def serve(root: str | None, parent: int | None, silence_timeout: float | None) -
     process_tree.adopt_orphans()
     host.raise_file_limit()
     try:
-        root = root or folders.make_root(os.environ)
-        lock_fd = folders.lock(root)
+        run = folders.RunFolders(*earlier) if earlier else folders.RunFolders.make(os.environ)
+        lock_fd = run.lock()
         stop_fifo = (
             None
             if silence_timeout is None
-            else folders.stop_previous_supervisor(root, GRACE_SECONDS + 2)
+            else folders.stop_previous_supervisor(run.scratch, GRACE_SECONDS + 2)
         )
     except (OSError, wire.RequestError) as error:
-        write_all(1, wire.START_MARKER + wire.encode(wire.error_reply(error, f"use {root}")))
+        reply = wire.error_reply(error, f"use {getattr(error, 'filename', None) or 'its folders'}")
+        write_all(1, wire.START_MARKER + wire.encode(reply))
         return
-    server = _Server(root)
+    server = _Server(run)
     try:
         server.run(parent, silence_timeout, stop_fifo)
     finally:
         server.stop_all()
-        folders.release(root, lock_fd)
+        run.release(lock_fd)
     os._exit(0)
 
 
 class _Server:
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, run: folders.RunFolders) -> None:
+        self._folders = run
         self._loop = Loop()
         self._decoder = wire.Decoder()
         self._output = NonBlockingWriter(self._loop, 1, lambda: None)
@@ -64,7 +67,7 @@ class _Server:
         if stop_fifo is not None:
             self._loop.watch(stop_fifo, lambda: self._stop(os.read(stop_fifo, 1)[0]))
         self._output.write(wire.START_MARKER)
-        self._send({"result": host.describe(os.environ, self._root)})
+        self._send({"result": host.describe(os.environ, self._folders)})
         tick = (
             min(_TICK_SECONDS, silence_timeout / wire.HEARTBEATS_PER_TIMEOUT)
             if silence_timeout
@@ -138,7 +141,7 @@ class _Server:
                 self._kill_orphans()
 
         try:
-            self._jobs[number] = Job(self._loop, self._send, message, self._root, on_gone)
+            self._jobs[number] = Job(self._loop, self._send, message, self._folders, on_gone)
         except OSError:
             self._send({"process": number})
             raise

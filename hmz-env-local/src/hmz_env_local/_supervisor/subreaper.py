@@ -13,15 +13,20 @@ import time
 from . import launch, process_tree, wire
 from .loop import CHUNK_BYTES, STOP_SIGNALS, Loop, write_all
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .folders import RunFolders
+
 GRACE_SECONDS = 1.0
 """Seconds between SIGTERM and SIGKILL when the supervisor shuts down."""
+_POLL_SECONDS = 5.0
 
 
 class Subreaper:
     def __init__(
         self,
         request: wire.Message,
-        root: str,
+        folders: RunFolders,
         stdin: int,
         stdout: int,
         stderr: int,
@@ -29,12 +34,13 @@ class Subreaper:
         reports: int,
     ) -> None:
         self._request = request
-        self._root = root
+        self._folders = folders
         self._streams = (stdin, stdout, stderr)
         self._commands = commands
         self._reports = reports
         self._decoder = wire.Decoder()
         self._program: int | None = None
+        self._session = 0
         self._marker: str | None = None
         self._deadline: float | None = None
 
@@ -48,7 +54,9 @@ class Subreaper:
         self._loop.on_signals({signal.SIGCHLD, *STOP_SIGNALS}, self._on_signal)
         self._loop.watch(self._commands, self._on_command)
         try:
-            self._program = launch.spawn(self._request, self._root, self._streams)
+            self._session = self._program = launch.spawn(
+                self._request, self._folders, self._streams
+            )
         except Exception as error:
             self._report(wire.error_reply(error, f"run {self._request['argv'][0]}"))
             return
@@ -57,7 +65,10 @@ class Subreaper:
         self._report({})
         while not self._all_exited():
             if self._deadline is None:
-                self._loop.run_once(None)
+                # Orphans that were not adopted exit without a signal. Noticing that soon keeps
+                # their session's id from being reused while it is still searched for.
+                is_polling = self._marker is not None and self._program is None
+                self._loop.run_once(_POLL_SECONDS if is_polling else None)
             elif self._program is not None and time.monotonic() < self._deadline:
                 self._loop.run_once(min(self._deadline - time.monotonic(), GRACE_SECONDS))
             else:
@@ -68,7 +79,7 @@ class Subreaper:
         return (
             process_tree.descendants()
             if self._marker is None
-            else process_tree.marked(self._marker)
+            else process_tree.marked(self._marker, self._session)
         )
 
     def _all_exited(self) -> bool:
