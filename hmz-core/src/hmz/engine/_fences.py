@@ -42,7 +42,11 @@ def check_fence(
     if (config.is_fenced and machine.can_fence) or permission.system is _ALL:
         return
     if config.is_fenced:
-        cause, hint = "this machine has no fence", "use Linux 5.13 or later with Landlock, or macOS"
+        cause = "this machine has no fence"
+        hint = (
+            "use Linux 5.13 or later with Landlock, or macOS outside any other sandbox "
+            "(--no-fence runs only roles with at least the default permission)"
+        )
     else:
         cause, hint = "the fence is off", "run without --no-fence or `fence = false`"
     if not permission.covers(Permission(online=PermissionKind.NONE)):

@@ -35,8 +35,8 @@ class Fence:
     """The files that a process and its descendants may use. Only equal fences share a process.
 
     Besides the permission's scopes and the paths named here, a machine opens the program's own
-    installation and its `run_folder` for reading, and for writing the devices, a private `TMPDIR`
-    that build caches point into, and the repository's git folder if the workdir is writable.
+    installation and its `run_folder` for reading, and for writing the devices, temporary folders,
+    the project's caches, and the repository's git folder if the workdir is writable.
     """
 
     permission: Permission
