@@ -56,6 +56,34 @@ def test_what_a_driver_needs_beside_its_cli_is_checked(doctor, install, node, st
     assert said in findings["kimi"]
 
 
+@pytest.mark.parametrize(
+    ("text", "status", "said"),
+    [
+        (None, 0, "absent: no settings at {}: `hmz init` writes one"),
+        ("max_cost = 5", 0, "ok: {}"),
+        ("max_cost = ", 1, "problem: {}: Invalid value"),
+        ('writable = ["/"]', 1, "problem: {}: writable: only your own"),
+        ('flows.rlar.agents.actor = "cluade"', 1, "problem: {}: flows.rlar.agents.actor: "),
+    ],
+)
+def test_the_projects_file_is_reported_by_itself(doctor, install, project, text, status, said):
+    install(claude="9.0.0")
+    (file := project / ".hmz/config.toml").parent.mkdir()
+    if text:
+        file.write_text(text)
+    exited, findings = doctor()
+    assert exited == status
+    assert findings["project"].startswith(said.format(file))
+    assert findings["settings"].startswith("ok")
+    assert findings["claude"].startswith("ok")
+
+
+def test_a_fence_that_is_turned_off_is_not_called_enforced(doctor, install, write_settings):
+    install()
+    write_settings("fence = false")
+    assert doctor()[1]["fence"].startswith("warning: off in your settings")
+
+
 def test_a_run_is_refused_without_what_a_driver_needs(hmz, install):
     install(kimi="9.0.0")
     status, _, stderr = hmz("exec", "-f", "ralph_loop", "-a", "kimi", "go")

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated
 
 import typer
@@ -48,10 +48,12 @@ def doctor(as_json: JsonFlag = False, probe: _ProbeFlag = False) -> None:
 
 def _check_all(probe: bool) -> Iterator[Finding]:
     installation = Installation()
-    settings = _check_settings(installation)
+    settings = _check_settings(installation.without_project())
     yield settings
     if settings.status == "problem":
         installation = Installation(settings=Settings.defaults())
+    yield _check_project(installation)
+    installation = installation.without_project()
     yield _check_records(installation)
     yield from _check_plugins(installation)
     machine = asyncio.run(_check_machine(installation))
@@ -66,17 +68,36 @@ def _check_settings(installation: Installation) -> Finding:
         settings = installation.settings
     except FlowException as error:
         return Finding("problem", "settings", str(error))
-    agents = {"agent": settings.agent} | {f'fallbacks."{one}"': one for one in settings.fallbacks}
-    for key, agent in agents.items():
-        try:
-            if agent is not None:
-                resolve_agent(agent, installation)
-        except FlowException as error:
-            return Finding("problem", "settings", f"{file}: {key}: {error}")
+    agents = settings.named_agents | {f'fallbacks."{one}"': one for one in settings.fallbacks}
+    if problem := _unusable_agent(agents, installation):
+        return Finding("problem", "settings", f"{file}: {problem}")
     if problem := next(unusable_settings(installation), None):
         return Finding("warning", "settings", problem)
     where = str(file) if file.exists() else f"none at {file}"
     return Finding("ok", "settings", f"{where}; the default budget is {settings.default_budget}")
+
+
+def _check_project(installation: Installation) -> Finding:
+    file = installation.project_settings_file
+    try:
+        agents = installation.project_settings.named_agents
+    except FlowException as error:
+        return Finding("problem", "project", str(error))
+    if problem := _unusable_agent(agents, installation):
+        return Finding("problem", "project", f"{file}: {problem}")
+    if file.exists():
+        return Finding("ok", "project", str(file))
+    hint = ": `hmz init` writes one" if "init" in installation.plugins.commands else ""
+    return Finding("absent", "project", f"no settings at {file}{hint}")
+
+
+def _unusable_agent(agents: Mapping[str, str], installation: Installation) -> str | None:
+    for key, agent in agents.items():
+        try:
+            resolve_agent(agent, installation)
+        except FlowException as error:
+            return f"{key}: {error}"
+    return None
 
 
 def _check_records(installation: Installation) -> Finding:
@@ -114,7 +135,7 @@ async def _check_machine(installation: Installation) -> list[Finding]:
         workspace = await kind.open(EnvRequest(role="workspace"))
         drivers = installation.plugins.drivers.values()
         return [
-            _check_fence(workspace),
+            _check_fence(workspace, installation.settings),
             *await asyncio.gather(*(_check_cli(one, workspace) for one in drivers)),
         ]
     except FlowException as error:
@@ -123,7 +144,11 @@ async def _check_machine(installation: Installation) -> list[Finding]:
         await kind.aclose(finished=True)
 
 
-def _check_fence(workspace: Workspace) -> Finding:
+def _check_fence(workspace: Workspace, settings: Settings) -> Finding:
+    if not settings.fence:
+        return Finding(
+            "warning", "fence", "off in your settings: agents can write wherever you can"
+        )
     if workspace.machine.can_fence:
         return Finding("ok", "fence", "roles' permissions are enforced")
     return Finding(

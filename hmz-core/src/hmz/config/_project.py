@@ -41,12 +41,7 @@ def read_project_settings(file: Path) -> ProjectSettings:
     for name, table in project.plugins.items():
         if keys := [key for key in table if (name, key) != ("container", "image")]:
             raise InputError(f"{file}: plugins.{name}.{keys[0]}: {_USER_ONLY}")
-    agents = {
-        f"flows.{name}.agents.{role}": agent
-        for name, flow in project.flows.items()
-        for role, agent in flow.agents.items()
-    }
-    for key, agent in ({"agent": project.agent} | agents).items():
+    for key, agent in project.named_agents.items():
         if agent and _account(agent, f"{file}: {key}"):
             raise InputError(f"{file}: {key}: a project cannot name an account: give it with -a")
     return project

@@ -76,6 +76,15 @@ class SharedSettings(_Table):
     plugins: dict[str, dict[str, Any]] = {}
 
     @property
+    def named_agents(self) -> dict[str, str]:
+        """The default agent and those of the flows' roles, by dotted key."""
+        return ({"agent": self.agent} if self.agent is not None else {}) | {
+            f"flows.{name}.agents.{role}": agent
+            for name, flow in self.flows.items()
+            for role, agent in flow.agents.items()
+        }
+
+    @property
     def has_max_cost(self) -> bool:
         return self.max_cost is not None and self.max_cost < math.inf
 
