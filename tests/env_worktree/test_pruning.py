@@ -9,6 +9,8 @@ from hmz import flows
 from hmz.plugins import EnvExtension, EnvExtensionSpec, hookimpl
 from hmz.sdk import Hmz
 
+pytestmark = pytest.mark.slow
+
 CRASHING = """
 import os, signal
 from hmz.flows import *
@@ -30,7 +32,6 @@ async def fail(workspace):
     raise ZeroDivisionError
 
 
-@pytest.mark.slow
 def test_pruning_a_crashed_run_saves_its_work_and_removes_the_rest(project, sealed, tmp_path):
     def hmz(*arguments):
         return sealed.run(sys.executable, "-m", "hmz", *arguments)
