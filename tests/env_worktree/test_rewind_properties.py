@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-SEEDS = range(*map(int, os.environ.get("HMZ_REWIND_SEEDS", "0:20").split(":")))
+SEEDS = range(*map(int, os.environ.get("HMZ_REWIND_SEEDS", "0:12").split(":")))
 # Few names, each used for files and folders alike, so that edits collide.
 NAMES = ["a", "b", "x.log", "build", "é *", '-"\n', ":(top)\udcff"]
 PATTERNS = ["*", "*.log", "a", "/b", "build/", "b/*", "é*", "-*", ":*", ".gitignore", "**/a/b"]

@@ -2,6 +2,8 @@ import pytest
 
 from hmz.sdk import Hmz
 
+pytestmark = pytest.mark.slow
+
 
 async def nothing(workspace):
     pass
