@@ -1,3 +1,4 @@
+import json
 import subprocess
 from pathlib import Path
 
@@ -44,6 +45,28 @@ class Project:
         self.sh("git init -q ~/lib; cd ~/lib; echo 1 > c; git add c; git commit -qm Start")
         self.sh("git config --global protocol.file.allow always")
         self.sh("git submodule -q add ~/lib lib; git commit -qm Lib")
+
+    def commit(self, files):
+        """Write `files`, a mapping from path to text, and commit all that is not ignored."""
+        for path, text in files.items():
+            (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / path).write_text(text)
+        self.sh("git add . && git commit -qm More")
+
+    def configure(self, **worktree):
+        """Write the `[worktree]` table."""
+        lines = [f"{key} = {json.dumps(value)}" for key, value in worktree.items()]
+        (Hmz().folders.config / "config.toml").write_text("\n".join(["[worktree]", *lines]))
+
+    async def outputs(self, *scripts, **options):
+        """Run each script in one worktree, and return its output, or None if it fails."""
+
+        async def body(workspace):
+            results = [await workspace.exec(script) for script in scripts]
+            print(results)
+            return [None if status else stdout.strip() for status, stdout, _ in results]
+
+        return await self.run(body, **{"env": "worktree"} | options)
 
     @staticmethod
     def flow(body, resumable=False):

@@ -248,10 +248,11 @@ async def test_work_can_be_merged_however_git_is_set_up(project, setup, work):
     ("work", "named"),
     [
         ("echo 2 > lib/new", "lib"),
-        ("git submodule update --init; echo 2 > lib/c", "lib"),
+        ("echo 2 > lib/c", "lib"),
+        ("git submodule -q deinit lib; echo 2 > lib/c", "lib"),
         ("git init -q tool; echo 2 > tool/c", "tool"),
         ("git init -q tool; git -C tool commit --allow-empty -m Start", "tool"),
-        ("git submodule update --init", None),
+        ("git -C lib branch mine", None),
     ],
 )
 async def test_work_in_another_repository_is_kept_and_named(project, work, named):

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from hmz.plugins import EnvExtension, EnvUse, Machine, Services, Workspace, run_shielded
@@ -26,7 +27,7 @@ class WorktreeExtension(EnvExtension):
         self._request_counts: Counter[str] = Counter()
         self._snapshot_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def derive_worktree(self, use: EnvUse, *, ref: str | None, dir: str | None) -> str:
+    async def derive_worktree(self, use: EnvUse, *, ref: str | None, dir: str | None) -> Workspace:
         workspace, worktrees = use.workspace, self._folders_for(use).worktrees
         # Count before any await, so that concurrent requests get the same names on resume.
         request = digest(use.call, workspace.backend, workspace.provider, workspace.workdir, ref)
@@ -34,7 +35,7 @@ class WorktreeExtension(EnvExtension):
         name = f"{request}-{self._request_counts[request]}"
         folder = absolute(workspace, dir) if dir else f"{worktrees.store}/{name}"
         saved_as = f"refs/hmz/work/{self.services.run}/{name}"
-        return await worktrees.open(workspace.workdir, ref, folder, saved_as)
+        return await worktrees.open(workspace, ref, folder, saved_as)
 
     async def snapshot(self, use: EnvUse, name: str | None) -> str:
         async with self._snapshots(use) as snapshots:
@@ -48,8 +49,20 @@ class WorktreeExtension(EnvExtension):
         async with self._snapshots(use) as snapshots:
             return await snapshots.refs()
 
-    async def derive_temp_clone(self, use: EnvUse, id: str) -> str:
-        return await self._folders_for(use).temporary_folders.derive(use, "copy", id)
+    async def derive_temp_clone(self, use: EnvUse, id: str) -> Workspace:
+        source, (worktrees, temporary_folders) = use.workspace, self._folders_for(use)
+        copy = await temporary_folders.derive(use, "copy", id)
+        variables, problems, _ = await worktrees.helper.activate(
+            source,
+            copy,
+            worktree=copy,
+            others=[source.workdir],
+            folder=f"{source.machine.run_folder}/copy-{digest(copy)}",
+            venvs=[],
+        )
+        for problem in problems:
+            self.services.notify(f"the copy {id!r} may not run its own code: {problem}", "warning")
+        return replace(source, workdir=copy, variables=variables)
 
     async def destroy_temp_clone(self, use: EnvUse, id: str) -> None:
         await self._folders_for(use).temporary_folders.destroy(use, "copy", id)

@@ -84,6 +84,12 @@ class Git:
         """Return a `Git` for `git_folder`. Set GIT_DIR, which `safe.bareRepository` requires."""
         return replace(self, folder=git_folder, variables={"GIT_DIR": git_folder})
 
+    def allowing_local_clones(self) -> Self:
+        return replace(self, settings=(*self.settings, "protocol.file.allow=always"))
+
+    def with_pathspec_magic(self) -> Self:
+        return replace(self, variables={**self.variables, "GIT_LITERAL_PATHSPECS": "0"})
+
     async def __call__(self, *arguments: str, input: str = "", tolerate: str = "") -> str:
         """Run git and return its stdout. Ignore a failure whose stderr contains `tolerate`."""
         done = await self._run(arguments, input)

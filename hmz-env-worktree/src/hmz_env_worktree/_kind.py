@@ -30,14 +30,14 @@ class WorktreeKind(EnvKind):
             raise EnvUnavailable(f"{request.role}: the workdir {source} is not a folder{branch}")
         self._worktrees = self._worktrees or Worktrees(self.services, local, "role", set())
         name = safe_name(request.role)
-        folder = await self._worktrees.open(
-            source,
+        workspace = await self._worktrees.open(
+            replace(local, workdir=source),
             start,
             f"{self._worktrees.store}/role-{name}",
             f"refs/heads/hmz/{self.services.run}/{name}",
         )
-        self.services.notify(f"{request.role} is a worktree, at {folder}")
-        return replace(local, workdir=folder, backend="worktree", provider=start)
+        self.services.notify(f"{request.role} is a worktree, at {workspace.workdir}")
+        return replace(workspace, backend="worktree", provider=start)
 
     async def aclose(self, *, finished: bool) -> None:
         if self._worktrees is not None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hmz_env_worktree._checkout import is_top, submodules
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._paths import has_files
 
@@ -16,27 +17,40 @@ async def find_nested(staged: Git, tree: str) -> list[Nested]:
     """Return non-empty nested repositories. `tree` was written from the index of `staged`."""
     without_commit = await staged.entries("ls-files", "--others", "--exclude-standard")
     found = [Nested(path.rstrip("/"), None) for path in without_commit]
-    for entry in await staged.entries("ls-tree", "-r", "-d", tree):
-        _, kind, commit, path = entry.replace("\t", " ", 1).split(" ", 3)
-        if kind == "commit" and await has_files(staged.machine, f"{staged.folder}/{path}"):
+    async for path, commit in submodules(staged, tree):
+        if await has_files(staged.machine, f"{staged.folder}/{path}"):
             found.append(Nested(path, commit))
     return found
 
 
-async def save_nested(git: Git, nested: Nested, base: str, refs: str) -> bool:
+async def save_nested(
+    git: Git, nested: Nested, base: str, refs: str, top: Git | None = None
+) -> bool:
     """Fetch a submodule's new commit into the main checkout's clone of it, under `refs`.
 
-    Returns True if removing the worktree would now lose none of the submodule's work.
+    `top` is the worktree, if `git` is itself a submodule. Returns True if removing the worktree
+    would now lose none of the submodule's work.
     """
     path, commit = nested
     inner = git.at(f"{git.folder}/{path}")
     # git does not see files written into a submodule that was never cloned.
-    if commit is None or await inner.try_run("rev-parse", "--show-prefix") != "":
+    if commit is None or not await is_top(inner):
         return False
-    is_saved = commit == await git.try_run("rev-parse", f"{base}:{path}")
-    if not is_saved and (clone := await _main_clone(git, inner)):
-        fetch = ("fetch", "--no-tags", "--no-recurse-submodules", inner.folder)
-        is_saved = await clone.try_run(*fetch, f"HEAD:{refs}/{commit[:12]}") is not None
+    started_at = await git.try_run("rev-parse", f"{base}:{path}")
+    is_saved = commit == started_at
+    if not is_saved and (clone := await _main_clone(top or git, inner)):
+        fetch = ("fetch", "--no-tags", "--no-recurse-submodules")
+        is_saved = (
+            await clone.allowing_local_clones().try_run(
+                *fetch, inner.folder, f"HEAD:{refs}/{commit[:12]}"
+            )
+            is not None
+        )
+        async for deeper in submodules(inner):
+            if await has_files(git.machine, f"{inner.folder}/{deeper[0]}"):
+                is_saved &= await save_nested(
+                    inner, Nested(*deeper), started_at or commit, refs, top or git
+                )
     status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none")
     return is_saved and await inner.try_run(*status) == ""
 

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 
+from hmz.flows import EnvError
 from hmz.plugins import Machine, Services, Workspace
 
 _PLAIN_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
@@ -42,6 +43,16 @@ def absolute(workspace: Workspace, path: str) -> str:
 def parents(path: str) -> list[str]:
     """Return the folders that lead to a relative path: `a` and `a/b` for `a/b/c`."""
     return [path[: slash.start()] for slash in re.finditer("/", path)]
+
+
+async def shell(
+    machine: Machine, script: str, *arguments: str, action: str, error_type: type[EnvError]
+) -> str:
+    """Run a `sh` script and return its stdout. If it fails, say that `action` cannot be done."""
+    done = await machine.run(["sh", "-c", script, "sh", *arguments], cwd="/")
+    if done.status:
+        raise error_type(f"cannot {action}: {done.stderr.decode(errors='replace').strip()}")
+    return os.fsdecode(done.stdout)
 
 
 async def has_files(machine: Machine, folder: str) -> bool:

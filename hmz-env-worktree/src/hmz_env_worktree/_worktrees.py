@@ -3,18 +3,23 @@
 import asyncio
 import json
 import logging
-import posixpath
 import shlex
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import PurePosixPath
 
 from hmz.flows import EnvError, WorktreeError
 from hmz.plugins import Services, Workspace, run_shielded
+from hmz_env_worktree._baseline import Baseline
+from hmz_env_worktree._checkout import check_out, was_never_checked_out
+from hmz_env_worktree._contents import Contents
 from hmz_env_worktree._git import Checkout, Git
-from hmz_env_worktree._nested import find_nested, save_nested
+from hmz_env_worktree._helper import Helper
+from hmz_env_worktree._nested import save_nested
 from hmz_env_worktree._paths import has_files, real_path, remove_if_empty, run_store
+from hmz_env_worktree._setup import SetUp, Target
 
 log = logging.getLogger("hmz.env.worktree")
 
@@ -62,9 +67,11 @@ class Worktrees:
         self, services: Services, workspace: Workspace, owner: str, reported: set[str]
     ) -> None:
         self.store = run_store(services, workspace)
+        self.helper = Helper(services, workspace)
         self._services = services
         self._machine = workspace.machine
         self._git = Git(workspace.machine, "/", WorktreeError)
+        self._setup = SetUp(services, workspace, self.helper)
         place = "@".join(filter(None, (workspace.backend, workspace.provider)))
         self._host = "" if workspace.is_local else f"{place}:"
         self._pin_prefix = f"{owner} worktree {self._host}"
@@ -80,29 +87,34 @@ class Worktrees:
         # git fails if it finds a worktree that another git is still creating.
         self._lock = asyncio.Lock()
 
-    async def open(self, source: str, start: str | None, folder: str, ref: str) -> str:
-        """Create or reuse a worktree at `folder`, and return the path in it that matches `source`.
+    async def open(self, source: Workspace, start: str | None, folder: str, ref: str) -> Workspace:
+        """Create or reuse a worktree at `folder`, set it up, and return `source` moved into it.
 
         A new worktree starts from the revision `start`. Its work is later saved to `ref`.
         """
-        git = self._git.at(source)
+        git = self._git.at(source.workdir)
         checkout = await git.checkout()
-        async with self._lock:
-            known = None if folder in self._handed_out else self._open_worktrees.get(folder)
-            if not await has_files(self._machine, folder):
-                base = known.base if known else await self._resolve(git, start)
-                if known is None:
-                    await self._warn_about_checkout(git, checkout, start)
-                    await self._warn_if_empty(git, checkout, base)
-                await run_shielded(
-                    self._add(known or Worktree(folder, checkout.repository, base, ref))
-                )
-            elif known is None or known.is_removed or not await self._is_intact(known):
-                raise WorktreeError(f"{folder} is not empty: a worktree needs a folder of its own")
-            self._handed_out.add(folder)
-        workdir = posixpath.normpath(posixpath.join(folder, checkout.subfolder))
-        await self._machine.make_folder(workdir)
-        return workdir
+        target = Target(source, checkout, folder)
+        created = None
+        try:
+            async with self._lock:
+                known = None if folder in self._handed_out else self._open_worktrees.get(folder)
+                if not await has_files(self._machine, folder):
+                    created = known or await self._plan(git, checkout, start, folder, ref)
+                    await run_shielded(self._add(created))
+                elif known is None or known.is_removed or not await self._is_intact(known):
+                    raise WorktreeError(
+                        f"{folder} is not empty: a worktree needs a folder of its own"
+                    )
+                elif await was_never_checked_out(git.at(folder)):
+                    created = known
+                self._handed_out.add(folder)
+            variables = await self._prepare(self._open_worktrees[folder], target, bool(created))
+        except BaseException:
+            if created:
+                await run_shielded(self._discard(created))
+            raise
+        return replace(source, workdir=target.workdir, variables=variables)
 
     async def finalize(self, within: str = "/") -> bool:
         """Remove the unchanged worktrees that depend on `within`, and save and report the rest.
@@ -133,6 +145,14 @@ class Worktrees:
     async def aclose(self) -> None:
         await self.finalize()
         await remove_if_empty(self._machine, self.store)
+
+    async def _plan(
+        self, git: Git, checkout: Checkout, start: str | None, folder: str, ref: str
+    ) -> Worktree:
+        base = await self._resolve(git, start)
+        await self._warn_about_checkout(git, checkout, start)
+        await self._warn_if_empty(git, checkout, base)
+        return Worktree(folder, checkout.repository, base, ref)
 
     async def _resolve(self, git: Git, start: str | None) -> str:
         if commit := await git.commit_of(start or "HEAD"):
@@ -175,8 +195,47 @@ class Worktrees:
         self._write_pin(worktree)
         start = await git.commit_of(worktree.saved) if worktree.saved else None
         # Use --force, because a worktree that was deleted by hand is still registered.
-        await git("worktree", "add", "--detach", "--force", worktree.folder, start or worktree.base)
+        options = ("--detach", "--force", "--no-checkout")
+        await git("worktree", "add", *options, worktree.folder, start or worktree.base)
         log.debug("created the worktree %s at %s", worktree.folder, start or worktree.base)
+
+    async def _prepare(self, worktree: Worktree, target: Target, is_new: bool) -> dict[str, str]:
+        """Finish whatever the worktree still needs, and return its variables."""
+        git = self._git.at(worktree.folder)
+        if is_new:
+            for path in await check_out(git, git.at(target.checkout.top)):
+                self._services.notify(
+                    f"the submodule {self._host}{path} is empty in the worktree, because it lacks "
+                    "the commit that the worktree needs: run `git fetch` in it",
+                    "warning",
+                )
+        await self._machine.make_folder(target.workdir)
+        has_work = not is_new or bool(worktree.saved)
+        has_work = has_work and (await Contents.of(git, worktree.base)).has_work
+        if has_work:
+            self._services.notify(
+                f"continuing in {self._host}{worktree.folder}, which holds this run's earlier work"
+            )
+        if is_new or await Baseline.load(git) is None:
+            await self._setup.install(target)
+            # What a set-up made cannot be told from work that was there before it.
+            await (Baseline() if has_work and not is_new else await Baseline.of(git)).save(git)
+        return await self._setup.variables(target)
+
+    async def _discard(self, worktree: Worktree) -> None:
+        """Remove a worktree that was never handed out. If that fails, `finalize` reports it."""
+        async with self._lock:
+            self._handed_out.discard(worktree.folder)
+            with suppress(EnvError):
+                await self._remove(worktree)
+                self._open_worktrees.pop(worktree.folder, None)
+
+    async def _remove(self, worktree: Worktree) -> None:
+        # Use --force, because git takes submodules and what the set-up made for work.
+        git = self._git.in_repository(worktree.repository)
+        await git("worktree", "remove", "--force", worktree.folder)
+        worktree.is_removed = True
+        self._write_pin(worktree)
 
     async def _is_intact(self, worktree: Worktree) -> bool:
         """Return True if the folder is still a worktree of its repository.
@@ -196,21 +255,14 @@ class Worktrees:
             return None
         if not await self._is_intact(worktree):
             raise WorktreeError("it is no longer a worktree of its repository")
-        head = await git("rev-parse", "HEAD")
-        status = await git("status", "--porcelain", "--untracked-files=normal", "--ignored")
-        # Only the reflog records commits that HEAD has moved away from.
-        visited = {head, *(await git("rev-list", "--walk-reflogs", "HEAD")).split()}
-        async with git.staging_all() as staged:
-            tree = await staged("write-tree")
-            nested = await find_nested(staged, tree)
-        tip = head
-        if tree != await git("rev-parse", f"{head}^{{tree}}"):
-            tip = await git.commit(tree, head, f"Keep the uncommitted work of {self._services.run}")
-        if visited | {tip} == {worktree.base} and not status and not nested:
-            await git.in_repository(worktree.repository)("worktree", "remove", folder)
-            worktree.is_removed = True
-            self._write_pin(worktree)
+        contents = await Contents.of(git, worktree.base)
+        if not contents.has_work or await was_never_checked_out(git):
+            await self._remove(worktree)
             return None
+        head, visited, tree, nested, _ = contents
+        tip = head
+        if tree is not None:
+            tip = await git.commit(tree, head, f"Keep the uncommitted work of {self._services.run}")
         kept = f"work is kept in {self._host}{folder}"
         left = await self._save_abandoned_commits(git, visited, tip, worktree.base)
         unsaved = [
