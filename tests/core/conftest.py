@@ -3,14 +3,18 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TypedDict
 
 import pytest
 from hypothesis import settings
 
+from hmz import flows
 from hmz.cli import main
 from hmz.flows import Agent, FlowParams, flow
 from hmz.flows._runtime import current
+from hmz.plugins import Answer, Conversation, Driver, DriverSpec, Spend, hookimpl
+from hmz.sdk import Hmz, Settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -113,3 +117,64 @@ def write_settings():
         return file
 
     return write_settings
+
+
+@pytest.fixture
+def stage(project):
+    """`stage.script` is what each prompt meets: an error, a `Spend`, a function, or an answer."""
+    stage = SimpleNamespace(script=[], tried=[], events=[], open=set(), lost=set())
+
+    class Scripted(Conversation):
+        def __init__(self, setup):
+            self.setup, self.id = setup, setup.resume or f"talk{len(stage.tried)}"
+
+        async def turn(self, prompt, listener):
+            stage.tried.append((self.setup.model, self.id, prompt.text))
+            step = stage.script.pop(0)
+            if isinstance(step, Exception):
+                raise step
+            if isinstance(step, Spend):
+                listener.spent(step)
+            step = await step(listener) if callable(step) else step
+            return step if isinstance(step, Answer) else Answer(str(step))
+
+        async def aclose(self):
+            stage.open.discard(self)
+
+    class Scripting(Driver):
+        async def open(self, setup, machine):
+            if setup.resume in stage.lost:
+                raise flows.SessionError("no such conversation")
+            stage.open.add(conversation := Scripted(setup))
+            return conversation
+
+    @hookimpl
+    def hmz_drivers():
+        common = {"implementation": Scripting, "resumes": True, "sign_in": "run `login`"}
+        return [
+            DriverSpec(name="one", reports="cost", mixins=[flows.SteeringAgentMixin], **common),
+            DriverSpec(name="two", reports="tokens", **common),
+            DriverSpec(name="mute", **common),
+        ]
+
+    def run(flow, agent="one/a", budget=None, **settings):
+        hmz = Hmz(settings=Settings(**{"retry_waits": (0, 0)} | settings))
+        hmz.plugins.register(SimpleNamespace(hmz_drivers=hmz_drivers), "scripted")
+        return hmz.run(flow, "go", {"agent": agent}, budget=budget, observers=[stage.events.append])
+
+    stage.run = run
+    stage.told = lambda kind: [event for event in stage.events if isinstance(event, kind)]
+    return stage
+
+
+@pytest.fixture
+def talk(define):
+    def talk(turns=1, role=flows.Agent):
+        @define(agents={"agent": role})
+        async def talking(agent):
+            session = await agent.spawn()
+            return [await agent.run("go", session=session) for _ in range(turns)]
+
+        return talking
+
+    return talk

@@ -22,6 +22,8 @@ charges = st.lists(
 class Turn:
     error = None
 
+    def warn(self, text): ...
+
     def abort(self, error):
         self.error = self.error or error
 

@@ -15,64 +15,8 @@ from hmz.flows import (
     HarnessThrottled,
     InputError,
 )
-from hmz.plugins import Answer, Conversation, Driver, DriverSpec, Spend, events, hookimpl
-from hmz.sdk import Hmz, Settings
-
-
-@pytest.fixture
-def stage(project):
-    """`stage.script` is what each prompt meets: an error, a `Spend`, a function, or an answer."""
-    stage = SimpleNamespace(script=[], tried=[], events=[])
-
-    class Scripted(Conversation):
-        def __init__(self, setup):
-            self.setup, self.id = setup, setup.resume or f"talk{len(stage.tried)}"
-
-        async def turn(self, prompt, listener):
-            stage.tried.append((self.setup.model, self.id, prompt.text))
-            step = stage.script.pop(0)
-            if isinstance(step, Exception):
-                raise step
-            if isinstance(step, Spend):
-                listener.spent(step)
-            return Answer(await step(listener) if callable(step) else str(step))
-
-        async def aclose(self): ...
-
-    class Scripting(Driver):
-        async def open(self, setup, machine):
-            return Scripted(setup)
-
-    @hookimpl
-    def hmz_drivers():
-        common = {"implementation": Scripting, "resumes": True, "sign_in": "run `login`"}
-        return [
-            DriverSpec(name="one", reports="cost", mixins=[flows.SteeringAgentMixin], **common),
-            DriverSpec(name="two", reports="tokens", **common),
-            DriverSpec(name="mute", **common),
-        ]
-
-    def run(flow, agent="one/a", budget=None, **settings):
-        hmz = Hmz(settings=Settings(**{"retry_waits": (0, 0)} | settings))
-        hmz.plugins.register(SimpleNamespace(hmz_drivers=hmz_drivers), "scripted")
-        return hmz.run(flow, "go", {"agent": agent}, budget=budget, observers=[stage.events.append])
-
-    stage.run = run
-    stage.told = lambda kind: [event for event in stage.events if isinstance(event, kind)]
-    return stage
-
-
-@pytest.fixture
-def talk(define):
-    def talk(turns=1, role=flows.Agent):
-        @define(agents={"agent": role})
-        async def talking(agent):
-            session = await agent.spawn()
-            return [await agent.run("go", session=session) for _ in range(turns)]
-
-        return talking
-
-    return talk
+from hmz.plugins import Answer, Spend, events
+from hmz.sdk import Hmz
 
 
 async def hang(listener):
@@ -210,3 +154,104 @@ async def test_with_no_fence_a_default_role_is_warned_and_a_narrower_one_refused
     ]
     with pytest.raises(flows.HarnessSandboxed):
         await stage.run(talk(role=Reader))
+
+
+@pytest.fixture
+def sleeps(monkeypatch):
+    """Make recovery's waits pass at once, and return the clock that they advance."""
+    clock = SimpleNamespace(skipped=0)
+
+    async def sleep(seconds):
+        clock.skipped += seconds
+
+    fast = SimpleNamespace(time=lambda: time.time() + clock.skipped, monotonic=time.monotonic)
+    fast.strftime, fast.localtime = time.strftime, time.localtime
+    monkeypatch.setattr("hmz.engine._recovery.time", fast)
+    monkeypatch.setattr("hmz.engine._recovery.asyncio", SimpleNamespace(sleep=sleep))
+    return clock
+
+
+async def test_fallbacks_come_before_a_long_sleep_which_ends_at_the_first_reset(
+    stage, talk, sleeps
+):
+    week, hour = (HarnessThrottled("limit", resets_at=time.time() + s) for s in (600_000, 3600))
+    stage.script = [week, hour, HarnessRefused("x"), "done"]
+    assert await stage.run(talk(), fallbacks={"one/a": ["one/b", "one/c"]}) == ["done"]
+    assert [model for model, *_ in stage.tried] == list("abcb")
+    assert sleeps.skipped == pytest.approx(3600, abs=300)
+
+
+async def test_a_session_on_a_fallback_can_go_back(stage, talk):
+    stage.script = [HarnessRefused("x"), "on b", HarnessRefused("x"), "on a"]
+    await stage.run(talk(2), fallbacks={"one/a": ["one/b"]})
+    assert [model for model, *_ in stage.tried] == list("abba")
+
+
+@pytest.mark.parametrize("error", [flows.HarnessNotInstalled, flows.HarnessMissing])
+async def test_a_cli_that_will_not_start_is_retried_only_if_it_has_worked(stage, talk, error):
+    stage.script = ["first", error("gone"), "second"]
+    assert await stage.run(talk(2)) == ["first", "second"]
+    stage.script = [error("gone"), "never"]
+    with pytest.raises(error):
+        await stage.run(talk())
+
+
+async def test_turns_that_keep_failing_back_off_until_one_succeeds(stage, define, sleeps):
+    @define
+    async def stubborn(agent):
+        for at_once in (3, 1, 1, 1, 1, 1, 1):
+            turns = [agent.run("go", session=await agent.spawn()) for _ in range(at_once)]
+            await asyncio.gather(*turns, return_exceptions=True)
+
+    async def refused(listener):
+        await asyncio.sleep(0)
+        raise HarnessRefused("revoked")
+
+    stage.script = [*[refused] * 7, "works", "works"]
+    await stage.run(stubborn, retry_waits=(1000, 3000))
+    waits = [event.wait for event in stage.told(events.Retrying)]
+    assert waits == pytest.approx([1000, 3000, 3000, 3000], abs=300)
+
+
+async def test_a_lost_session_says_so_and_then_starts_anew(stage, define):
+    @define
+    async def forgetful(agent):
+        session = await agent.spawn()
+        await agent.run("first", session=session)
+        stage.lost.add("talk0")
+        with pytest.raises(flows.SessionLost, match="next turn starts a new conversation"):
+            await agent.run("second", session=session)
+        return await agent.run("third", session=session)
+
+    stage.script = ["a", HarnessKilled("died"), "c"]
+    assert await stage.run(forgetful) == "c"
+    assert stage.tried[-1][1:] == ("talk2", "third")
+
+
+async def test_an_unfinished_answer_is_marked(stage, talk):
+    stage.script = [Answer("half", cut_short="it reached the output limit")]
+    assert await stage.run(talk()) == ["half"]
+    notice = stage.told(events.Notice)[-1]
+    assert (notice.level, "it reached the output limit" in notice.text) == ("warning", True)
+    assert stage.told(events.TurnEnded)[0].cut_short == "it reached the output limit"
+
+
+async def test_time_in_which_hmz_could_not_listen_is_not_silence(stage, talk):
+    async def suspended(listener):
+        time.sleep(0.3)
+        for _ in range(3):
+            await asyncio.sleep(0)
+        return "woke"
+
+    stage.script = [suspended]
+    assert await stage.run(talk(), silence=0.1) == ["woke"]
+
+
+async def test_a_cli_is_never_sent_half_a_surrogate_pair(stage, define):
+    @define
+    async def odd(agent):
+        await agent.run("a\ud83db \ud83d" + "\ude00", session=await agent.spawn())
+
+    stage.script = ["ok"]
+    await stage.run(odd)
+    assert stage.tried[0][2] == "a\N{REPLACEMENT CHARACTER}b \N{GRINNING FACE}"

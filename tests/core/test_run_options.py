@@ -1,13 +1,15 @@
 """`--max-cost`, `--max-turns`, and what a resumed run remembers of its options."""
 
 import asyncio
+import subprocess
+import sys
 from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
 from hmz.flows import Budget, BudgetExceeded, CostExceeded, InputError, StopHookResult
-from hmz.plugins import events
+from hmz.plugins import Spend, events
 from hmz.sdk import Hmz
 
 # Ten steps of a little over ten cents each.
@@ -118,3 +120,80 @@ def test_a_resumed_run_keeps_its_limits_whatever_became_of_the_files(hmz, write_
 def test_a_bad_option_is_refused_by_name(hmz, flag, value):
     status, _, err = hmz("exec", "-f", "chat", "-a", "fake", flag, value, "x")
     assert (status, flag in err) == (2, True)
+
+
+def test_passing_a_graceful_limit_is_said_at_once_and_at_the_end(hmz, write_flow):
+    write_flow("dear", TURN)
+    status, out, _ = hmz("exec", "-f", "dear", "-a", "fake", "-p", "budget.cost=0.15", DEAR)
+    assert (status, out.count("! the run has spent $0.20 of its $0.15, but a graceful")) == (0, 1)
+    assert "$1.00 of $0.15" in out.splitlines()[-1]
+    assert "over budget" in out.splitlines()[-1]
+
+
+async def test_the_error_has_the_final_figure(stage, talk):
+    async def reports_late(listener):
+        listener.spent(Spend(cost=1))
+        try:
+            await asyncio.Event().wait()
+        finally:
+            listener.spent(Spend(cost=0.5))
+
+    stage.script = [reports_late]
+    with pytest.raises(CostExceeded, match=r"spent \$1\.50 of its \$1\.00"):
+        await stage.run(talk(), budget=Budget(cost=1, graceful=False))
+    assert "$1.50" in stage.told(events.RunEnded)[0].error
+
+
+async def test_kept_sessions_give_up_their_cli_when_the_machine_is_full(
+    stage, define, engine_config
+):
+    async def count_open(listener):
+        await asyncio.sleep(0)
+        return len(stage.open)
+
+    @define
+    async def many(agent):
+        engine_config()["open_files"] = 24
+        sessions = [await agent.spawn() for _ in range(10)]
+        rounds = [
+            await asyncio.gather(*(agent.run("go", session=one) for one in sessions)) for _ in "12"
+        ]
+        return max(map(int, rounds[0] + rounds[1]))
+
+    stage.script = [count_open] * 20
+    assert await stage.run(many) == 3
+    assert (
+        len(
+            {conversation for _, conversation, _ in stage.tried[10:]}
+            - {one for _, one, _ in stage.tried[:10]}
+        )
+        == 0
+    )
+
+
+async def test_a_cancelled_turn_gives_its_place_to_the_next(define, project):
+    @define
+    async def impatient(agent):
+        tasks = [asyncio.create_task(turn(agent, "[[sleep: 600]] [[say: x]]")) for _ in range(3)]
+        last = asyncio.create_task(turn(agent, "[[say: mine]]"))
+        await asyncio.sleep(0)
+        for task in tasks:
+            task.cancel()
+        return await last
+
+    assert await Hmz().run(impatient, "x", ["fake"], max_turns=1) == "mine"
+
+
+@pytest.mark.slow
+def test_gathered_turns_all_finish_under_a_low_open_file_limit(write_flow):
+    write_flow(
+        "many",
+        """
+        sessions = [await agent.spawn() for _ in range(150)]
+        await asyncio.gather(*(agent.run(task, session=one) for one in sessions))
+        """,
+    )
+    command = [sys.executable, "-m", "hmz", "exec", "-f", "many", "-a", "fake", "[[bash: true]]"]
+    limited = ["sh", "-c", 'ulimit -n 128 && exec "$@"', "sh", *command]
+    done = subprocess.run(limited, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("Worked for"), "✗" in done.stdout) == (0, 150, False)

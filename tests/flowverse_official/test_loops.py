@@ -1,6 +1,6 @@
 import pytest
 
-from hmz.flows import Budget, CapabilityMissing, HarnessDropped, OutputTokensExceeded
+from hmz.flows import Budget, CapabilityMissing, HarnessDropped, OutputTokensExceeded, SessionLost
 from hmz.sdk import fakes
 
 
@@ -79,3 +79,10 @@ async def test_goal_needs_and_uses_the_goal_command():
     assert worker.prompts == ["/goal ship it"]
     with pytest.raises(CapabilityMissing):
         await fakes.run_fake("goal", "ship it", agents={"worker": fakes.FakeAgentDriver("pi")})
+
+
+@pytest.mark.parametrize("flow", ["stateful_ralph", "continue_loop"])
+async def test_a_loop_whose_session_is_lost_starts_a_new_one_with_the_task(flow):
+    agent = fakes.FakeAgentDriver(reply=["ok", SessionLost("gone")])
+    await take_turns(flow, 3, {"agent": agent})
+    assert [prompts[0] for prompts in prompts_by_session(agent)] == ["task", "task"]

@@ -1,6 +1,6 @@
 import pytest
 
-from hmz.flows import HarnessKilled, PermissionKind
+from hmz.flows import HarnessKilled, PermissionKind, SessionLost
 from hmz.sdk import fakes
 
 ACCEPTED = {"done": True, "notes": ""}
@@ -45,3 +45,11 @@ async def test_a_run_stopped_in_review_resumes_with_the_review(tmp_path):
     assert await fakes.run_fake("rlar", "task", agents=agents, journal=journal, resume=True) is True
     assert actor.prompts == []
     assert "my report" in reviewer.prompts[0]
+
+
+async def test_an_actor_whose_session_is_lost_is_given_the_task_again():
+    actor = fakes.FakeAgentDriver(reply=["first", SessionLost("gone"), "second"])
+    verdicts = [{"done": False, "notes": "add tests"}, {"done": True, "notes": ""}]
+    assert await fakes.run_fake("rlar", "the task", agents={"actor": actor, "reviewer": verdicts})
+    (prompt,) = actor.sessions[1].prompts
+    assert ("the task" in prompt, "add tests" in prompt) == (True, True)

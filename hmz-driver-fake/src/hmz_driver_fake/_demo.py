@@ -21,7 +21,7 @@ Task: {task}
 _NEXT_STEP = """\
 To run it on a real agent, in a project of your own (`hmz doctor` lists the CLIs you have):
 
-  hmz exec -f until -a agent=claude -p check="pytest -q" -p budget.cost=1 "Make the tests pass."\
+  hmz exec -f until -a agent=claude -p check="pytest -q" --max-cost 1 "Make the tests pass."\
 """
 
 
@@ -62,7 +62,7 @@ def _run_until(folder: Path, variables: dict[str, str]) -> int:
         "-a",
         f"agent=fake/{NAME}",
     ]
-    command += ["-p", f"check={check}", "-p", "rounds=3", "-p", "budget.cost=1", TASK]
+    command += ["-p", f"check={check}", "-p", "rounds=3", "--max-cost", "1", TASK]
     with subprocess.Popen(command, cwd=folder, env=variables) as run:
         # The terminal sends Ctrl-C to the run too. Forwarding a second would abort its cleanup.
         signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -33,3 +33,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if match := near_match(word, choices):
         return f"did you mean {match!r}?"
     return f"choose from {', '.join(choices)}" if choices else "there are none"
+
+
+def dollars(cost: float) -> str:
+    """Format US dollars, as `$1.50`, or as `$0.0004` below one cent."""
+    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
+
+
+def well_formed(text: str) -> str:
+    """Join the surrogate pairs in `text` and replace lone halves, which UTF-8 cannot encode."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,7 +1,6 @@
 """The engine's side of an `Agent`."""
 
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -66,29 +65,31 @@ class GrantedAgent:
             raise TypeError(f"a prompt is text, not {type(prompt).__name__}")
         check_schema(output_schema)
         check_budget(budget)
+        ledger, handle = self._scope.ledger, getattr(session, "_handle", None)
+        leave_queue = await self._engine.turn_queue.enter(self.grant.spec.driver, handle)
+        # A turn's own deadline counts from here, not from when it began to wait.
+        if budget is not None:
+            ledger = Ledger(f"a turn of {self.role!r}", budget, ledger)
+            ledger.start_deadline_timer()
         try:
-            async with AsyncExitStack() as held:
-                await held.enter_async_context(self._engine.turn_queue.slot())
-                ledger = self._scope.ledger
-                if budget is not None:
-                    ledger = Ledger(f"a turn of {self.role!r}", budget, ledger)
-                    ledger.start_deadline_timer()
-                    held.callback(ledger.close)
-                await self._scope.admit_turn(ledger, before_refusing=held.aclose)
-                state = self._state_of(session, must_be_idle=True)
-                turn = Turn(
-                    self._engine,
-                    self._scope,
-                    self.grant,
-                    state,
-                    workspace=state.workspace if env is None else workspace_of(env),
-                    ledger=ledger,
-                    schema=output_schema,
-                )
-                return await turn.run(prompt)
+            await self._scope.admit_turn(ledger, before_refusing=leave_queue)
+            state = self._state_of(session, must_be_idle=True)
+            turn = Turn(
+                self._engine,
+                self._scope,
+                self.grant,
+                state,
+                workspace=state.workspace if env is None else workspace_of(env),
+                ledger=ledger,
+                schema=output_schema,
+            )
+            return await turn.run(prompt)
         finally:
             # Otherwise an error's traceback would keep the session open.
             del session
+            leave_queue()
+            if budget is not None:
+                ledger.close()
 
     def derive(self, permission: Permission | None, skills: Sequence[str] | None) -> Self:
         return type(self)(self.grant.narrowed(permission, skills), self._scope, self._engine)
@@ -117,6 +118,7 @@ class GrantedAgent:
             self._scope,
             workspace=engine.local,
             registry=engine.sessions,
+            queue=engine.turn_queue,
             drivers=engine.drivers,
             config=engine.config,
             services=engine.services,

@@ -23,4 +23,8 @@ class EngineConfig:
     deny: tuple[str, ...] = ()
     """Rules for the commands that no agent may run."""
     max_turns: int | None = None
-    """How many turns may run at once."""
+    """How many turns may run at once. By default, as many as the next two can hold."""
+    open_files: int | None = None
+    """How many files the run may open for its agents."""
+    memory: int | None = None
+    """How many bytes their CLIs may use."""

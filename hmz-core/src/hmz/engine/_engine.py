@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import Any, Protocol
 
 from hmz.engine._config import EngineConfig
+from hmz.engine._health import AgentHealth
 from hmz.engine._instances import Drivers, Extensions
 from hmz.engine._ledger import Ledger
 from hmz.engine._pricing import Pricing
@@ -70,7 +71,8 @@ class Engine:
         self.extensions = Extensions(services, extensions)
         self.call_numbers = itertools.count(last_number + 1)
         self.sessions = SessionRegistry(last_number + 1)
-        self.turn_queue = TurnQueue(config.max_turns)
+        self.turn_queue = TurnQueue(config)
+        self.health = AgentHealth(config.retry_waits)
 
     async def aclose(self, *, finished: bool) -> None:
         """Close the remaining conversations, then the drivers, then the extensions."""

@@ -1,12 +1,14 @@
 """The budget tree: one ledger for the run, each call, and each turn that has its own budget."""
 
 import asyncio
+import itertools
 import math
 import time
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any, Protocol
 
+from hmz._utils.text import dollars
 from hmz.flows import (
     Budget,
     BudgetExceeded,
@@ -26,6 +28,7 @@ _REPEAT_SECONDS = 0.5
 
 class RunningTurn(Protocol):
     def abort(self, error: BaseException) -> None: ...
+    def warn(self, text: str) -> None: ...
 
 
 def check_budget(budget: object) -> None:
@@ -66,7 +69,7 @@ class Ledger:
         self._ended_at: float | None = None
         self._turns: set[RunningTurn] = set()
         self._first_refusal_at: float | None = None
-        self._is_overdue = False
+        self._is_overdue = self._has_warned = False
         self._deadline_timer: asyncio.TimerHandle | None = None
 
     @classmethod
@@ -164,22 +167,39 @@ class Ledger:
                 node.on_overrun(node._error(DurationExceeded))
 
     def charge(self, cost: float, output_tokens: int) -> None:
-        """Add usage here and above, and abort every turn under a hard limit that it reaches."""
+        """Add usage here and above, and act on each limit that it reaches."""
         units = round(cost * _UNITS_PER_DOLLAR)
         for node in self._chain:
             node._units += units
             node._output_tokens += output_tokens
         for node in self._limited:
-            node._enforce_hard_limits()
+            node._enforce_limits()
 
-    def _enforce_hard_limits(self) -> None:
+    def restate(self, error: BaseException | None) -> None:
+        """Put the final figure in an error of the run's, since a turn that was cut reports late."""
+        if error is None or not str(error).startswith(f"{self._owner} has spent"):
+            return
+        for node, name in itertools.product(self._limited, ("cost", "output_tokens")):
+            if isinstance(error, _ERRORS[name]) and node._used(name) >= node._limits.get(
+                name, math.inf
+            ):
+                error.args = node._error(_ERRORS[name]).args
+                return
+
+    def _enforce_limits(self) -> None:
+        """Abort the running turns at a hard limit, and warn of them at a graceful one."""
         if error := self._own_excess(hard_only=True):
             for turn in tuple(self._turns):
                 turn.abort(self._error(type(error)))
+        elif self._turns and not self._has_warned and (error := self._own_excess()):
+            self._has_warned = True
+            next(iter(self._turns)).warn(
+                f"{error}, but a graceful limit lets running turns finish: --max-cost is a hard one"
+            )
 
     def _on_deadline(self) -> None:
         self._is_overdue = True
-        self._enforce_hard_limits()
+        self._enforce_limits()
         if self.on_overrun and not (self._turns and self._is_graceful("duration")):
             self.on_overrun(self._error(DurationExceeded))
 
@@ -211,7 +231,7 @@ class Ledger:
     def _error(self, kind: type[BudgetExceeded]) -> BudgetExceeded:
         """Build a new exception each time, since each raise adds to its traceback."""
         if kind is CostExceeded:
-            amounts = f"${self._used('cost'):.6g} of its ${self._limits['cost']:g}"
+            amounts = f"{dollars(self._used('cost'))} of its {dollars(self._limits['cost'])}"
         elif kind is OutputTokensExceeded:
             amounts = (
                 f"{self._output_tokens} of its {self._limits['output_tokens']:.0f} output tokens"

@@ -1,7 +1,6 @@
 """Turning what a driver reports into charges, hook calls and events."""
 
 import asyncio
-import time
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -20,6 +19,8 @@ from hmz.plugins import Answer, Level, Person, Question, Spend
 _OBSERVING_HOOKS = (HookKind.NOTIFICATION, HookKind.SUBAGENT_START, HookKind.SUBAGENT_STOP)
 # The outcome of a hook that failed, was cancelled, or was due after its turn had ended.
 _NO_RESULT = False
+# Silence is counted in checks, not by the clock, so that time spent suspended counts as one.
+_SILENCE_CHECKS = 20
 
 
 class AbortableTurn(Protocol):
@@ -56,13 +57,13 @@ class Listener:
         self._pricing = pricing
         self._reporter = reporter
         self._person = person
-        self._silence = silence = config.silence
+        self._silence = config.silence
         self._deny = config.deny
         self._refusal_reasons: set[str] = set()
         self._last_message = ""
         self._running_hooks: dict[asyncio.Task[Any], HookKind] = {}
-        self._last_activity = time.monotonic()
-        self._silence_timer = asyncio.get_running_loop().call_later(silence, self._check_silence)
+        self._silent_checks = 0
+        self._schedule_silence_check()
 
     # Called by the turn.
 
@@ -70,6 +71,9 @@ class Listener:
         """Emit the answer if the driver has not, and wait for the hooks that only observe."""
         if answer.text != self._last_message:
             self.said(answer.text)
+        self._events.cut_short = answer.cut_short
+        if answer.cut_short:
+            self.notice(f"the answer is unfinished: {answer.cut_short}", "warning")
         observing = [task for task, kind in self._running_hooks.items() if kind in _OBSERVING_HOOKS]
         if observing:
             await asyncio.wait(observing)
@@ -83,7 +87,7 @@ class Listener:
     # Called by the driver. `TurnListener` documents these.
 
     def alive(self) -> None:
-        self._last_activity = time.monotonic()
+        self._silent_checks = 0
 
     def saying(self, delta: str) -> None:
         self.alive()
@@ -209,12 +213,16 @@ class Listener:
         if not task.cancelled() and (error := task.exception()):
             self._turn.abort(error)
 
+    def _schedule_silence_check(self) -> None:
+        self._silence_timer = asyncio.get_running_loop().call_later(
+            self._silence / _SILENCE_CHECKS, self._check_silence
+        )
+
     def _check_silence(self) -> None:
         # A CLI that is waiting for a hook has nothing to say.
-        silent_for = 0 if self._running_hooks else time.monotonic() - self._last_activity
-        if silent_for < self._silence:
-            loop = asyncio.get_running_loop()
-            self._silence_timer = loop.call_later(self._silence - silent_for, self._check_silence)
+        self._silent_checks = 0 if self._running_hooks else self._silent_checks + 1
+        if self._silent_checks <= _SILENCE_CHECKS:
+            self._schedule_silence_check()
             return
         self._turn.abort(
             HarnessKilled(

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from hmz._utils.text import well_formed
 from hmz.engine._hooks import Hooks
 from hmz.engine._schemas import schema_instructions
 from hmz.engine._sessions import SessionState
@@ -62,7 +63,7 @@ def build_prompt(
     text: str, role: AgentRole, driver: DriverSpec, schema: type[BaseModel] | None
 ) -> Prompt:
     """Return the driver's `Prompt`. The schema goes in its text if the CLI cannot take one."""
-    command = slash_command(text, role)
+    command, text = slash_command(text, role), well_formed(text)
     if schema is None or driver.structured_output:
         return Prompt(text, command, schema)
     return Prompt(f"{text}\n\n{schema_instructions(schema)}", command)

@@ -8,11 +8,14 @@ from hmz.engine._agent_grant import AgentGrant
 from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._config import EngineConfig
 from hmz.engine._guards import unenforceable_hook, unenforceable_rules
+from hmz.engine._health import AgentHealth
 from hmz.engine._ledger import Ledger
+from hmz.engine._outcomes import describe
 from hmz.engine._reporter import Reporter
 from hmz.engine._sessions import SessionState
 from hmz.engine._turn_events import TurnEventEmitter
 from hmz.flows import (
+    BudgetExceeded,
     EnvConnectionError,
     HarnessContended,
     HarnessDropped,
@@ -22,6 +25,7 @@ from hmz.flows import (
     HarnessRefused,
     HarnessThrottled,
     ModelUnavailable,
+    SessionLost,
 )
 from hmz.plugins import one_line, unmet_agent_requirement
 
@@ -35,6 +39,9 @@ _WORTH_A_FALLBACK = (
     HarnessNotInstalled,
     HarnessMissing,
 )
+_WILL_NOT_START = (HarnessNotInstalled, HarnessMissing)
+# A usage limit that lasts longer, in seconds, is waited out only after the fallbacks have failed.
+_LONG_WAIT = 60
 # Spreads out the retries of turns that failed together.
 _JITTER = 0.2
 # A provider's Retry-After can be larger than `time.localtime` accepts.
@@ -50,6 +57,7 @@ class Recovery:
         session: SessionState,
         *,
         config: EngineConfig,
+        health: AgentHealth,
         ledger: Ledger,
         events: TurnEventEmitter,
         reporter: Reporter,
@@ -58,54 +66,101 @@ class Recovery:
         self._session = session
         self._retry_waits = config.retry_waits
         self._deny = config.deny
+        self._health = health
         self._ledger = ledger
         self._events = events
         self._reporter = reporter
         self._retries = 0
+        self._started_at = time.monotonic()
+        self._given_up: list[AgentSpec] = []
+        self._limits: dict[str, tuple[float, AgentSpec]] = {}
+        """When each agent that was given up for a usage limit may be used again."""
+
+    async def back_off(self) -> None:
+        """Wait before the first attempt if the agent's last turns failed."""
+        wait, error = self._health.delay(self._grant.spec)
+        if wait > 0:
+            await self._sleep(min(wait, self._ledger.seconds_left), error)
+            self._started_at = time.monotonic()
+
+    def succeeded(self) -> None:
+        self._health.succeeded(self._grant.spec, self._session.spec)
 
     async def wait_or_raise(self, error: Exception) -> None:
         """Return when the prompt should be sent again, or raise `error` if nothing is left."""
         session = self._session
-        wait = self._next_wait(error)
+        if isinstance(error, SessionLost):
+            session.forget_history()
+        wait = self._retry_wait(error)
         if wait is None:
-            fallback = self._next_fallback(error)
-            if fallback is None:
-                role = self._grant.role.name
-                raise _with_hint(error, session.spec, role, self._ledger.seconds_left)
-            session.spec, self._retries, wait = fallback, 0, 0.0
-            if not session.has_history:
-                session.conversation_id = None
-        if exceeded := self._ledger.exceeded():
-            raise exceeded from error
-        self._events.retrying(error, session.spec, wait)
-        await asyncio.sleep(wait)
-        if exceeded := self._ledger.exceeded():
+            wait = self._change_agent(error)
+        if wait is None:
+            self._health.failed(self._grant.spec, error, self._started_at)
+            role = self._grant.role.name
+            raise _with_hint(error, session.spec, role, self._ledger.seconds_left)
+        try:
+            await self._sleep(wait, str(describe(error)))
+        except BudgetExceeded as exceeded:
             raise exceeded from error
 
-    def _next_wait(self, error: Exception) -> float | None:
+    async def _sleep(self, seconds: float, cause: str) -> None:
+        if exceeded := self._ledger.exceeded():
+            raise exceeded
+        self._events.retrying(cause, self._session.spec, seconds)
+        # The loop's clock stops while the machine is suspended, but a provider's does not.
+        until = time.time() + seconds
+        while (left := until - time.time()) > _LONG_WAIT:
+            await asyncio.sleep(_LONG_WAIT)
+        await asyncio.sleep(min(left, seconds))
+        if exceeded := self._ledger.exceeded():
+            raise exceeded
+
+    def _retry_wait(self, error: Exception) -> float | None:
+        """Return the wait before trying the same agent again, or None if another comes first."""
         session = self._session
-        if not isinstance(error, _RETRYABLE) or self._retries >= len(self._retry_waits):
+        # A CLI that has answered, and now will not start, is probably being updated.
+        is_updating = isinstance(error, _WILL_NOT_START) and self._health.has_worked(session.spec)
+        if not (isinstance(error, _RETRYABLE) or is_updating):
+            return None
+        if self._retries >= len(self._retry_waits):
             return None
         if session.has_history and session.conversation is None and not session.spec.driver.resumes:
             return None
         wait = self._retry_waits[self._retries] * (1 + random.uniform(0, _JITTER))
         self._retries += 1
         if isinstance(error, HarnessThrottled) and error.resets_at is not None:
-            wait += max(error.resets_at - time.time(), 0)
+            wait += (until_reset := max(error.resets_at - time.time(), 0))
+            if until_reset > _LONG_WAIT:
+                self._limits[str(session.spec)] = (time.time() + wait, session.spec)
+                return None
         return wait if wait < self._ledger.seconds_left else None
 
-    def _next_fallback(self, error: Exception) -> AgentSpec | None:
+    def _change_agent(self, error: Exception) -> float | None:
+        """Move to a fallback, else to the agent whose limit resets first. Return the wait."""
         if not isinstance(error, _WORTH_A_FALLBACK):
             return None
-        grant, session = self._grant, self._session
-        chain = [grant.spec, *grant.spec.fallbacks]
-        for candidate in chain[chain.index(session.spec) + 1 :]:
-            driver = candidate.driver
-            if unmet := self._unmet_requirement(candidate):
-                self._reporter.warn_once(f"not falling back to {candidate}: {unmet}")
-            elif not session.has_history or (driver is session.spec.driver and driver.resumes):
-                return candidate
+        session, spec = self._session, self._grant.spec
+        self._given_up.append(session.spec)
+        untried = [(0.0, one) for one in (spec, *spec.fallbacks) if one not in self._given_up]
+        for ready_at, agent in (*untried, *sorted(self._limits.values(), key=lambda one: one[0])):
+            wait = max(ready_at - time.time(), 0)
+            if wait < self._ledger.seconds_left and self._can_take_over(agent):
+                self._limits.pop(str(agent), None)
+                if agent != session.spec and not session.has_history:
+                    session.conversation_id = None
+                session.spec, self._retries = agent, 0
+                return wait
         return None
+
+    def _can_take_over(self, agent: AgentSpec) -> bool:
+        session = self._session
+        if agent == session.spec:
+            return True
+        if unmet := self._unmet_requirement(agent):
+            self._reporter.warn_once(f"not falling back to {agent}: {unmet}")
+            return False
+        driver = agent.driver
+        return not session.has_history or (driver is session.spec.driver and driver.resumes)
 
     def _unmet_requirement(self, agent: AgentSpec) -> Exception | None:
         label, role, driver = self._session.scope.label, self._grant.role, agent.driver
@@ -131,6 +186,8 @@ def _with_hint(error: Exception, agent: AgentSpec, role: str, seconds_left: floa
             f"Name another with -a {role}={driver.name}/MODEL, "
             f"or sign in to an account that has it: {driver.sign_in}"
         )
+    elif isinstance(error, SessionLost):
+        hint = "The session's history is gone, so its next turn starts a new conversation"
     elif isinstance(error, HarnessNotInstalled) and driver.install:
         hint = f"Install it with `{driver.install}`"
     elif isinstance(error, HarnessThrottled) and error.resets_at is not None:

@@ -124,7 +124,7 @@ class CallScope:
         self._limit_end_hooks()
 
     async def admit_turn(
-        self, ledger: Ledger, before_refusing: Callable[[], Awaitable[None]] | None = None
+        self, ledger: Ledger, before_refusing: Callable[[], None] | None = None
     ) -> None:
         """Return if a turn may start under `ledger`.
 
@@ -139,7 +139,7 @@ class CallScope:
             stopped = stopped._parent
         error: Exception | None = ledger.refuse_turn()
         if before_refusing and (error or stopped):
-            await before_refusing()
+            before_refusing()
         if stopped is not None:
             await stopped._count_refusal()
             error = error or FlowCancelled(f"{stopped.label} was stopped, and takes no more turns")

@@ -18,12 +18,14 @@ from hmz.engine._fences import build_fence, check_fence
 from hmz.engine._instances import Drivers
 from hmz.engine._reporter import Reporter
 from hmz.engine._scope import CallScope
+from hmz.engine._turn_queue import TurnQueue
 from hmz.flows import (
     Agent,
     FlowCancelled,
     HookKind,
     Session,
     SessionError,
+    SessionLost,
     SteeringAgentMixin,
     UnsupportedOperation,
     Usage,
@@ -64,6 +66,7 @@ class SessionState:
         *,
         workspace: Workspace,
         registry: SessionRegistry,
+        queue: TurnQueue,
         drivers: Drivers,
         config: EngineConfig,
         services: Services,
@@ -90,6 +93,7 @@ class SessionState:
         self.is_closed = False
         self._agent = agent
         self._registry = registry
+        self._queue = queue
         self._drivers = drivers
         self._config = config
         self._services = services
@@ -144,7 +148,13 @@ class SessionState:
         await self.close_conversation()
         if fork_of or resume:
             setup = replace(setup, resume=fork_of or resume, fork=fork_of is not None)
-        self.conversation = await self._drivers.get(self.spec).open(setup, workspace.machine)
+        try:
+            self.conversation = await self._drivers.get(self.spec).open(setup, workspace.machine)
+        except SessionError as error:
+            # A driver written before `SessionLost` existed raises its base.
+            if resume and not isinstance(error, SessionLost):
+                raise SessionLost(*error.args) from error
+            raise
         self.workspace, self._opened_with = workspace, wanted
         self.save_id()
         return self.conversation
@@ -157,6 +167,17 @@ class SessionState:
         if source.conversation_id is not None:
             await self.open(self.grant, self.workspace, fork_of=source.conversation_id)
             self.has_history = source.has_history
+
+    def set_turn(self, turn: ActiveTurn | None) -> None:
+        """Begin a turn, or with None end it."""
+        self.turn = turn
+        can_close = self.conversation is not None and self.spec.driver.resumes
+        self._queue.set_idle(self, turn is None and can_close and not self.is_closed)
+
+    def forget_history(self) -> None:
+        """Make the next turn start a new conversation, in this run or a resumption of it."""
+        self.has_history, self.conversation_id, self.start_context = False, None, None
+        self.save_id()
 
     def mark_has_history(self) -> None:
         """Call this on the agent's first action, since hmz may be killed before the turn ends."""
@@ -232,6 +253,7 @@ class SessionState:
 
     async def _close(self) -> None:
         self.is_closed = True
+        self._queue.set_idle(self, False)
         hooks = self.grant.hooks
         try:
             if self.turn is not None:

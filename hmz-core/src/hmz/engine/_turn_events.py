@@ -31,6 +31,7 @@ class TurnEventEmitter:
         self._usage: dict[str, Any] = dict.fromkeys(("cost", *_TOKEN_COUNTS), 0)
         self._model = ""
         self._is_priced = True
+        self.cut_short = ""
 
     def turn_started(self, prompt: str) -> None:
         self._emit_in_session(events.TurnStarted, call=self._call, prompt=prompt)
@@ -57,10 +58,8 @@ class TurnEventEmitter:
             events.Answered(call=self._call, role=self._role, prompt=question, answer=answer)
         )
 
-    def retrying(self, error: Exception, agent: AgentSpec, wait: float) -> None:
-        self._emit_in_session(
-            events.Retrying, error=str(describe(error)), agent=str(agent), wait=round(wait, 1)
-        )
+    def retrying(self, error: str, agent: AgentSpec, wait: float) -> None:
+        self._emit_in_session(events.Retrying, error=error, agent=str(agent), wait=round(wait, 1))
 
     def spent(self, spend: Spend, cost: float | None) -> None:
         counts = {name: getattr(spend, name) for name in _TOKEN_COUNTS}
@@ -85,6 +84,7 @@ class TurnEventEmitter:
             model=self._model or agent.model,
             usage={**self._usage, "cost": round(self._usage["cost"], 12), "duration": seconds},
             priced=self._is_priced and agent.driver.reports != "nothing",
+            cut_short=self.cut_short,
         )
 
     def _emit_in_session(self, event_type: Callable[..., events.Event], **fields: object) -> None:

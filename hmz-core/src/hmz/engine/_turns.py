@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from hmz._utils.tasks import run_shielded
+from hmz._utils.text import well_formed
 from hmz.engine._agent_grant import AgentGrant
 from hmz.engine._engine import Engine
 from hmz.engine._ledger import Ledger
@@ -26,6 +27,7 @@ from hmz.flows import (
     HookKind,
     OutputSchemaError,
     SessionError,
+    SessionLost,
 )
 from hmz.plugins import Answer, Conversation, Workspace
 
@@ -92,6 +94,9 @@ class Turn:
             self._abort_reason = error
             self._interrupt()
 
+    def warn(self, text: str) -> None:
+        self._engine.reporter.warn(text)
+
     async def abort_and_wait(self, error: BaseException) -> None:
         self.abort(error)
         await self._ended.wait()
@@ -104,7 +109,7 @@ class Turn:
         # Otherwise a flow that kept steering would outlast any graceful budget.
         await self._scope.admit_turn(self._ledger)
         conversation = self._active_conversation
-        if conversation is None or not await conversation.steer(text, queued=queued):
+        if conversation is None or not await conversation.steer(well_formed(text), queued=queued):
             if self._task is None or self._task.done():
                 raise SessionError("the turn ended before it could be steered")
             self._pending_steers.append(text)
@@ -114,7 +119,7 @@ class Turn:
 
     def _begin(self, prompt: str) -> None:
         self._session.register()
-        self._session.turn = self
+        self._session.set_turn(self)
         self._ledger.add_turn(self)
         self._events = TurnEventEmitter(
             self._engine.reporter.emit,
@@ -144,7 +149,8 @@ class Turn:
             del task
 
     def _end(self, error: BaseException | None) -> None:
-        self._task = self._abort_reason = self._session.turn = None
+        self._task = self._abort_reason = None
+        self._session.set_turn(None)
         self._cancel_grace_timer()
         seconds = time.monotonic() - self._started_at
         self._session.seconds += seconds
@@ -216,22 +222,25 @@ class Turn:
             self._grant,
             session,
             config=self._engine.config,
+            health=self._engine.health,
             ledger=self._ledger,
             events=self._events,
             reporter=self._engine.reporter,
         )
+        await recovery.back_off()
         while True:
             try:
                 answer = await self._attempt(text)
             except (HarnessError, EnvConnectionError) as error:
                 logger.debug("session %d: the attempt failed", session.number, exc_info=True)
-                if isinstance(error, HarnessKilled | EnvConnectionError):
+                if isinstance(error, HarnessKilled | EnvConnectionError | SessionLost):
                     await session.close_conversation()
                 if self._abort_reason is not None:
                     raise
                 await recovery.wait_or_raise(error)
             else:
                 if answer is not None:
+                    recovery.succeeded()
                     return answer
                 # Send the prompt again if it was interrupted before the CLI had stored it.
                 unsent = "" if session.has_history else f"{text}\n\n"

@@ -13,7 +13,9 @@ FlowException
   HarnessError
     HarnessNotInstalled  HarnessMissing  HarnessRefused  HarnessThrottled  ModelUnavailable
     HarnessKilled  HarnessDropped  HarnessSandboxed  HarnessContended  HarnessUnrecoverable
-    OutputSchemaError(ValueError)  SessionError  UnsupportedOperation
+    OutputSchemaError(ValueError)  UnsupportedOperation
+    SessionError
+      SessionLost
   EnvError
     EnvUnavailable  EnvConnectionError(ConnectionError)  EnvCommandTimeout(TimeoutError)
     EnvFileNotFound(FileNotFoundError)  EnvPermissionDenied(PermissionError)
@@ -171,6 +173,10 @@ class OutputSchemaError(HarnessError, ValueError):
 
 class SessionError(HarnessError):
     """The session is busy, over, gone or another agent's, or a hook refused the prompt."""
+
+
+class SessionLost(SessionError):
+    """The CLI no longer has the session's history. Its next turn starts a new conversation."""
 
 
 class UnsupportedOperation(HarnessError):

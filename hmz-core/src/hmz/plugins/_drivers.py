@@ -106,6 +106,8 @@ class Answer:
 
     text: str
     structured: object = None
+    cut_short: str = ""
+    """Why the agent could not finish, if it could not, such as "it reached the output limit"."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -237,7 +239,7 @@ class Driver(ABC):
         starts its process in the first turn raises the errors below from `turn` instead.
 
         Raises:
-            SessionError: The session that `setup.resume` names no longer exists.
+            SessionLost: The session that `setup.resume` names no longer exists.
             UnsupportedOperation: That session cannot continue in this workdir.
         """
 

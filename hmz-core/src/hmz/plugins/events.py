@@ -163,6 +163,8 @@ class TurnEnded(Event, type="turn_ended"):
     model: str
     usage: dict[str, Any]
     priced: bool
+    cut_short: str = ""
+    """Why the agent's last answer is unfinished, if it is."""
 
 
 @dataclass(kw_only=True)

@@ -11,6 +11,7 @@ from hmz.config import Settings
 from hmz.engine import AgentSpec, EngineConfig
 from hmz.flows import Flow
 from hmz.plugins import AgentRole, EnvExtensionSpec, EnvRole, Services, Workspace
+from hmz.runs._capacity import spare_memory, spare_open_files
 from hmz.runs._event_bus import Observer
 from hmz.runs._installation import Installation
 from hmz.runs._open_envs import EnvironmentSet
@@ -71,6 +72,8 @@ def _engine_config(settings: Settings) -> EngineConfig:
         is_fenced=settings.fence,
         deny=settings.deny,
         max_turns=settings.max_turns,
+        open_files=spare_open_files(),
+        memory=spare_memory(),
     )
 
 

@@ -188,6 +188,8 @@ class Run:
 
     def _end(self, status: events.Status) -> None:
         self.status = status
+        if self._execution and self._execution.has_begun:
+            self._ledger.restate(self.error)
         if self._bus is not None:
             ended = events.RunEnded(
                 status=status,

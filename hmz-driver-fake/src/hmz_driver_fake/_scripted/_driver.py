@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import Counter
 
-from hmz.flows import SessionError
+from hmz.flows import SessionLost
 from hmz.plugins import (
     Answer,
     Conversation,
@@ -35,7 +35,7 @@ class ScriptedDriver(Driver):
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         name, _, memory = (setup.resume or "").partition(":")
         if setup.resume is not None and not name.startswith("fake-"):
-            raise SessionError(f"the fake CLI has no conversation {setup.resume!r}")
+            raise SessionLost(f"the fake CLI has no conversation {setup.resume!r}")
         if setup.fork or not name:
             name = f"fake-{os.urandom(8).hex()}"
         return ScriptedConversation(name, memory, setup, machine)

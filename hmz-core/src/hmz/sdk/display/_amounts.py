@@ -3,10 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-
-def dollars(cost: float) -> str:
-    """Format US dollars, as `$1.50`, or as `$0.0004` below one cent."""
-    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
+from hmz._utils.text import dollars as dollars
 
 
 def count(number: float) -> str:

@@ -1,6 +1,7 @@
 """Turning a run's events into the lines of a transcript."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
@@ -22,6 +23,8 @@ _SUMMARY_INPUTS = (
     "skill",
 )
 _BRIEF_WIDTH = 160
+# Stopping takes a moment, so a duration always ends a little past its limit.
+_AMOUNTS = ("cost", "output_tokens")
 _PROMPT_REASONS = {
     "steer": "steered",
     "stop_hook": "told to continue",
@@ -146,6 +149,8 @@ class Transcript:
         if event.status == "done" and event.result is False:
             ending, style = "returned False", "yellow"
         spent = spent_of(event.usage, self.started.limits)
+        if any(event.usage[name] > self.started.limits.get(name, math.inf) for name in _AMOUNTS):
+            spent, style = f"{spent} · over budget", "yellow" if style == "green" else style
         yield f"■ {self.started.name} {ending} · {spent} · run {event.run}", style
         for note in self._summary_notes:
             yield "  " + note.replace("\n", "\n  "), ""

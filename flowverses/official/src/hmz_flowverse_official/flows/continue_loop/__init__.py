@@ -1,6 +1,15 @@
 """Keeps an agent working when it tends to stop and report before the task is done."""
 
-from hmz.flows import Agent, AgentCollection, EnvCollection, FlowContext, FlowParams, LocalEnv, flow
+from hmz.flows import (
+    Agent,
+    AgentCollection,
+    EnvCollection,
+    FlowContext,
+    FlowParams,
+    LocalEnv,
+    SessionLost,
+    flow,
+)
 
 
 class Agents(AgentCollection):
@@ -21,5 +30,9 @@ async def continue_loop(
     session = state["session"] = state.get("session") or await agent.spawn()
     while True:
         prompt = "continue" if state.get("begun") else task
-        await agent.run(prompt, session=session, env=envs["workspace"])
-        state["begun"] = True
+        try:
+            await agent.run(prompt, session=session, env=envs["workspace"])
+            state["begun"] = True
+        except SessionLost as error:
+            print(error)
+            state["begun"] = False

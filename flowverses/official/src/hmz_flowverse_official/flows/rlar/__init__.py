@@ -11,6 +11,7 @@ from hmz.flows import (
     LocalEnv,
     Permission,
     PermissionKind,
+    SessionLost,
     flow,
 )
 
@@ -63,7 +64,12 @@ async def rlar(task: str, *, agents: Agents, envs: Envs, params: Params, ctx: Fl
     for number in range(reviewed + 1, params.rounds + 1):
         print(f"round {number} of {params.rounds}")
         if report is None:
-            report = await actor.run(prompt, session=session, env=workspace)
+            try:
+                report = await actor.run(prompt, session=session, env=workspace)
+            except SessionLost as error:
+                print(error)
+                again = task if prompt == task else f"{task}\n\n{prompt}"
+                report = await actor.run(again, session=session, env=workspace)
             state["progress"] = number - 1, prompt, report
         verdict = await reviewer.run(
             REVIEW.format(task=task, report=report),

@@ -1,6 +1,15 @@
 """The agent remembers earlier rounds, so each round costs more as the conversation grows."""
 
-from hmz.flows import Agent, AgentCollection, EnvCollection, FlowContext, FlowParams, LocalEnv, flow
+from hmz.flows import (
+    Agent,
+    AgentCollection,
+    EnvCollection,
+    FlowContext,
+    FlowParams,
+    LocalEnv,
+    SessionLost,
+    flow,
+)
 
 
 class Agents(AgentCollection):
@@ -20,4 +29,7 @@ async def stateful_ralph(
     assert state is not None
     session = state["session"] = state.get("session") or await agent.spawn()
     while True:
-        await agent.run(task, session=session, env=envs["workspace"])
+        try:
+            await agent.run(task, session=session, env=envs["workspace"])
+        except SessionLost as error:
+            print(error)
