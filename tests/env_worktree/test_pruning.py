@@ -46,7 +46,7 @@ def test_pruning_a_crashed_run_saves_its_work_and_removes_the_rest(project, seal
 
     pruned = hmz(*prune)
     assert pruned.returncode == 0, pruned.stderr
-    derived, role = [line.split()[-1] for line in pruned.stdout.splitlines() if "git merge" in line]
+    derived, role = [line.split()[-1] for line in pruned.stdout.splitlines() if "and as" in line]
     assert role == f"hmz/{run}/workspace"
     assert project.sh(f"git show {derived}:new {role}:a").split() == ["derived", "role"]
     assert sorted((project.store / run).iterdir()) == sorted(project.worktrees())

@@ -23,7 +23,6 @@ class WorktreeExtension(EnvExtension):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._machines: dict[Machine, _MachineFolders] = {}
-        self._reported: set[str] = set()
         self._request_counts: Counter[str] = Counter()
         self._snapshot_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -80,10 +79,10 @@ class WorktreeExtension(EnvExtension):
                 closing.push_async_callback(temporary_folders.aclose, finished=finished)
 
     async def settle(self, local: Workspace) -> None:
-        derived = Worktrees(self.services, local, "derived", self._reported)
+        derived = Worktrees(self.services, local, "derived")
         await TemporaryFolders(local.machine, derived).aclose(finished=True)
         await derived.aclose()
-        await Worktrees(self.services, local, "role", self._reported).aclose()
+        await Worktrees(self.services, local, "role").aclose()
         for place in remote_worktrees(self.services.pins):
             self.services.notify(
                 f"any work in {place} is kept there, since hmz does not connect to remove a record",
@@ -93,7 +92,7 @@ class WorktreeExtension(EnvExtension):
     def _folders_for(self, use: EnvUse) -> _MachineFolders:
         machine = use.workspace.machine
         if machine not in self._machines:
-            worktrees = Worktrees(self.services, use.workspace, "derived", self._reported)
+            worktrees = Worktrees(self.services, use.workspace, "derived")
             self._machines[machine] = _MachineFolders(
                 worktrees, TemporaryFolders(machine, worktrees)
             )

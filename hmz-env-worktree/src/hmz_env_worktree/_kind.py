@@ -28,7 +28,7 @@ class WorktreeKind(EnvKind):
         if (await local.machine.run(["test", "-d", source], cwd="/")).status:
             branch = f", and {start + workdir!r} is not a branch" if start else ""
             raise EnvUnavailable(f"{request.role}: the workdir {source} is not a folder{branch}")
-        self._worktrees = self._worktrees or Worktrees(self.services, local, "role", set())
+        self._worktrees = self._worktrees or Worktrees(self.services, local, "role")
         name = safe_name(request.role)
         workspace = await self._worktrees.open(
             replace(local, workdir=source),

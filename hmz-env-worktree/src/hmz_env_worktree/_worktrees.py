@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import shlex
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -11,10 +10,11 @@ from itertools import count
 from pathlib import PurePosixPath
 
 from hmz.flows import EnvError, WorktreeError
-from hmz.plugins import Services, Workspace, run_shielded
+from hmz.plugins import KeptWork, Services, Workspace, forget_work, keep_work, run_shielded
 from hmz_env_worktree._baseline import Baseline
 from hmz_env_worktree._checkout import check_out, was_never_checked_out
 from hmz_env_worktree._contents import Contents
+from hmz_env_worktree._diffstat import diffstat_of
 from hmz_env_worktree._git import Checkout, Git
 from hmz_env_worktree._helper import Helper
 from hmz_env_worktree._nested import save_nested
@@ -57,15 +57,9 @@ def remote_worktrees(pins: Mapping[str, str]) -> list[str]:
 
 
 class Worktrees:
-    """The worktrees of one `owner` on one machine, including those from before a resume.
+    """The worktrees of one `owner` on one machine, including those from before a resume."""
 
-    Machines that share a disk, as in a cluster, share the `reported` set, so that the summary
-    mentions each worktree once.
-    """
-
-    def __init__(
-        self, services: Services, workspace: Workspace, owner: str, reported: set[str]
-    ) -> None:
+    def __init__(self, services: Services, workspace: Workspace, owner: str) -> None:
         self.store = run_store(services, workspace)
         self.helper = Helper(services, workspace)
         self._services = services
@@ -73,6 +67,7 @@ class Worktrees:
         self._git = Git(workspace.machine, "/", WorktreeError)
         self._setup = SetUp(services, workspace, self.helper)
         place = "@".join(filter(None, (workspace.backend, workspace.provider)))
+        self._place = "" if workspace.is_local else place
         self._host = "" if workspace.is_local else f"{place}:"
         self._pin_prefix = f"{owner} worktree {self._host}"
         self._open_worktrees = {
@@ -81,7 +76,6 @@ class Worktrees:
             if name.startswith(f"{self._pin_prefix}/")
         }
         self._abandoned_refs = f"refs/hmz/left/{services.run}"
-        self._reported = reported
         self._handed_out: set[str] = set()
         self._warned: set[str] = set()
         # git fails if it finds a worktree that another git is still creating.
@@ -132,14 +126,16 @@ class Worktrees:
                 if worktree.depends_on(paths):
                     del self._open_worktrees[worktree.folder]
                     try:
-                        note = await self._finalize(worktree)
+                        work = await self._finalize(worktree)
                     except EnvError as error:
-                        note = f"could not save or remove {self._host}{worktree.folder}: {error}"
-                    log.debug("finalized the worktree %s: %s", worktree.folder, note or "removed")
-                    any_kept = any_kept or bool(note)
-                    if note and note not in self._reported:
-                        self._reported.add(note)
-                        self._services.notify(note, "summary")
+                        note = f"which hmz could not save or remove: {error}"
+                        work = KeptWork(folder=worktree.folder, host=self._place, note=note)
+                    log.debug("finalized the worktree %s: %s", worktree.folder, work or "removed")
+                    if work:
+                        any_kept = True
+                        keep_work(self._services, work)
+                    else:
+                        forget_work(self._services, worktree.folder, self._place)
         return any_kept
 
     async def aclose(self) -> None:
@@ -248,8 +244,8 @@ class Worktrees:
             return False
         return not checkout.subfolder and checkout.repository == worktree.repository
 
-    async def _finalize(self, worktree: Worktree) -> str | None:
-        """Remove the worktree, or save its work. Return the summary line, or None if it is gone."""
+    async def _finalize(self, worktree: Worktree) -> KeptWork | None:
+        """Remove the worktree, or save its work. Return None if it is gone."""
         git, folder = self._git.at(worktree.folder), worktree.folder
         if worktree.is_removed or not await has_files(self._machine, folder):
             return None
@@ -263,25 +259,27 @@ class Worktrees:
         tip = head
         if tree is not None:
             tip = await git.commit(tree, head, f"Keep the uncommitted work of {self._services.run}")
-        kept = f"work is kept in {self._host}{folder}"
         left = await self._save_abandoned_commits(git, visited, tip, worktree.base)
         unsaved = [
             one.path
             for one in nested
             if not await save_nested(git, one, worktree.base, self._abandoned_refs)
         ]
+        notes, branch, diffstat = [], "", ""
         if unsaved:
-            kept += f" (the work in {', '.join(unsaved)} is only there, and will not be merged)"
+            notes.append(f"the work in {', '.join(unsaved)} is only there, and will not be merged")
         if tip != worktree.base:
-            name = (await self._save(worktree, git, tip, head)).removeprefix("refs/heads/")
-            return f"{kept}; to merge it: git merge {shlex.quote(name)}"
-        if left:
-            return (
-                f"{kept}, with nothing to merge; commits no longer on its HEAD are saved as: {left}"
+            branch = (await self._save(worktree, git, tip, head)).removeprefix("refs/heads/")
+            diffstat = await diffstat_of(git, worktree.base, tip)
+        elif left:
+            notes.append(
+                f"with nothing to merge; commits no longer on its HEAD are saved as: {left}"
             )
-        if unsaved:
-            return kept
-        return f"{kept}, with nothing to merge: only ignored files, submodules or undone changes"
+        elif not unsaved:
+            notes.append("with nothing to merge: only ignored files, submodules or undone changes")
+        return KeptWork(
+            folder=folder, host=self._place, branch=branch, diffstat=diffstat, note="; ".join(notes)
+        )
 
     async def _save_abandoned_commits(self, git: Git, visited: set[str], *held: str) -> str:
         """Create refs for commits that only the reflog holds, since it goes with the worktree."""

@@ -85,13 +85,14 @@ class FlowThread:
         envs: Mapping[str, object],
         params: object,
         budget: Budget | None,
+        label: str,
     ) -> Any:
         unwrapped = {
             role: agent._agent if isinstance(agent, BlockingAgent) else agent
             for role, agent in agents.items()
         }
         return await asyncio.to_thread(
-            self.wait_for, self._runtime.call(flow, task, unwrapped, envs, params, budget)
+            self.wait_for, self._runtime.call(flow, task, unwrapped, envs, params, budget, label)
         )
 
     def new_outworlder(self) -> AgentHandle:

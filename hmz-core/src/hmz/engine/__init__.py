@@ -4,6 +4,7 @@ The engine holds all policy, and touches no file, process or terminal itself.
 """
 
 from hmz.engine._agent_spec import AgentSpec
+from hmz.engine._artifacts import Artifacts
 from hmz.engine._calls import Call, RunningCall, running_calls
 from hmz.engine._config import EngineConfig
 from hmz.engine._deny import check_rule
@@ -15,6 +16,7 @@ from hmz.engine._preflight import check_agent_ready
 
 __all__ = [
     "AgentSpec",
+    "Artifacts",
     "Call",
     "CostCeiling",
     "Engine",

@@ -43,12 +43,12 @@ class GrantedAgent:
         self._scope = scope
         self._engine = engine
 
-    def spawn(self, agent: Agent) -> Session:
-        return self._new_session(agent).public_session()
+    def spawn(self, agent: Agent, label: str = "") -> Session:
+        return self._new_session(agent, label).public_session()
 
     async def fork(self, agent: Agent, session: Session) -> Session:
         source = self._state_of(session, must_be_idle=True)
-        fork = self._new_session(agent)
+        fork = self._new_session(agent, source.label)
         forked = fork.public_session()
         await fork.copy_from(source)
         return forked
@@ -110,12 +110,13 @@ class GrantedAgent:
             raise UnsupportedOperation(f"the driver for {self.harness} has no {method}")
         return await implementation(*args, **kwargs)
 
-    def _new_session(self, agent: Agent) -> SessionState:
+    def _new_session(self, agent: Agent, label: str) -> SessionState:
         engine = self._engine
         return SessionState(
             agent,
             self.grant,
             self._scope,
+            label=label,
             workspace=engine.local,
             registry=engine.sessions,
             queue=engine.turn_queue,

@@ -12,6 +12,7 @@ from typing import Any
 from hmz._utils.tasks import run_shielded
 from hmz.engine._context import CallContext
 from hmz.engine._engine import Engine
+from hmz.engine._envs import workspace_of
 from hmz.engine._grants import Granter, Grants
 from hmz.engine._hooks import Hooks
 from hmz.engine._ledger import Ledger, check_budget
@@ -20,6 +21,7 @@ from hmz.engine._params import call_digest, validate_params
 from hmz.engine._scope import CallScope
 from hmz.engine._state import State
 from hmz.engine._stored_sessions import SessionCodec
+from hmz.engine._workdirs import CallWorkdirs
 from hmz.flows import (
     Budget,
     Flow,
@@ -60,10 +62,13 @@ class Call:
     context: FlowContext
     """The flow's `ctx`. It is set after the checks, before any of the flow's code runs."""
 
-    def __init__(self, engine: Engine, flow: Flow[Any], parent: Call | None = None) -> None:
+    def __init__(
+        self, engine: Engine, flow: Flow[Any], parent: Call | None = None, label: str = ""
+    ) -> None:
         self._engine = engine
         self._flow = flow
         self._parent = parent
+        self._label = label
         self._listing: RunningCall = RunningCall(
             flow.ref,
             parent._listing.depth + 1 if parent else 1,
@@ -72,7 +77,7 @@ class Call:
         )
         is_under_resumable = flow.resumable or bool(parent and parent._scope.can_resume)
         self._scope: CallScope = CallScope(
-            flow.ref if parent else flow.title,
+            label or (flow.ref if parent else flow.title),
             parent._scope if parent else None,
             ledger=engine.ledger,
             can_resume=engine.is_recorded and is_under_resumable,
@@ -120,7 +125,7 @@ class Call:
             raise
         finally:
             current.reset(token)
-        self._end(None)
+        self._end(None, returned_false=result is False)
         return result
 
     def stop(self, reason: BaseException) -> None:
@@ -146,6 +151,7 @@ class Call:
         envs: Mapping[str, object],
         params: object,
         budget: Budget | None,
+        label: str,
     ) -> Any:
         # Yield, so that a deadline or a stop can reach a loop of calls that never wait.
         await asyncio.sleep(0)
@@ -155,7 +161,7 @@ class Call:
             raise FlowDepthExceeded(
                 f"{flow.ref}: calling it would make a chain of more than {limits.CALL_DEPTH} calls"
             )
-        return await Call(self._engine, flow, self).run(task, agents, envs, params, budget)
+        return await Call(self._engine, flow, self, label).run(task, agents, envs, params, budget)
 
     def _new_hooks(self, parent: Hooks | None) -> Hooks:
         engine = self._engine
@@ -166,18 +172,29 @@ class Call:
     def _begin(self, task: str, params: FlowParams, budget: Budget | None, grants: Grants) -> None:
         engine, flow, scope, parent = self._engine, self._flow, self._scope, self._parent
         if parent is not None:
-            digest = call_digest(parent._scope.key, flow.ref, task, grants.identity(), params)
+            digest = call_digest(
+                parent._scope.key, flow.ref, task, grants.identity(), params, self._label
+            )
             parent._call_counts[digest] += 1
             scope.key = f"{digest}.{parent._call_counts[digest]}"
             scope.ledger = Ledger(scope.label, budget, parent._scope.ledger)
         scope.number = next(engine.call_numbers)
+        scope.workdirs = CallWorkdirs(
+            engine.workdir_outcomes,
+            scope.key,
+            self._label,
+            parent._scope.workdirs if parent else None,
+        )
+        scope.workdirs.add_given(workspace_of(env).workdir for env in grants.envs.values())
         scope.begin()
         saved = engine.saved_state.pop(scope.key, None)
         state = None
         if flow.resumable:
             codec = SessionCodec(scope, grants, engine.reporter)
             state = State(scope.key, saved or {}, codec, engine.reporter)
-        self.context = CallContext(flow, scope.ledger, state, resumed=saved is not None)
+        self.context = CallContext(
+            flow, scope.ledger, state, engine.artifacts, resumed=saved is not None
+        )
         _running[self._listing] = None
         engine.reporter.emit(
             events.CallStarted(
@@ -187,6 +204,7 @@ class Call:
                 depth=self._listing.depth,
                 key=scope.key,
                 resumable=flow.resumable,
+                label=self._label,
             )
         )
 
@@ -202,10 +220,11 @@ class Call:
                 return None
             raise FlowRuntimeError(f"{self._scope.label} called sys.exit({exit.code!r})") from exit
 
-    def _end(self, error: BaseException | None) -> None:
+    def _end(self, error: BaseException | None, *, returned_false: bool = False) -> None:
         if error is not None and self._parent is not None:
             logger.debug("the call of %s failed", self._scope.label, exc_info=error)
         self._scope.end()
+        self._scope.workdirs.end(passed=error is None and not returned_false)
         del _running[self._listing]
         self._engine.reporter.emit(
             events.CallEnded(
@@ -213,5 +232,6 @@ class Call:
                 status=status_of(error),
                 error=describe(error),
                 usage=self._scope.ledger.usage_json(),
+                returned_false=returned_false,
             )
         )

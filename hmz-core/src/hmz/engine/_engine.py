@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any, Protocol
 
+from hmz.engine._artifacts import Artifacts
 from hmz.engine._config import EngineConfig
 from hmz.engine._health import AgentHealth
 from hmz.engine._instances import Drivers, Extensions
@@ -13,6 +14,7 @@ from hmz.engine._pricing import Pricing
 from hmz.engine._reporter import Reporter
 from hmz.engine._sessions import SessionRegistry
 from hmz.engine._turn_queue import TurnQueue
+from hmz.engine._workdirs import WorkdirOutcomes
 from hmz.flows import Flow
 from hmz.plugins import EnvExtensionSpec, Person, Services, Skill, Spend, Workspace
 from hmz.plugins.events import Event
@@ -48,6 +50,7 @@ class Engine:
         resolver: FlowResolver,
         local: Workspace,
         ledger: Ledger,
+        artifacts: Artifacts,
         price: Callable[[Spend], float | None],
         extensions: Collection[EnvExtensionSpec],
         person: Person | None,
@@ -61,6 +64,7 @@ class Engine:
         self.resolver = resolver
         self.local = local
         self.ledger = ledger
+        self.artifacts = artifacts
         self.person = person
         self.abandoned = abandoned
         self.saved_state = saved_state
@@ -69,6 +73,7 @@ class Engine:
         self.pricing = Pricing(price, str(services.settings.file))
         self.drivers = Drivers(services)
         self.extensions = Extensions(services, extensions)
+        self.workdir_outcomes = WorkdirOutcomes(services.pins)
         self.call_numbers = itertools.count(last_number + 1)
         self.sessions = SessionRegistry(last_number + 1)
         self.turn_queue = TurnQueue(config)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, Self
 
+from hmz.engine._commands import command_failed
 from hmz.engine._instances import Extensions
 from hmz.engine._scope import CallScope
 from hmz.flows import Env, UnsupportedOperation
@@ -33,7 +34,9 @@ class GrantedEnv:
     def available(self) -> bool:
         return self._machine.available
 
-    async def exec(self, command: Sequence[str] | str, timeout: float) -> tuple[int, str, str]:
+    async def exec(
+        self, command: Sequence[str] | str, timeout: float, check: bool = False
+    ) -> tuple[int, str, str]:
         if not isinstance(command, str):
             command = [os.fspath(argument) for argument in command]
             if not command:
@@ -44,11 +47,10 @@ class GrantedEnv:
         done = await self._machine.run(
             command, cwd=self.workspace.workdir, variables=self.workspace.variables, timeout=timeout
         )
-        return (
-            done.status,
-            done.stdout.decode(errors="replace"),
-            done.stderr.decode(errors="replace"),
-        )
+        stdout, stderr = (data.decode(errors="replace") for data in (done.stdout, done.stderr))
+        if check and done.status:
+            raise command_failed(command, done.status, stdout, stderr)
+        return done.status, stdout, stderr
 
     async def read(self, path: str) -> bytes:
         await self._scope.block_if_abandoned()
@@ -66,7 +68,7 @@ class GrantedEnv:
             raise ValueError(f"{path!r} is not under {self.workdir}: name a folder inside it")
         await self._scope.block_if_abandoned()
         await self._machine.make_folder(folder)
-        return self.moved_to(folder)
+        return self._with(replace(self.workspace, workdir=folder))
 
     def moved_to(self, workdir: str | Workspace) -> Self:
         """Return this environment in another folder. Its variables follow, unless given anew."""
@@ -74,7 +76,8 @@ class GrantedEnv:
             workspace = workdir
         else:
             workspace = replace(self.workspace, workdir=str(workdir))
-        return type(self)(self.declared, workspace, self._scope, self._extensions)
+        self._scope.workdirs.add_derived(workspace.workdir)
+        return self._with(workspace)
 
     async def forward(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         await self._scope.block_if_abandoned()
@@ -91,6 +94,9 @@ class GrantedEnv:
                 )
                 return await implementation(use, *args, **kwargs)
         raise UnsupportedOperation(f"no extension implements {method} for {self.role!r}")
+
+    def _with(self, workspace: Workspace) -> Self:
+        return type(self)(self.declared, workspace, self._scope, self._extensions)
 
     def _absolute(self, path: str) -> str:
         if path.startswith("~/"):

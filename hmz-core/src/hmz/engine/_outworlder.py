@@ -68,7 +68,7 @@ class GrantedOutworlder:
             return HookKind.OUTWORLDER_RUN not in self.hooks
         return self._person is None or self._person.away
 
-    def spawn(self, agent: Agent) -> Session:
+    def spawn(self, agent: Agent, label: str = "") -> Session:
         return Session(agent, _PersonSession())
 
     async def fork(self, agent: Agent, session: Session) -> Session:

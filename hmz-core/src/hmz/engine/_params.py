@@ -23,11 +23,14 @@ def validate_params(flow: Flow[Any], params: object, label: str) -> FlowParams:
         raise ParamsError(f"{label}: its params do not fit: {summarize_errors(error)}") from None
 
 
-def call_digest(parent: str, ref: str, task: str, grants: object, params: FlowParams) -> str:
+def call_digest(
+    parent: str, ref: str, task: str, grants: object, params: FlowParams, label: str = ""
+) -> str:
     """Hash a call's arguments. Stored state is keyed by this, so the result must never change."""
     ordered = _sets_in_order(params.model_dump())
     given = to_jsonable_python(ordered, fallback=_class_name, bytes_mode="hex")
-    call = json.dumps([parent, ref, task, grants, given], sort_keys=True, default=str)
+    parts = [parent, ref, task, grants, given, *([label] if label else [])]
+    call = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(call.encode()).hexdigest()[:24]
 
 

@@ -11,6 +11,7 @@ from typing import Protocol, TypeVar
 from hmz.engine._config import EngineConfig
 from hmz.engine._ledger import Ledger
 from hmz.engine._reporter import Reporter
+from hmz.engine._workdirs import CallWorkdirs
 from hmz.flows import FlowCancelled
 
 _T = TypeVar("_T")
@@ -30,8 +31,10 @@ class OwnedSession(Protocol):
 class CallScope:
     """The part of a flow call that its agents, sessions and environments depend on.
 
-    `number`, `key` and `ledger` are final once the call's checks have passed.
+    `number`, `key`, `ledger` and `workdirs` are final once the call's checks have passed.
     """
+
+    workdirs: CallWorkdirs
 
     def __init__(
         self,

@@ -64,6 +64,7 @@ class SessionState:
         grant: AgentGrant,
         scope: CallScope,
         *,
+        label: str,
         workspace: Workspace,
         registry: SessionRegistry,
         queue: TurnQueue,
@@ -75,6 +76,7 @@ class SessionState:
         self.grant = grant
         """The grant of the agent that spawned it."""
         self.scope = scope
+        self.label = label
         self.spec = grant.spec
         """The agent that takes its turns. A fallback replaces it."""
         self.workspace = workspace
@@ -132,6 +134,7 @@ class SessionState:
                 call=self.scope.number,
                 role=self.grant.role.name,
                 agent=str(self.spec),
+                label=self.label,
             )
         )
 

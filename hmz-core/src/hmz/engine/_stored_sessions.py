@@ -37,6 +37,7 @@ class SessionCodec:
             "workdir": state.workspace.workdir,
             "permission": [kind.name for kind in vars(state.grant.permission).values()],
             "skills": list(state.grant.skills),
+            "label": state.label,
         }
 
     def decode(self, stored: dict[str, Any], *, on_change: Callable[[], None]) -> Session:
@@ -52,7 +53,7 @@ class SessionCodec:
                 agent = agent.derive(permission=permission)
             if skills != agent._skills:
                 agent = agent.derive(skills=skills)
-        session = agent._handle.spawn(agent)
+        session = agent._handle.spawn(agent, stored.get("label", ""))
         if isinstance(state := session._handle, SessionState):
             state.on_change = on_change
             if stored.get("conversation") is not None:

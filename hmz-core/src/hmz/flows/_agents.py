@@ -9,7 +9,7 @@ from hmz.flows import _hooks as hooks
 from hmz.flows._hooks import HookFn, HookKind
 from hmz.flows._mixins import refuse_attribute
 from hmz.flows._permissions import Permission
-from hmz.flows._runtime import AgentHandle, SessionHandle, runtime_for
+from hmz.flows._runtime import AgentHandle, SessionHandle, check_label, runtime_for
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -97,9 +97,10 @@ class Agent:
         """The account; empty for the CLI's own login."""
         return self._handle.provider
 
-    async def spawn(self) -> Session:
-        """Return a new session. No process starts until its first turn."""
-        return self._handle.spawn(self)
+    async def spawn(self, *, label: str = "") -> Session:
+        """Return a new session, named `label` in every view. Its first turn starts its process."""
+        check_label(label)
+        return self._handle.spawn(self, label)
 
     async def fork(self, session: Session) -> Session:
         """Return a new session that starts with a copy of `session`'s history.

@@ -44,3 +44,14 @@ class FlowContext(Protocol):
     def resumed(self) -> bool:
         """Whether this call continues one from before the run was stopped."""
         ...
+
+    def artifact(self, name: str, value: Any) -> None:
+        """Save a JSON value for `run_ended.artifacts` and the report, over any of that name.
+
+        All the calls of a run share the names. The value outlives a crash and a resumption.
+
+        Raises:
+            StateNotSerializable: The value is not JSON.
+            ValueError: The name is `work`, which is hmz's own.
+        """
+        ...

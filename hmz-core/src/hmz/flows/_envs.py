@@ -88,12 +88,15 @@ class LocalEnv(Env):
 class ShellEnvMixin(EnvMixin):
     """Grants `exec` of one program, without a shell."""
 
-    async def exec(self, argv: Sequence[str], *, timeout: float = 0) -> tuple[int, str, str]:
+    async def exec(
+        self, argv: Sequence[str], *, timeout: float = 0, check: bool = False
+    ) -> tuple[int, str, str]:
         """Run a program in the workdir, without a fence, and return its status, stdout and stderr.
 
         After a timeout or a cancellation, every process that it started is ended.
 
         Raises:
+            EnvCommandFailed: `check` is set, and the status is not 0.
             EnvCommandTimeout: It ran for `timeout` seconds. Zero means no limit.
             EnvFileNotFound: The program does not exist.
         """
@@ -102,15 +105,17 @@ class ShellEnvMixin(EnvMixin):
                 f"{self._handle.role!r} was not granted scripts: pass exec a list of arguments, "
                 "or add BashEnvMixin to the role's type"
             )
-        return await self._handle.exec(argv, timeout)
+        return await self._handle.exec(argv, timeout, check)
 
 
 class BashEnvMixin(ShellEnvMixin, EnvMixin):
     """Grants `exec` of a bash script as well."""
 
-    async def exec(self, argv: Sequence[str] | str, *, timeout: float = 0) -> tuple[int, str, str]:
+    async def exec(
+        self, argv: Sequence[str] | str, *, timeout: float = 0, check: bool = False
+    ) -> tuple[int, str, str]:
         """Like `ShellEnvMixin.exec`, but a string is run as a bash script."""
-        return await self._handle.exec(argv, timeout)
+        return await self._handle.exec(argv, timeout, check)
 
 
 class FilesEnvMixin(EnvMixin):

@@ -10,7 +10,7 @@ from hmz.flows._agents import Agent
 from hmz.flows._budgets import Budget
 from hmz.flows._envs import Env
 from hmz.flows._roles import AgentRole, EnvRole, agent_role, declared_roles, env_role
-from hmz.flows._runtime import Runtime, current, runtime_for
+from hmz.flows._runtime import Runtime, check_label, current, runtime_for
 
 _Result_co = TypeVar("_Result_co", covariant=True)
 
@@ -79,6 +79,7 @@ class Flow(Generic[_Result_co]):
         envs: Mapping[str, object],
         params: BaseModel | Mapping[str, Any],
         budget: Budget | None = None,
+        label: str = "",
     ) -> _Result_co:
         """Run the flow. Return what it returns, or raise what it raises.
 
@@ -88,6 +89,7 @@ class Flow(Generic[_Result_co]):
             envs: Environments of the calling flow, keyed by this flow's role names.
             params: An instance of `expected_params`, or anything that validates as one.
             budget: Limits for this call, within those of the caller.
+            label: Its name in every view. It is part of what identifies the call on resume.
 
         Raises:
             RequirementError: A role is missing, or was given less than it declares.
@@ -95,8 +97,9 @@ class Flow(Generic[_Result_co]):
             FlowDepthExceeded: The chain of calls is too deep.
         """
         runtime = runtime_for("calling a flow")
+        check_label(label)
         flow = await self._definition(runtime)
-        result: _Result_co = await runtime.call(flow, task, agents, envs, params, budget)
+        result: _Result_co = await runtime.call(flow, task, agents, envs, params, budget, label)
         return result
 
     async def _definition(self, runtime: Runtime) -> "Flow[Any]":

@@ -19,7 +19,7 @@ FlowException
   EnvError
     EnvUnavailable  EnvConnectionError(ConnectionError)  EnvCommandTimeout(TimeoutError)
     EnvFileNotFound(FileNotFoundError)  EnvPermissionDenied(PermissionError)
-    WorktreeError  TempCloneBusy  ScratchError  RewindError
+    EnvCommandFailed  WorktreeError  TempCloneBusy  ScratchError  RewindError
 """
 
 
@@ -193,6 +193,16 @@ class EnvUnavailable(EnvError):
 
 class EnvConnectionError(EnvError, ConnectionError):
     """The machine cannot be reached, or the connection to it broke."""
+
+
+class EnvCommandFailed(EnvError):
+    """A command run with `check=True` did not exit 0. It has `status`, `stdout` and `stderr`."""
+
+    def __init__(self, *args: object, status: int = 1, stdout: str = "", stderr: str = "") -> None:
+        super().__init__(*args)
+        self.status = status
+        self.stdout = stdout
+        self.stderr = stderr
 
 
 class EnvCommandTimeout(EnvError, TimeoutError):

@@ -44,6 +44,7 @@ from hmz.plugins._hookspecs import hookimpl
 from hmz.plugins._host import hints
 from hmz.plugins._host.discovery import Plugin, Plugins
 from hmz.plugins._host.requirements import unmet_agent_requirement, unmet_env_requirement
+from hmz.plugins._kept_work import KeptWork, forget_work, keep_work
 from hmz.plugins._machines import FENCE_VARIABLES, RUN_MARK, Fence, Machine, mark_process
 from hmz.plugins._people import Person, Question
 from hmz.plugins._processes import Completed, Process, communicate
@@ -97,6 +98,7 @@ __all__ = [
     "Json",
     "JsonLines",
     "JsonRpc",
+    "KeptWork",
     "Level",
     "Machine",
     "NeededProgram",
@@ -138,11 +140,13 @@ __all__ = [
     "failure_for_status",
     "failure_to_start",
     "finish",
+    "forget_work",
     "hints",
     "hookimpl",
     "implementation_of",
     "inert",
     "inline_root_ref",
+    "keep_work",
     "limits",
     "mark_process",
     "near_match",

@@ -91,6 +91,8 @@ class RunEnded(Event, type="run_ended"):
     result: Any
     error: str | None
     usage: dict[str, Any]
+    artifacts: dict[str, Any] = field(default_factory=dict)
+    """The last value of each `ArtifactSet`, over all the run's resumptions."""
 
 
 @dataclass(kw_only=True)
@@ -112,6 +114,7 @@ class CallStarted(Event, type="call_started"):
     key: str
     """Identifies the call across resumptions."""
     resumable: bool
+    label: str = ""
 
 
 @dataclass(kw_only=True)
@@ -122,6 +125,7 @@ class CallEnded(Event, type="call_ended"):
     status: Status
     error: str | None
     usage: dict[str, Any]
+    returned_false: bool = False
 
 
 @dataclass(kw_only=True)
@@ -133,6 +137,7 @@ class SessionOpened(Event, type="session_opened"):
     role: str
     agent: str
     """In the form that `-a` takes."""
+    label: str = ""
 
 
 @dataclass(kw_only=True)
@@ -279,6 +284,14 @@ class StateWritten(Event, type="state_written"):
     key: str
     name: str
     value: str | None
+
+
+@dataclass(kw_only=True)
+class ArtifactSet(Event, type="artifact_set"):
+    """A flow has called `ctx.artifact`, or hmz has listed the kept work under the name `work`."""
+
+    name: str
+    value: Any
 
 
 @dataclass(kw_only=True)

@@ -25,6 +25,7 @@ class ResumeState:
     state: dict[str, dict[str, str]] = field(default_factory=dict)
     """Each call's `ctx.state` as JSON texts, by the call's key."""
     pins: dict[str, str] = field(default_factory=dict)
+    artifacts: dict[str, Any] = field(default_factory=dict)
     last_number: int = 0
     """The highest number that a call or a session has."""
 
@@ -72,6 +73,7 @@ def reopen_unfinished(path: Path, redactor: Redactor) -> tuple[Record, ResumeSta
     record, resumed = reopen(path)
     vars(resumed.started).update(redactor.restore(vars(resumed.started)))
     resumed.state, resumed.pins = redactor.restore(resumed.state), redactor.restore(resumed.pins)
+    resumed.artifacts = redactor.restore(resumed.artifacts)
     try:
         if resumed.status == "done":
             raise InputError(f"run {path.stem} has finished: start another with `hmz exec`")
@@ -110,6 +112,8 @@ def _replay(path: Path, recorded: Iterator[events.Event]) -> ResumeState:
                 resumed.last_number = max(resumed.last_number, event.session)
             case events.StateWritten():
                 _set_or_delete(resumed.state.setdefault(event.key, {}), event.name, event.value)
+            case events.ArtifactSet():
+                resumed.artifacts[event.name] = event.value
             case events.Pinned():
                 _set_or_delete(resumed.pins, event.name, event.value)
     uncounted = max(last_at - usage_at, 0)

@@ -17,7 +17,7 @@ import importlib_metadata
 
 from hmz._utils.variables import exported
 from hmz.config import options_over, options_to_record, price, read_options
-from hmz.engine import Call, CostCeiling, Engine, Ledger, check_agent_ready
+from hmz.engine import Artifacts, Call, CostCeiling, Engine, Ledger, check_agent_ready
 from hmz.flows import Budget, DurationExceeded
 from hmz.plugins import Workspace, events
 from hmz.records import PidFile, Record, Redactor, log_to_file, logging_run
@@ -50,6 +50,7 @@ class Execution:
         stop: Callable[[], None] | None,
     ) -> None:
         self.ledger = Ledger.blank()
+        self.artifacts = Artifacts(bus.emit, {})
         self.engine: Engine | None = None
         self.call: Call | None = None
         self.abandoned: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
@@ -60,7 +61,7 @@ class Execution:
         self._bus = bus
         self._stop = stop
         self._stack = AsyncExitStack()
-        self._is_finished = False
+        self._is_finished = self._has_passed = False
         self.log = ExitStack()
         """Holds the debug log, which its owner closes after the run's last event."""
 
@@ -88,6 +89,7 @@ class Execution:
             record, resumed = records.reopen(request, bus.redactor)
             stack.callback(self._close_if_unused, record)
             bus.run = resumed.started.run
+            self.artifacts.values.update(resumed.artifacts)
             if dependencies.records_arguments:
                 previous = resumed.started
         options: dict[str, Any] = {}
@@ -138,6 +140,7 @@ class Execution:
             self._write_pid_file(records.pid_file(bus.run), services)
         bus.start(record, started)
         services.spawn(self._send_heartbeats())
+        stack.callback(lambda: self.artifacts.list_work(services.pins, run_passed=self._has_passed))
 
         # Open the environments, and check that each agent can work there.
         stack.push_async_callback(lambda: environments.aclose(finished=self._is_finished))
@@ -159,6 +162,7 @@ class Execution:
             resolver=loader,
             local=local,
             ledger=self.ledger,
+            artifacts=self.artifacts,
             price=partial(price, installation.settings.prices),
             extensions=dependencies.extensions,
             person=request.person,
@@ -175,9 +179,9 @@ class Execution:
         self.call = Call(engine, flow)
         return await self.call.run(plan.task, plan.agents, workspaces, plan.params)
 
-    async def aclose(self, *, finished: bool) -> None:
+    async def aclose(self, *, finished: bool, passed: bool) -> None:
         """Close everything, last opened first. Unless `finished`, keep what resuming needs."""
-        self._is_finished = finished or self._never_started
+        self._is_finished, self._has_passed = finished or self._never_started, passed
         await self._stack.aclose()
 
     @property

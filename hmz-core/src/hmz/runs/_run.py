@@ -75,6 +75,11 @@ class Run:
         return self._ledger.usage
 
     @property
+    def artifacts(self) -> dict[str, Any]:
+        """What its flows have given `ctx.artifact` and, once it has ended, the `work` it kept."""
+        return dict(self._execution.artifacts.values) if self._execution else {}
+
+    @property
     def exit_status(self) -> int | None:
         """The status that `hmz exec` would exit with, or None until the run has ended."""
         if self.status == "stopped" and self._signal:
@@ -182,7 +187,10 @@ class Run:
         logger.debug("ending with status %s", status, exc_info=self.error)
         with execution.log:
             try:
-                await execution.aclose(finished=status == "done")
+                is_done = status == "done"
+                await execution.aclose(
+                    finished=is_done, passed=is_done and self.result is not False
+                )
             finally:
                 self._end(status)
 
@@ -196,6 +204,7 @@ class Run:
                 result=to_jsonable(self.result),
                 error=describe(self.error),
                 usage=self._ledger.usage_json(),
+                artifacts=self.artifacts,
             )
             self._bus.close(ended)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 
-from hmz.engine import describe
+from hmz.engine import Artifacts, describe
 from hmz.flows import RecordError
 from hmz.plugins import EnvRequest, Plugins, events, implementation_of
 from hmz.runs._services import Configuration, RunServices
@@ -29,6 +29,7 @@ def settle(
             raise RecordError(
                 f"run {run} was kept, because its work could not be saved: {describe(error)}"
             ) from error
+    Artifacts(emitted.append, {}).list_work(services.pins, run_passed=False)
     return [event.text for event in emitted if isinstance(event, events.Notice)]
 
 
