@@ -116,6 +116,16 @@ def test_an_agent_and_the_flow_itself_run_the_worktrees_code(project, sealed, ve
     assert (project.worktrees()[0] / "seen").read_text().split() == ["worktree"] * 2
 
 
+@pytest.mark.parametrize("how", ["copy", "link"])
+async def test_the_checkouts_venv_can_be_brought_along(project, venv, how):
+    venv.install({"shop.pth": "SRC\n"})
+    project.configure(**{"copy": [".venv"]} if how == "copy" else {"setup": f"ln -s {venv.folder}"})
+    prefix = "python -c 'import os, sys; print(os.path.realpath(sys.prefix))'"
+    _, shown, active = await project.outputs(EDIT, "PYTHONPATH=tests shop", prefix)
+    assert shown == "worktree"
+    assert active not in (None, str(venv.folder))
+
+
 async def test_the_users_own_sitecustomize_still_runs(project, sealed, venv):
     (sealed.home / "sitecustomize.py").write_text("print('mine')")
     sealed.export(PYTHONPATH=str(sealed.home))

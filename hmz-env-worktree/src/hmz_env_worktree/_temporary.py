@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import posixpath
 from collections import defaultdict
 from pathlib import PurePosixPath
@@ -11,7 +10,7 @@ from typing import Literal, TypeAlias
 from hmz.flows import ScratchError, TempCloneBusy
 from hmz.plugins import EnvUse, Machine, run_shielded
 from hmz_env_worktree._git import Git
-from hmz_env_worktree._paths import digest, has_files, real_path, remove_if_empty, safe_name
+from hmz_env_worktree._paths import digest, has_files, real_path, remove_if_empty, safe_name, shell
 from hmz_env_worktree._worktrees import Worktrees
 
 log = logging.getLogger("hmz.env.worktree")
@@ -93,7 +92,7 @@ class TemporaryFolders:
         try:
             pointers = await self._shell(_COPY, source, partial_copy, action=f"copy {source}")
             # Deepest first: git fails on a submodule whose `.git` points nowhere.
-            for pointer in sorted(os.fsdecode(pointers).split("\0")[:-1], key=len, reverse=True):
+            for pointer in sorted(pointers.split("\0")[:-1], key=len, reverse=True):
                 await self._give_own_repository(source, partial_copy, posixpath.dirname(pointer))
             await self._shell('mv "$1" "$2"', partial_copy, folder, action=f"make {folder}")
         except BaseException:
@@ -125,8 +124,7 @@ class TemporaryFolders:
             await self._shell(_REMOVE, folder, f"{folder}~", action=f"remove {folder}")
             self._owners.pop(folder, None)
 
-    async def _shell(self, script: str, *arguments: str, action: str) -> bytes:
-        done = await self._machine.run(["sh", "-c", script, "sh", *arguments], cwd="/")
-        if done.status:
-            raise ScratchError(f"cannot {action}: {done.stderr.decode(errors='replace').strip()}")
-        return done.stdout
+    async def _shell(self, script: str, *arguments: str, action: str) -> str:
+        return await shell(
+            self._machine, script, *arguments, action=action, error_type=ScratchError
+        )

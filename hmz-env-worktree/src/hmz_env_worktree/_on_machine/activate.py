@@ -60,9 +60,10 @@ def main(
     in_use = list(pythons.values())
     for venv in venvs:
         if os.path.exists(f"{venv}/pyvenv.cfg"):
-            variables["VIRTUAL_ENV"] = venv
-            path.insert(0, f"{venv}/bin")
             in_use = [inspect(f"{venv}/bin/python")]
+            # It has an overlay if it is only a symlink to an environment elsewhere.
+            variables["VIRTUAL_ENV"] = in_use[0].get("overlay") or venv
+            path.insert(0, f"{variables['VIRTUAL_ENV']}/bin")
             break
     variables["PATH"] = ":".join(dict.fromkeys(path))
 

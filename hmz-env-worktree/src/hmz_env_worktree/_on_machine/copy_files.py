@@ -20,10 +20,13 @@ def main(source: str, worktree: str, paths: list[str]) -> dict[str, Any]:
         copy.parent.mkdir(parents=True, exist_ok=True)
         if original.is_symlink():
             copy.symlink_to(_link_target(original, source, worktree))
-        elif not (original.parents[1] / "pyvenv.cfg").exists() or copy.parent.name != "bin":
+        elif not _names_its_location(original):
             shutil.copy2(original, copy)
+        elif scripts.interpreter_of(str(original)):
+            scripts.write_python_launcher(str(copy), str(copy.with_name("python")), str(original))
         else:
-            _copy_venv_program(original, copy)
+            old, new = os.fsencode(source), os.fsencode(worktree)
+            copy.write_bytes(original.read_bytes().replace(old, new))
     return {}
 
 
@@ -36,12 +39,9 @@ def _link_target(link: Path, source: str, worktree: str) -> str:
     return worktree + target[len(source) :] if os.path.isabs(written) else written
 
 
-def _copy_venv_program(original: Path, copy: Path) -> None:
-    """Copy a virtual environment's program, so that it uses the copied environment."""
-    if scripts.interpreter_of(str(original)):
-        scripts.write_python_launcher(str(copy), str(copy.with_name("python")), str(original))
-    elif copy.name.startswith("activate"):
-        old, new = (os.fsencode(path.parents[1]) for path in (original, copy))
-        copy.write_bytes(original.read_bytes().replace(old, new))
-    else:
-        shutil.copy2(original, copy)
+def _names_its_location(file: Path) -> bool:
+    """Return True for the files that tie a virtual environment to the checkout that it is in."""
+    if file.parent.name == "site-packages":
+        return file.suffix in (".pth", ".egg-link") or file.match("_*editable*.py")
+    is_program = file.parent.name == "bin" and (file.parents[1] / "pyvenv.cfg").exists()
+    return is_program and (file.match("activate*") or bool(scripts.interpreter_of(str(file))))

@@ -29,8 +29,8 @@ def main(worktree: str, others: list[str], folder: str, hook: str) -> dict[str, 
     is_installed = False
     for package in distributions():
         origin = json.loads(package.read_text("direct_url.json") or "{}")
-        project = checkouts.moved(os.path.realpath(unquote(urlsplit(origin.get("url", "/")).path)))
-        if "dir_info" not in origin or checkouts.top_of(project) != worktree:
+        project = os.path.realpath(unquote(urlsplit(origin.get("url", "/")).path))
+        if "dir_info" not in origin or checkouts.top_of(checkouts.moved(project)) != worktree:
             continue
         is_installed = True
         if origin["dir_info"].get("editable"):
@@ -39,7 +39,8 @@ def main(worktree: str, others: list[str], folder: str, hook: str) -> dict[str, 
         if sources is None:
             problems.append(f"{sys.prefix} has a built copy of {package.metadata['Name']}")
         else:
-            copies.setdefault(str(package.locate_file("")), {}).update(sources)
+            in_folder = copies.setdefault(str(package.locate_file("")), {})
+            in_folder.update({name: checkouts.moved(path) for name, path in sources.items()})
     moved = [path for path in sys.path if checkouts.moved(path) != path]
     is_own = checkouts.top_of(os.path.realpath(sys.prefix)) == worktree
     overlay = None
