@@ -74,7 +74,7 @@ def test_a_torn_last_line_is_a_crash_and_time_stopped_is_not_counted(hmz, record
     [
         (4, "\0\0\0", "damaged at line 5"),
         (4, '{"type":"spent"}', "damaged at line 5"),
-        (0, '{"format":2}', "upgrade hmz"),
+        (0, '{"format":3}', "upgrade hmz"),
     ],
 )
 def test_a_record_that_cannot_be_trusted_is_reported_and_left_alone(hmz, record, line, text, said):
@@ -96,7 +96,7 @@ def test_a_damaged_state_value_is_reported_before_the_run_goes_on(hmz, record):
 
 def test_an_older_run_is_not_resumed_in_place_of_one_that_cannot_be_read(hmz, record):
     newer = record.with_name("99990101-000000-0000000.jsonl")
-    newer.write_text('{"format":2}\n')
+    newer.write_text('{"format":3}\n')
     status, _, stderr = hmz("resume", *MORE)
     assert (status, newer.name in stderr, f"hmz resume {record.stem}" in stderr) == (2, True, True)
     assert "Kept 1 that cannot be read" in hmz("runs", "prune")[1]

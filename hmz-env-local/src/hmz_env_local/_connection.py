@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Protocol, cast
 
 from hmz.flows.errors import (
@@ -114,6 +115,12 @@ class Connection(asyncio.SubprocessProtocol):
     async def aclose(self) -> None:
         self._disconnect()
         await self._closed.wait()
+
+    def terminate_threadsafe(self) -> None:
+        """Send SIGTERM to the supervisor or its relay, which then stops every process and exits."""
+        if self._transport is not None and not self.is_closing:
+            with suppress(ProcessLookupError):
+                self._transport.terminate()
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)

@@ -111,6 +111,10 @@ class SupervisedMachine(Machine):
             fence=asdict(fence) if fence and self.can_fence else None,
         )
 
+    def end_processes_threadsafe(self) -> None:
+        if connection := self._connection:
+            connection.terminate_threadsafe()
+
     async def which(self, program: str) -> str | None:
         await self.connect()
         found: str | None = await self._file_op("which", program=program, variables=self.variables)

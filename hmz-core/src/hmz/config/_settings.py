@@ -104,6 +104,7 @@ class Settings(SharedSettings):
 
     fence: bool = True
     silence: Annotated[_Seconds, Field(gt=0)] = 30 * 60
+    unwind: Annotated[_Seconds, Field(gt=0)] = 15 * 60
     retry_waits: tuple[_Seconds, ...] = (1, 3, 9, 27, 60)
     writable: tuple[Annotated[str, Field(pattern=r"^(/|~/)")], ...] = ()
     accounts: dict[str, dict[str, str]] = Field(default={}, repr=False)

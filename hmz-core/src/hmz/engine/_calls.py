@@ -202,6 +202,7 @@ class Call:
                 parent=parent.number if parent else None,
                 ref=flow.ref,
                 depth=self._listing.depth,
+                source=flow._source,
                 key=scope.key,
                 resumable=flow.resumable,
                 label=self._label,

@@ -44,7 +44,7 @@ class GrantedEnv:
         if timeout and not timeout > 0:
             raise ValueError(f"exec's timeout is seconds, or 0 for none, not {timeout!r}")
         await self._scope.block_if_abandoned()
-        done = await self._machine.run(
+        done = await self._machine.run_keeping_tail(
             command, cwd=self.workspace.workdir, variables=self.workspace.variables, timeout=timeout
         )
         stdout, stderr = (data.decode(errors="replace") for data in (done.stdout, done.stderr))

@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from hmz.engine._reporter import Reporter
@@ -28,7 +29,11 @@ class State(FlowState):
         self._sessions: dict[str, dict[str, Session]] = {}
 
     def __getitem__(self, name: str) -> Any:
-        return json.loads(self._values[name], object_hook=lambda value: self._decode(name, value))
+        text = self._values[name]
+        # The hook is called for every dict, so leave it out unless there may be a session.
+        return json.loads(
+            text, object_hook=partial(self._decode, name) if _SESSION in text else None
+        )
 
     def __setitem__(self, name: str, value: Any) -> None:
         if not isinstance(name, str):

@@ -93,7 +93,8 @@ class ShellEnvMixin(EnvMixin):
     ) -> tuple[int, str, str]:
         """Run a program in the workdir, without a fence, and return its status, stdout and stderr.
 
-        After a timeout or a cancellation, every process that it started is ended.
+        After a timeout or a cancellation, every process that it started is ended. Of a stream that
+        is over 64 MiB, it returns a line which says how much was cut, and then the last MiB.
 
         Raises:
             EnvCommandFailed: `check` is set, and the status is not 0.

@@ -48,6 +48,8 @@ class Flow(Generic[_Result_co]):
         self.ref = f"{function.__module__.rpartition('.')[2]}:{name}"
         """The flow's folder or file, a colon, and its name."""
         self._names = names
+        self._source = ""
+        """A digest of its Python files, which the loader sets."""
 
     @property
     def expected_agents(self) -> type[Any]:

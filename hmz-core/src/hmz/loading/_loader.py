@@ -96,10 +96,17 @@ class Loader:
         return module.flows
 
     def hold(self, flow: Flow[Any]) -> None:
-        """Keep the module of a flow that another loader found from being imported again."""
+        """Keep the module of a flow that another loader found from being imported again.
+
+        A flow that no loader found gets the digest of the file that defines it.
+        """
         if module := modules.module_of(flow):
             module.users.add(self)
             self._modules.add(module)
+        elif not flow._source and (
+            code := getattr(inspect.unwrap(flow.function), "__code__", None)
+        ):
+            flow._source = modules.source_digest([Path(code.co_filename)])
 
     async def skill(self, name: str, caller: Flow[Any]) -> Skill:
         """Return the skill `name`, from the caller's `skills/` folder or from `LOCATION#NAME`.

@@ -1,6 +1,7 @@
 """Importing a flow's file or folder. It is imported again each time, unless a run is using it."""
 
 import ast
+import codecs
 import hashlib
 import importlib
 import importlib.util
@@ -9,6 +10,8 @@ import logging
 import sys
 import threading
 import traceback
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -59,9 +62,19 @@ def module_of(flow: Flow[Any]) -> FlowModule | None:
     )
 
 
+def source_digest(files: Iterable[Path]) -> str:
+    """Return a digest of these files, whatever their line endings, or "" if none can be read."""
+    texts = []
+    for file in files:
+        with suppress(OSError):
+            texts.append(file.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n"))
+    return hashlib.sha256(b"\0".join(texts)).hexdigest()[:12] if texts else ""
+
+
 def _import(path: Path) -> FlowModule:
     importlib.invalidate_caches()
-    module = FlowModule(path, sibling_imports.imported_by(path))
+    siblings, files = sibling_imports.imported_by(path)
+    module, source = FlowModule(path, siblings), source_digest(files)
     _register_siblings(module)
     # With no current run, a `load()` at import time is deferred. It may name this very module.
     token = current.set(None)
@@ -84,7 +97,7 @@ def _import(path: Path) -> FlowModule:
     for flow in [one for one in candidates if _defines(module, one)] or candidates:
         if module.flows.setdefault(flow.name, flow) is not flow:
             raise FlowDefinitionError(f"{path}: two flows are called {flow.name!r}: rename one")
-        flow.ref = f"{module.name}:{flow.name}"
+        flow.ref, flow._source = f"{module.name}:{flow.name}", source
         # Read the roles now: their annotations resolve only while this module is in sys.modules.
         _ = flow.agent_roles, flow.env_roles
     return module

@@ -38,8 +38,12 @@ def unload(name: str) -> None:
         del sys.modules[loaded]
 
 
-def imported_by(flow_path: Path) -> dict[str, Path]:
-    """Return the folder of each sibling module that a flow imports, directly or indirectly."""
+def imported_by(flow_path: Path) -> tuple[dict[str, Path], list[Path]]:
+    """Find the sibling modules that a flow imports, directly or indirectly.
+
+    Returns:
+        The folder of each one by its name, and all the Python files of the flow and of them.
+    """
     found: dict[str, Path] = {}
     pending, read = [flow_path], set()
     while pending:
@@ -55,7 +59,7 @@ def imported_by(flow_path: Path) -> dict[str, Path]:
             elif name not in found and (module := _find_sibling(flow_path, name)):
                 found[name] = module.parent
                 pending.append(module)
-    return found
+    return found, sorted({file for source in read for file in _python_files(source)})
 
 
 def _find_sibling(flow_path: Path, name: str) -> Path | None:

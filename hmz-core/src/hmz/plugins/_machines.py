@@ -128,7 +128,38 @@ class Machine(ABC):
             EnvCommandTimeout: It ran for `timeout` seconds. Zero means no limit.
             EnvError: It printed more than `limits.COMMAND_OUTPUT_BYTES`.
         """
-        argv = ["bash", "-c", command] if isinstance(command, str) else command
-        shown = (command if isinstance(command, str) else shlex.join(command))[:200]
-        process = await self.start(argv, cwd=cwd, variables=variables)
-        return await communicate(process, input, timeout, shown)
+        process = await self.start(_argv(command), cwd=cwd, variables=variables)
+        return await communicate(process, input, timeout, _shown(command))
+
+    async def run_keeping_tail(
+        self,
+        command: Sequence[str] | str,
+        *,
+        cwd: str,
+        variables: Mapping[str, str | None] | None = None,
+        timeout: float = 0,
+    ) -> Completed:
+        """Like `run`, for a command that may print without end. A flow's `exec` uses this.
+
+        Of a stream that is over `limits.COMMAND_OUTPUT_BYTES`, it returns a line which says how
+        much was cut, and then the end. A machine that overrides only `run` gets that called.
+        """
+        if type(self).run is not Machine.run:
+            return await self.run(command, cwd=cwd, variables=variables, timeout=timeout)
+        process = await self.start(_argv(command), cwd=cwd, variables=variables)
+        return await communicate(process, b"", timeout, _shown(command), keep_tail=True)
+
+    def end_processes_threadsafe(self) -> None:  # noqa: B027
+        """Have every process that is running here end soon, as if the connection had been lost.
+
+        hmz calls this from another thread, when a stopped flow is blocking the event loop. So it
+        must not wait for that loop. By default it does nothing.
+        """
+
+
+def _argv(command: Sequence[str] | str) -> Sequence[str]:
+    return ["bash", "-c", command] if isinstance(command, str) else command
+
+
+def _shown(command: Sequence[str] | str) -> str:
+    return (command if isinstance(command, str) else shlex.join(command))[:200]

@@ -15,7 +15,7 @@ from hmz.plugins import limits
 STREAM_GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 # A command's background child may keep its pipes open forever.
-_DRAIN_SECONDS = 2.0
+_DRAIN_WAITS, _DRAIN_WAIT_SECONDS = 20, 0.1
 
 
 class Process(ABC):
@@ -50,22 +50,45 @@ class Completed(NamedTuple):
     stderr: bytes
 
 
-async def communicate(process: Process, input: bytes, timeout: float, shown: str) -> Completed:
+class _Capture:
+    """One stream of a command: all of it up to the limit, and past that only its end."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._kept = bytearray()
+
+    def add(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        self._kept += chunk
+        if self.size > limits.COMMAND_OUTPUT_BYTES:
+            del self._kept[: -limits.COMMAND_TAIL_BYTES]
+
+    def __bytes__(self) -> bytes:
+        if len(self._kept) == self.size:
+            return bytes(self._kept)
+        # Start at a line if there is one: a secret cut in half would not be redacted.
+        tail = self._kept.partition(b"\n")[2] or self._kept
+        return b"[hmz: the first %d bytes were cut]\n" % (self.size - len(tail)) + tail
+
+
+async def communicate(
+    process: Process, input: bytes, timeout: float, shown: str, *, keep_tail: bool = False
+) -> Completed:
     """Do for a started process, such as a fenced one, what `Machine.run` does for a command.
 
-    `shown` names it in errors.
+    `shown` names it in errors. With `keep_tail`, do what `Machine.run_keeping_tail` does.
     """
     try:
         with anyio.move_on_after(timeout or None):
-            return await _collect(process, input, shown)
+            return await _collect(process, input, shown, keep_tail)
         raise EnvCommandTimeout(f"`{shown}` was ended after its timeout of {timeout:g}s")
     except BaseException:
         await run_shielded(process.end(grace=0.5))
         raise
 
 
-async def _collect(process: Process, input: bytes, shown: str) -> Completed:
-    stdout, stderr = bytearray(), bytearray()
+async def _collect(process: Process, input: bytes, shown: str, keep_tail: bool) -> Completed:
+    stdout, stderr = _Capture(), _Capture()
 
     async def feed() -> None:
         with suppress(*STREAM_GONE):
@@ -73,11 +96,11 @@ async def _collect(process: Process, input: bytes, shown: str) -> Completed:
                 await process.stdin.send(input)
             await process.stdin.aclose()
 
-    async def drain(stream: ByteReceiveStream, into: bytearray) -> None:
+    async def drain(stream: ByteReceiveStream, into: _Capture) -> None:
         with suppress(*STREAM_GONE):
             async for chunk in stream:
-                into += chunk
-                if len(stdout) + len(stderr) > limits.COMMAND_OUTPUT_BYTES:
+                into.add(chunk)
+                if not keep_tail and stdout.size + stderr.size > limits.COMMAND_OUTPUT_BYTES:
                     raise EnvError(
                         f"`{shown}` was ended for printing more than "
                         f"{limits.COMMAND_OUTPUT_BYTES // limits.MIB} MiB: send it to a file"
@@ -88,8 +111,12 @@ async def _collect(process: Process, input: bytes, shown: str) -> Completed:
     waiters: list[asyncio.Future[Any]] = [pipes, exited]
     try:
         await asyncio.wait(waiters, return_when=asyncio.FIRST_COMPLETED)
-        with anyio.move_on_after(_DRAIN_SECONDS):
-            await pipes
+        # Wait in steps: one timeout could pass while a flow blocks the loop, and lose output.
+        for _ in range(_DRAIN_WAITS):
+            if not pipes.done():
+                await asyncio.wait([pipes], timeout=_DRAIN_WAIT_SECONDS)
+        if pipes.done():
+            pipes.result()
         return Completed(await exited, bytes(stdout), bytes(stderr))
     finally:
         for waiter in waiters:

@@ -113,6 +113,8 @@ class CallStarted(Event, type="call_started"):
     """1 for the flow that the run started."""
     key: str
     """Identifies the call across resumptions."""
+    source: str = ""
+    """A digest of the flow's Python files, if they are known."""
     resumable: bool
     label: str = ""
 

@@ -16,7 +16,7 @@ from hmz.flows import InputError, RecordError
 from hmz.plugins import events, near_match
 from hmz.plugins.events import Event
 from hmz.records._pid_file import PidFile
-from hmz.records._record import Record, is_locked, read_events, read_header, read_usage
+from hmz.records._record import EventReader, Record, is_locked, read_header, read_usage
 
 _SUFFIX = ".jsonl"
 _USAGE_LINE_PREFIXES = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
@@ -93,15 +93,15 @@ class History:
     def events(self, run: str) -> Iterator[Event]:
         """Yield the events recorded so far. Raises `RecordError` on reaching a damaged line."""
         with self.path(self._find(run)).open("rb") as file:
-            yield from read_events(file)
+            yield from EventReader(file).read()
 
     async def follow(self, run: str) -> AsyncIterator[Event]:
         """Yield the recorded events, then each new one until the run ends."""
         with self.path(self._find(run)).open("rb") as file:
-            is_live = True
+            reader, is_live = EventReader(file), True
             while is_live:
                 is_live = is_locked(file.fileno())
-                for count, event in enumerate(read_events(file), 1):
+                for count, event in enumerate(reader.read(), 1):
                     yield event
                     if count % _EVENTS_PER_YIELD == 0:
                         await asyncio.sleep(0)

@@ -2,23 +2,28 @@
 
 Each line is written before its event reaches an observer, so killing hmz loses none. The run's
 process holds a lock on the file, which the kernel releases however that process ends.
+
+A record starts in format 1. Before its first `state_edited` line, which an older hmz would skip,
+the number in its header becomes 2. That is the only byte that is ever overwritten.
 """
 
 import fcntl
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from hmz.flows import RecordError
 from hmz.plugins import events
+from hmz.records._state_edits import STATE_EDITED, StateEdits
 
-FORMAT = 1
+_FIRST_FORMAT, _FORMAT_WITH_EDITS = 1, 2
 _TASK_IN_HEADER = 200
 # Retry the lock, because `is_locked` takes it for an instant.
 _LOCK_TRIES, _LOCK_WAIT_SECONDS = 10, 0.02
@@ -31,6 +36,8 @@ class Record:
         self.path = path
         self._size = 0
         self._has_partial_line = False
+        self._state_edits = StateEdits()
+        self._allows_edits = False
         try:
             self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | flags, 0o600)
         except OSError as error:
@@ -56,8 +63,9 @@ class Record:
         fields = {
             name: getattr(started, name) for name in ("at", "flow", "name", "origin", "folder")
         }
+        fields["task"] = started.task[:_TASK_IN_HEADER]
         try:
-            record._write({"format": FORMAT, **fields, "task": started.task[:_TASK_IN_HEADER]})
+            record._write({"format": _FIRST_FORMAT, **fields})
         except RecordError:
             record.discard()
             raise
@@ -76,12 +84,16 @@ class Record:
     def read_events(self) -> Iterator[events.Event]:
         """Yield every event. Do this to the end before appending to an existing record."""
         with self.path.open("rb") as file:
-            yield from read_events(file)
+            yield from EventReader(file).read()
             self._size = file.tell()
         self._has_partial_line = self._size < self.path.stat().st_size
 
     def append(self, event: events.Event) -> None:
-        self._write(event.to_json())
+        line = self._state_edits.to_line(event)
+        if line["type"] == STATE_EDITED and not self._allows_edits:
+            self._allow_edits()
+        self._write(line)
+        self._state_edits.add(event)
 
     def sync(self) -> None:
         """Block until what has been written would survive a power cut."""
@@ -94,6 +106,17 @@ class Record:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+    def _allow_edits(self) -> None:
+        """Raise the format in the header. The record's own descriptor can only append."""
+        try:
+            with self.path.open("r+b") as file:
+                if digit := re.search(rb'"format"\s*:\s*(1)', file.readline()):
+                    os.pwrite(file.fileno(), b"%d" % _FORMAT_WITH_EDITS, digit.start(1))
+                    os.fsync(file.fileno())
+        except OSError as error:
+            raise _os_error("write", self.path, error) from None
+        self._allows_edits = True
 
     def _write(self, data: dict[str, Any]) -> None:
         line = _encode(data) + b"\n"
@@ -139,7 +162,7 @@ def is_locked(descriptor: int) -> bool:
 def read_header(path: str | Path, line: bytes) -> dict[str, Any]:
     try:
         header: dict[str, Any] = json.loads(line.decode())
-        is_newer = header["format"] > FORMAT
+        is_newer = header["format"] > _FORMAT_WITH_EDITS
     except (ValueError, TypeError, KeyError):
         raise damaged_error(path, "line 1") from None
     if is_newer:
@@ -154,27 +177,47 @@ def read_usage(recorded: dict[str, Any]) -> dict[str, Any]:
     return {name: recorded[name] + 0 for name in ("cost", "output_tokens", "duration")}
 
 
-def read_events(file: BinaryIO) -> Iterator[events.Event]:
-    """Yield the events from `file`'s position on, and stop before an unfinished last line."""
-    number = 1 if file.tell() == 0 else None
-    if number:
+class EventReader:
+    """Reads the events of an open record from its start, and more as the record grows."""
+
+    def __init__(self, file: BinaryIO) -> None:
         read_header(file.name, file.readline())
-    for line in file:
-        if not line.endswith(b"\n"):
-            file.seek(-len(line), os.SEEK_CUR)
-            return
-        number = number and number + 1
-        try:
-            data = json.loads(line)
-            event = events.Event.from_json(data)
-            for name in ("usage", "total") if event else ():
+        self._file = file
+        self._line_number = 1
+        self._state_edits = StateEdits()
+
+    def read(self) -> Iterator[events.Event]:
+        """Yield the events that have not been read, and stop before an unfinished last line."""
+        for line in self._file:
+            if not line.endswith(b"\n"):
+                self._file.seek(-len(line), os.SEEK_CUR)
+                return
+            self._line_number += 1
+            try:
+                event = self._parse(line)
+            except (ValueError, TypeError, LookupError):
+                raise damaged_error(self._file.name, f"line {self._line_number}") from None
+            if event is not None:
+                yield event
+
+    def _parse(self, line: bytes) -> events.Event | None:
+        data = _decode(line)
+        if data["type"] == STATE_EDITED:
+            self._state_edits.expand(data)
+        if event := events.Event.from_json(data):
+            for name in ("usage", "total"):
                 if name in data:
                     read_usage(data[name])
-        except (ValueError, TypeError, KeyError):
-            where = f"line {number}" if number else f"byte {file.tell() - len(line)}"
-            raise damaged_error(file.name, where) from None
-        if event is not None:
-            yield event
+            self._state_edits.add(event)
+        return event
+
+
+def _decode(line: bytes) -> Any:
+    try:
+        return from_json(line)
+    except ValueError:
+        # Slower, but it can read a lone surrogate.
+        return json.loads(line)
 
 
 def damaged_error(path: str | Path, where: str) -> RecordError:

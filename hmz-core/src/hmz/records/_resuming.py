@@ -28,6 +28,8 @@ class ResumeState:
     artifacts: dict[str, Any] = field(default_factory=dict)
     last_number: int = 0
     """The highest number that a call or a session has."""
+    sources: dict[str, set[str]] = field(default_factory=dict)
+    """The digests of each ref's source, from the last resumption that called it."""
 
 
 def find_unfinished(
@@ -93,11 +95,12 @@ def _replay(path: Path, recorded: Iterator[events.Event]) -> ResumeState:
         raise RecordError(f"run {path.stem} was killed before it began: start it again")
     resumed = ResumeState(first, first.usage)
     usage_at = last_at = first.at
+    sources: dict[str, set[str]] = {}
     for event in recorded:
         last_at = event.at
         match event:
             case events.RunStarted():
-                resumed.started, resumed.status = event, None
+                resumed.started, resumed.status, sources = event, None, {}
                 resumed.usage, usage_at = event.usage, event.at
             case events.RunEnded():
                 resumed.status = event.status
@@ -108,6 +111,9 @@ def _replay(path: Path, recorded: Iterator[events.Event]) -> ResumeState:
                 resumed.last_number = max(resumed.last_number, event.call)
                 if event.resumable or event.parent is None:
                     resumed.state.setdefault(event.key, {})
+                if event.source:
+                    resumed.sources[event.ref] = sources.setdefault(event.ref, set())
+                    sources[event.ref].add(event.source)
             case events.SessionOpened():
                 resumed.last_number = max(resumed.last_number, event.session)
             case events.StateWritten():

@@ -68,6 +68,7 @@ def _engine_config(settings: Settings) -> EngineConfig:
     return EngineConfig(
         retry_waits=settings.retry_waits,
         silence=settings.silence,
+        unwind=settings.unwind,
         writable=settings.writable,
         is_fenced=settings.fence,
         deny=settings.deny,

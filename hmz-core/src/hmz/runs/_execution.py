@@ -27,6 +27,7 @@ from hmz.runs._installation import Installation
 from hmz.runs._plan import make_plan
 from hmz.runs._request import RunRequest
 from hmz.runs._services import RunServices
+from hmz.runs._source_changes import SourceChanges
 from hmz.runs._stdout_capture import StdoutCapture
 
 logger = logging.getLogger("hmz.run")
@@ -108,6 +109,7 @@ class Execution:
         stack.push_async_callback(services.aclose)
         if resumed:
             self._write_pid_file(records.pid_file(bus.run), services)
+            bus.subscribe({SourceChanges(resumed.sources, bus.emit): "the check of the source"})
 
         # Load the flow, and check all that can be checked without a machine.
         loader = installation.loader(services)

@@ -73,6 +73,7 @@ class _Relay:
         self._silence = 0.0
         self._is_connected = True
         self._to_client.write(bootstrap)
+        self._loop.on_signals([signal.SIGTERM], self._disconnect)
         self._loop.watch(0, self._on_hmz_data)
         self._loop.watch(self._from_client, self._on_client_data)
 
@@ -98,6 +99,9 @@ class _Relay:
         self._loop.unwatch(self._from_client)
         while self._to_hmz.backlog and os.getppid() == parent:
             self._loop.run_once(_TICK_SECONDS)
+
+    def _disconnect(self, cause: int) -> None:
+        self._is_connected = False
 
     def _close_client(self) -> None:
         """Close the client's stdin, and give the supervisor time to clean up and exit."""

@@ -10,6 +10,7 @@ import pytest
 
 from hmz import flows
 from hmz.flows import Agent, BashEnvMixin, CPUEnvMixin, Env, FilesEnvMixin, Flow
+from hmz.plugins import limits
 from hmz.sdk import Hmz, Run
 from hmz_testkit.conformance._harness import READ_ONLY
 from hmz_testkit.conformance._processes import ProcessTracker, Sleeper
@@ -105,6 +106,18 @@ class EnvSuite:
             assert len((await box.exec("head -c 5000000 /dev/zero"))[1]) == 5_000_000
             answers = await asyncio.gather(*(_output(box, f"echo {n}") for n in range(16)))
             assert answers == [str(n) for n in range(16)]
+
+    async def test_a_command_that_prints_too_much_finishes_and_its_tail_is_kept(
+        self, harness: EnvHarness, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        monkeypatch.setattr(limits, "COMMAND_OUTPUT_BYTES", 2 * limits.MIB)
+        async with harness.running() as (box, _):
+            script = "yes failing | head -n 500000; echo last; echo why >&2; exit 7"
+            status, stdout, stderr = await box.exec(script)
+        note, _, tail = stdout.partition("\n")
+        assert (status, stderr) == (7, "why\n")
+        assert note == f"[hmz: the first {4_000_005 - len(tail)} bytes were cut]"
+        assert tail == "failing\n" * (limits.COMMAND_TAIL_BYTES // 8 - 1) + "last\n"
 
     async def test_files_and_subfolders_keep_every_byte_and_name(self, harness: EnvHarness) -> None:
         data = bytes(range(256)) + os.urandom(3_000_000)
