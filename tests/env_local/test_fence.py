@@ -142,6 +142,8 @@ async def test_sockets_terminals_and_caches_work(box):
     assert await box.run_fenced("mkdir $npm_config_cache $XDG_CACHE_HOME/tool") == ""
     assert await box.run_fenced("ls $XDG_CACHE_HOME/{tool,ms-playwright/browser}") == ""
     assert await box.denies("touch ~/.cache/hmz/projects/*/all-*/xdg_cache_home/tool", READER)
+    await box.prepare("rm -r ~/.cache/ms-playwright")
+    assert await box.run_fenced("mkdir $XDG_CACHE_HOME/ms-playwright") == ""
 
 
 @pytest.mark.skipif(landlock.abi() < 6, reason="needs Landlock's signal scope")

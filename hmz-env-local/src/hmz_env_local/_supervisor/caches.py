@@ -107,8 +107,15 @@ def _existing(folder: str, names: Iterable[str]) -> list[str]:
 
 
 def _link_into(folder: str, targets: Iterable[str]) -> None:
+    """Link each target into `folder`, and remove the links there whose target has gone."""
     # This runs outside the fence, and a fenced process could have made the folder a symlink.
-    for target in targets if os.path.realpath(folder) == folder else ():
+    if os.path.realpath(folder) != folder:
+        return
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            if entry.is_symlink() and not os.path.exists(entry):
+                os.unlink(entry)
+    for target in targets:
         with suppress(OSError):
             os.makedirs(folder, exist_ok=True)
             os.symlink(target, os.path.join(folder, os.path.basename(target)))
