@@ -13,4 +13,5 @@ class TestClaude(DriverSuite):
             answer="[[tool: StructuredOutput {}]]".format,
             start_loop=tool("CronCreate", cron="0 0 1 1 *", prompt="Again."),
             notify="[[bash: true]]",
+            reports_failed_tools=True,
         )

@@ -26,4 +26,5 @@ class TestCodex(DriverSuite):
             ask=ask,
             subagent=lambda task: tool("multi_agent_v1/spawn_agent", message=task),
             finish_goal=tool("goals/update_goal", status="complete"),
+            reports_failed_tools=True,
         )

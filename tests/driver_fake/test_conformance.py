@@ -64,4 +64,5 @@ class TestFake(DriverSuite):
             remember="[[remember: {}]]".format,
             notify="[[notify: Look.]]",
             model_log=FakeModelLog(monkeypatch),
+            reports_failed_tools=True,
         )

@@ -21,4 +21,5 @@ class TestKimi(DriverSuite):
             finish_goal=tool("UpdateGoal", status="complete"),
             notify=ask("Which sea?", ["Kara", "Laptev"]),
             unknown_event={"method": "event", "params": {"type": "novelty", "session_id": "x"}},
+            reports_failed_tools=True,
         )

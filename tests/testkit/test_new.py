@@ -71,7 +71,7 @@ def test_a_new_driver_passes_the_suite(author):
     author.lint(folder / "src", folder / "tests")
     assert '["hmz-core>=0.1,<0.2"]' in (folder / "pyproject.toml").read_text()
     author.install(folder)
-    assert "15 passed" in author.pytest(folder)
+    assert "16 passed" in author.pytest(folder)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from hmz.flows import HookKind
 from hmz.plugins import TURN_STOPPED, Json, TurnListener, TurnStatus, suppress_and_log
 from hmz_driver_claude._cli import Cli
 from hmz_driver_claude._schemas import OUTPUT_TOOL
+from hmz_driver_claude._tools import leaves_workdir, reported_name
 
 logger = logging.getLogger("hmz.driver.claude")
 
@@ -22,12 +23,14 @@ _HOOK_EVENTS = (
     "SubagentStart",
     "SubagentStop",
     "Notification",
+    "WorktreeCreate",
 )
 # The engine enforces hook timeouts, so this is about the longest that JavaScript allows: 23 days.
 HOOKS = {event: [{"hookCallbackIds": [event], "timeout": 2_000_000}] for event in _HOOK_EVENTS}
 
 _QUESTION_TOOL = "AskUserQuestion"
 _NO_ANSWER = "Nobody answered. Carry on, using your own judgement."
+_NO_ISOLATION = "Subagents must work in the current folder here: leave out `isolation`."
 _REPLY_SECONDS = 120
 _SUBAGENT_REPLY_SECONDS = 2
 _POLL_SECONDS = 0.05
@@ -63,6 +66,9 @@ class Callbacks:
             case {"subtype": "hook_callback", "callback_id": "Notification", "input": hook_input}:
                 await self._listener.notify(hook_input.get("message", ""))
                 return {}
+            case {"subtype": "hook_callback", "callback_id": "WorktreeCreate"}:
+                # This hook replaces the CLI's own way of making one, and returns no path.
+                return {}
             case {"subtype": "hook_callback", "callback_id": event, "input": hook_input}:
                 await self._wait_for_spend(event, hook_input.get("agent_id"))
                 return (
@@ -73,7 +79,7 @@ class Callbacks:
             case {"subtype": "can_use_tool", "tool_name": tool, "input": input}:
                 if tool == _QUESTION_TOOL:
                     return await self._answer_questions(input)
-                return await self._answer_permission(tool, input)
+                return await self._answer_permission(reported_name(tool, input), input)
         logger.debug("refused a request of unknown subtype %r", request.get("subtype"))
         return None
 
@@ -113,7 +119,10 @@ class Callbacks:
     async def _before_tool(self, tool: str, input: Json) -> Json:
         if tool == OUTPUT_TOOL:
             return _decision("allow")
-        if (reason := await self._listener.before_tool(tool, input)) is not None:
+        if leaves_workdir(tool, input):
+            return _decision("deny", _NO_ISOLATION)
+        reason = await self._listener.before_tool(reported_name(tool, input), input)
+        if reason is not None:
             return _decision("deny", reason)
         asks = tool == _QUESTION_TOOL or self._listener.has_hook(HookKind.PERMISSION_REQUEST)
         decision = _decision("ask" if asks else "allow")

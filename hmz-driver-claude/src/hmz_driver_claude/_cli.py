@@ -1,5 +1,6 @@
 """One Claude Code process: its messages, its control requests in both directions, and its usage."""
 
+import asyncio
 import itertools
 import logging
 import uuid
@@ -12,6 +13,7 @@ from hmz.plugins import (
     JsonLines,
     Process,
     Services,
+    SetupWarnings,
     Spend,
     Waiter,
     failure_to_start,
@@ -20,6 +22,7 @@ from hmz.plugins import (
 )
 from hmz_driver_claude._messages import ModelUsage, ResultUsage, UsageReply
 from hmz_driver_claude._usage import UsageTracker
+from hmz_driver_claude._user_settings import SettingsMonitor
 
 logger = logging.getLogger("hmz.driver.claude")
 
@@ -32,6 +35,7 @@ _KNOWN_TYPES = {
 _GET_USAGE = {"subtype": "get_usage", "skip_behaviors": True, "detached": True}
 _BASELINE_REQUEST_ID = "baseline"
 _EXIT_SECONDS = 1.0
+_STATUS_SECONDS = 5.0
 
 
 class MessageHandler(Protocol):
@@ -50,7 +54,11 @@ class Cli:
     handler: MessageHandler
 
     def __init__(
-        self, process: Process, services: Services, on_session_id: Callable[[str], None]
+        self,
+        process: Process,
+        services: Services,
+        warnings: SetupWarnings,
+        on_session_id: Callable[[str], None],
     ) -> None:
         self.usage = UsageTracker()
         self.waiter = Waiter(lambda: self.lines.failure)
@@ -62,6 +70,7 @@ class Cli:
             on_end=lambda _: self.waiter.wake(),
         )
         self._process = process
+        self._settings = SettingsMonitor(warnings)
         self._on_session_id = on_session_id
         self._ids = itertools.count(1)
         self._pending_prompts: set[str] = set()
@@ -70,6 +79,7 @@ class Cli:
         self._usage_requests: set[str] = set()
         self._is_awaiting_baseline = False
         self._has_warned_of_usage = False
+        self._runs_skill_commands = True
 
     @property
     def is_idle(self) -> bool:
@@ -86,6 +96,25 @@ class Cli:
             self.lines.send(
                 _control_request(_BASELINE_REQUEST_ID, {**_GET_USAGE, "detached": False})
             )
+
+    def disable_skill_commands(self) -> None:
+        """Stop skills from running their inline commands, which no hook would see."""
+        if self._runs_skill_commands:
+            self._runs_skill_commands = False
+            settings = {"disableSkillShellExecution": True}
+            self.send_request({"subtype": "apply_flag_settings", "settings": settings})
+
+    def check_sandbox(self) -> None:
+        """Ask for the settings, so that an overridden sandbox is reported when they arrive."""
+        self.lines.send(_control_request("get_settings", {"subtype": "get_settings"}))
+
+    async def check_pending_servers(self) -> None:
+        """Report the MCP servers that have failed since the turn began."""
+        if self._settings.has_pending_servers:
+            request = _control_request("mcp_status", {"subtype": "mcp_status"})
+            with suppress_and_log(logger, "listing MCP servers", FlowException, TimeoutError):
+                async with asyncio.timeout(_STATUS_SECONDS):
+                    await self.lines.request("mcp_status", request)
 
     def send_prompt(self, text: str, *, is_command: bool = False) -> None:
         """Send a user message. A leading slash is plain text unless `is_command`."""
@@ -151,6 +180,7 @@ class Cli:
                 self._on_session_id(session)
             case _ if str(message.get("type")) not in _KNOWN_TYPES:
                 logger.debug("skipped a message of unknown type %r", message.get("type"))
+        self._settings.handle(message)
         self.handler.handle(message)
         self.waiter.wake()
 

@@ -2,6 +2,7 @@
 
 import re
 
+from hmz.flows import HookKind
 from hmz.flows.errors import SessionError
 from hmz.plugins import (
     Answer,
@@ -12,6 +13,7 @@ from hmz.plugins import (
     Prompt,
     Services,
     SessionSetup,
+    SetupWarnings,
     TurnListener,
     place_skills,
     run_shielded,
@@ -27,6 +29,10 @@ _SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class ClaudeDriver(Driver):
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._warnings = SetupWarnings(services, "claude")
+
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         session = setup.resume
         if session is not None and not _SESSION_ID.fullmatch(session):
@@ -38,19 +44,25 @@ class ClaudeDriver(Driver):
         if setup.skills:
             skills = await place_skills(machine, setup.skills, under=".claude/skills")
         launcher = Launcher(setup, machine, skills)
-        return ClaudeConversation(session, launcher, transcripts, self.services)
+        return ClaudeConversation(session, launcher, transcripts, self.services, self._warnings)
 
 
 class ClaudeConversation(Conversation):
     """`id` is Claude Code's own session id, so `claude --resume` accepts it too."""
 
     def __init__(
-        self, id: str | None, launcher: Launcher, transcripts: Transcripts, services: Services
+        self,
+        id: str | None,
+        launcher: Launcher,
+        transcripts: Transcripts,
+        services: Services,
+        warnings: SetupWarnings,
     ) -> None:
         self.id = id
         self._launcher = launcher
         self._transcripts = transcripts
         self._services = services
+        self._warnings = warnings
         self._cli: Cli | None = None
         self._schema: OutputSchema | None = None
         self._turn: Turn | None = None
@@ -84,12 +96,16 @@ class ClaudeConversation(Conversation):
         schema = OutputSchema.for_model(prompt.output_schema) if prompt.output_schema else None
         cli = await self._ensure_process(schema, looping)
         self._turn = Turn(cli, listener, schema, self._services)
+        if listener.has_hook(HookKind.PRE_TOOL_USE):
+            cli.disable_skill_commands()
         if self._has_goal:
             cli.send_prompt("/goal clear", is_command=True)
         if self._has_goal or prompt.command == "goal":
             self._has_goal = None
         cli.send_prompt(prompt.text, is_command=prompt.command is not None)
-        return await self._turn.answer(looping=looping)
+        answer = await self._turn.answer(looping=looping)
+        await cli.check_pending_servers()
+        return answer
 
     async def _ensure_process(self, schema: OutputSchema | None, looping: bool) -> Cli:
         """Return the process, restarting it if it has died or needs other start-up options."""
@@ -99,9 +115,14 @@ class ClaudeConversation(Conversation):
             self._has_goal = self.id is not None and (await self._transcripts.goal(self.id)).active
         if self._cli is None:
             process = await self._launcher.start(resume=self.id, looping=looping)
-            self._cli, self._schema = Cli(process, self._services, self._set_id), schema
+            self._cli = Cli(process, self._services, self._warnings, self._set_id)
+            self._schema = schema
             options: Json = {"hooks": HOOKS, **({"jsonSchema": schema.json} if schema else {})}
+            if text := self._launcher.setup.instructions:
+                options |= {"appendSystemPrompt": text, "appendSubagentSystemPrompt": text}
             self._cli.initialize(options, resumed=self.id is not None)
+            if self._launcher.is_fenced:
+                self._cli.check_sandbox()
         return self._cli
 
     def _set_id(self, id: str) -> None:

@@ -1,10 +1,12 @@
 """Starting Claude Code: its command line, its variables and the folders that it needs."""
 
+import hashlib
+import json
 import posixpath
 from dataclasses import dataclass
 
 from hmz.flows import PermissionKind
-from hmz.plugins import Machine, Process, SessionSetup
+from hmz.plugins import Machine, Process, SessionSetup, keychain_folders
 
 # Root and some organisations may not use `bypassPermissions`, so hmz's hook allows each tool.
 _COMMAND = (
@@ -16,12 +18,15 @@ _COMMAND = (
     "--include-partial-messages",
     "--permission-mode=manual",
     "--permission-prompt-tool=stdio",
+    # A snapshot would keep the first instructions, whatever a resumed session is given.
+    "--system-prompt-snapshot=off",
 )
 _REQUIRED_VARIABLES = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
     # A fork copies the transcript, so it must be complete when a turn ends.
     "CLAUDE_CODE_EAGER_FLUSH": "1",
+    "CLAUDE_CODE_ENABLE_APPEND_SUBAGENT_PROMPT": "1",
 }
 # The engine does the retrying, but one retry here lets the CLI renew an expired login.
 _RETRIES = "1"
@@ -45,6 +50,8 @@ _OUTER_SESSION_VARIABLES = (
 )
 _SCHEDULING_TOOLS = ("CronCreate", "Monitor", "ScheduleWakeup")
 _WEB_TOOLS = ("WebFetch", "WebSearch")
+_WORKTREE_TOOLS = ("EnterWorktree", "ExitWorktree")
+_NO_SANDBOX = json.dumps({"sandbox": {"enabled": False}})
 
 
 def state_folder(setup: SessionSetup, machine: Machine) -> str:
@@ -62,14 +69,25 @@ class Launcher:
     machine: Machine
     skills_folder: str | None
 
+    @property
+    def is_fenced(self) -> bool:
+        return self.setup.fence.restricts(self.machine)
+
     async def start(self, *, resume: str | None, looping: bool) -> Process:
         state = state_folder(self.setup, self.machine)
+        variables = self._variables(looping)
+        writable = [state, *await keychain_folders(self.machine)]
+        if self.is_fenced:
+            # On macOS its default ignores TMPDIR, and the user's own may be outside the fence.
+            digest = hashlib.sha256(repr(self.setup.fence).encode()).hexdigest()[:8]
+            variables["CLAUDE_CODE_TMPDIR"] = folder = f"{self.machine.run_folder}/cc-{digest}"
+            writable.append(folder)
         return await self.setup.launch(
             self.machine,
             self._argv(resume, looping),
-            variables=self._variables(looping),
+            variables=variables,
             readable=["~/.claude.json"],
-            writable=[state],
+            writable=writable,
         )
 
     def _argv(self, resume: str | None, looping: bool) -> list[str]:
@@ -80,7 +98,8 @@ class Launcher:
             "effort": self.setup.effort,
             "resume": resume,
             "add-dir": self.skills_folder,
-            "disallowed-tools": ",".join(disallowed),
+            "disallowed-tools": ",".join(disallowed + _WORKTREE_TOOLS),
+            "settings": _NO_SANDBOX if self.is_fenced else None,
         }
         flags = [f"--{name}={value}" for name, value in options.items() if value]
         return [*_COMMAND, *flags, *(["--allow-account-switch"] if resume else [])]
@@ -90,6 +109,8 @@ class Launcher:
             **dict.fromkeys(_OUTER_SESSION_VARIABLES),
             "CLAUDE_CODE_MAX_RETRIES": _RETRIES,
             _MAX_GOAL_CHECKS: self.machine.variables.get(_MAX_GOAL_CHECKS, "1000"),
+            # A top-level bash whose stdin is a socket reads ~/.bashrc, as for a remote login.
+            "SHLVL": "1",
             **self.setup.variables,
             **_REQUIRED_VARIABLES,
             # Either of these stops a resumed session from restoring the jobs of earlier loops.

@@ -5,6 +5,7 @@ from hmz.plugins import Answer, Json, TurnListener
 from hmz_driver_claude._failures import translate_failure
 from hmz_driver_claude._messages import RateLimit, Result
 from hmz_driver_claude._schemas import OUTPUT_TOOL, OutputSchema
+from hmz_driver_claude._tools import has_failed, reported_name
 
 _OUTPUT_REMINDER = "[structured-output-enforce]"
 
@@ -78,13 +79,13 @@ class MessageTranslator:
             case {"type": "tool_use", "id": id, "name": tool, "input": input}:
                 if tool != OUTPUT_TOOL:
                     self._running_tools.add(id)
-                    self._listener.tool_called(id, tool, input)
+                    self._listener.tool_called(id, reported_name(tool, input), input)
                 elif not message.get("parent_tool_use_id"):
                     self._output_tool_input = input
             case {"type": "tool_result", "tool_use_id": id} if id in self._running_tools:
                 self._running_tools.remove(id)
                 output = _text_of(block.get("content") or "")
-                self._listener.tool_finished(id, output, failed=bool(block.get("is_error")))
+                self._listener.tool_finished(id, output, failed=has_failed(block, message))
 
     def _handle_result(self, result: Result) -> None:
         # The engine repairs an answer that does not match its schema, so that is no failure here.

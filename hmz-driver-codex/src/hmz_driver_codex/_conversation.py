@@ -1,6 +1,7 @@
 """A Codex session. Its first turn loads its thread, because only a turn knows which hooks exist."""
 
 import asyncio
+import zlib
 from collections.abc import Coroutine, Set
 from typing import Any
 
@@ -16,10 +17,12 @@ from hmz.plugins import (
     ServerPool,
     Services,
     SessionSetup,
+    SetupWarnings,
     TurnListener,
 )
 from hmz_driver_codex._failures import translate_load_error
 from hmz_driver_codex._launch import Launcher
+from hmz_driver_codex._requests import message_item
 from hmz_driver_codex._server import Server
 from hmz_driver_codex._settings import HOOKS_ENABLED_AT_LOAD, UserConfig
 from hmz_driver_codex._threads import SessionThreads
@@ -27,23 +30,31 @@ from hmz_driver_codex._turn import Turn
 from hmz_driver_codex._usage import UsageTracker
 
 _CLOSE_SECONDS = 5
+_NEW_INSTRUCTIONS = "What you were told earlier about where you may write no longer applies."
 
 
 class CodexConversation(Conversation):
-    """`id` is `THREAD+TOKENS`: the thread's id and its running total.
+    """`id` is `THREAD+TOKENS+CHECKSUM`: the thread, its running total and its instructions.
 
     Codex does not say how many tokens a fork inherited. Without that number, a repeat of the
     source's last response would look like the fork's first.
     """
 
     def __init__(
-        self, setup: SessionSetup, machine: Machine, pool: ServerPool[Server], services: Services
+        self,
+        setup: SessionSetup,
+        machine: Machine,
+        pool: ServerPool[Server],
+        services: Services,
+        warnings: SetupWarnings,
     ) -> None:
         self.id = setup.resume
         self._setup = setup
         self._launcher = Launcher.of(setup, machine)
         self._pool = pool
         self._services = services
+        self._warnings = warnings
+        self._told = self._parse_id()[2] if self.id else _checksum(setup.instructions)
         self._server: Server | None = None
         self._threads: SessionThreads | None = None
         self._missing_key: str | None = None
@@ -71,7 +82,7 @@ class CodexConversation(Conversation):
             if not started.done():
                 started.set_result(None)
             if self._threads is not None and (main := self._threads.main).last_started:
-                self.id = f"{main.id}+{main.usage_tracker.total}"
+                self.id = f"{main.id}+{main.usage_tracker.total}+{self._told}"
 
     async def steer(self, text: str, *, queued: bool) -> bool:
         turn = await asyncio.shield(self._turn) if queued and self._turn else None
@@ -90,11 +101,11 @@ class CodexConversation(Conversation):
         return self._loading
 
     async def _fork(self) -> None:
-        source, total = self._parse_id()
+        source, total, told = self._parse_id()
         server = await self._ensure_server()
         settings = await (await UserConfig.read(server)).thread_settings(self._setup, set())
         reply = await server.call("thread/fork", threadId=source, **self._resume_params, **settings)
-        self.id = f"{reply['thread']['id']}+{total}"
+        self.id = f"{reply['thread']['id']}+{total}+{told}"
         await SessionThreads(server, reply["thread"]["id"], UsageTracker(), set()).unload()
 
     async def _ensure_loaded(self, hooks: Set[HookKind]) -> SessionThreads:
@@ -105,10 +116,21 @@ class CodexConversation(Conversation):
         if self._threads is None:
             config = await UserConfig.read(server)
             self._missing_key = config.missing_key
+            hooks = config.hooks_to_enable(hooks)
             settings = await config.thread_settings(self._setup, hooks)
             load = self._start if self.id is None else self._resume
             self._threads = await load(server, settings, hooks)
+            self._threads.is_sandboxed = config.keeps_sandbox
+        await self._update_instructions(self._threads)
         return self._threads
+
+    async def _update_instructions(self, threads: SessionThreads) -> None:
+        """Add changed instructions to the history, as a resumed thread keeps its first ones."""
+        text = self._setup.instructions
+        if self._told != _checksum(text):
+            note = message_item("developer", f"{_NEW_INSTRUCTIONS} {text}".strip())
+            await threads.server.call("thread/inject_items", threadId=threads.main.id, items=[note])
+            self._told = _checksum(text)
 
     async def _start(self, server: Server, settings: Json, hooks: Set[HookKind]) -> SessionThreads:
         # Passing `cwd` would make Codex mark that folder as trusted in the user's config.toml.
@@ -116,7 +138,7 @@ class CodexConversation(Conversation):
         return SessionThreads(server, reply["thread"]["id"], UsageTracker(reply["model"]), hooks)
 
     async def _resume(self, server: Server, settings: Json, hooks: Set[HookKind]) -> SessionThreads:
-        id, _ = self._parse_id()
+        id, _, _ = self._parse_id()
         if (await server.try_call("thread/goal/get", threadId=id)).get("goal"):
             # A goal left by a killed process would start turns by itself, so clear it. First load
             # the thread with goals off: that fails if another process is still working on the goal.
@@ -129,7 +151,7 @@ class CodexConversation(Conversation):
     async def _load_existing(
         self, server: Server, settings: Json, hooks: Set[HookKind]
     ) -> SessionThreads:
-        id, total = self._parse_id()
+        id, total, _ = self._parse_id()
         if id in server.owners:
             raise HarnessContended("codex: another session of this run is using this conversation")
         threads = SessionThreads(server, id, UsageTracker(total=total), hooks)
@@ -147,15 +169,18 @@ class CodexConversation(Conversation):
     def _resume_params(self) -> Json:
         return {"cwd": self._setup.workdir, "excludeTurns": True}
 
-    def _parse_id(self) -> tuple[str, int]:
-        thread, _, total = (self.id or "").partition("+")
-        return thread, int(total) if total.isdecimal() else 0
+    def _parse_id(self) -> tuple[str, int, int]:
+        thread, *numbers = (self.id or "").split("+")
+        total, told, *_ = (int(one) if one.isdecimal() else 0 for one in (*numbers, "", ""))
+        return thread, total, told
 
     async def _ensure_server(self) -> Server:
         if self._server is not None and self._server.failure is not None:
             await self._leave_server()
         if self._server is None:
-            self._server = await Server.take(self._pool, self._launcher, self._services)
+            self._server = await Server.take(
+                self._pool, self._launcher, self._services, self._warnings
+            )
         return self._server
 
     async def _unload(self) -> None:
@@ -171,6 +196,10 @@ class CodexConversation(Conversation):
             if self._server is not None:
                 self._pool.give_back(self._server)
                 self._server = None
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 async def _translate_errors(work: Coroutine[Any, Any, Any]) -> Any:

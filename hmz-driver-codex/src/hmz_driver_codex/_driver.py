@@ -1,6 +1,14 @@
 """The Codex driver. Each session is a thread in a shared `codex app-server`."""
 
-from hmz.plugins import Conversation, Driver, Machine, ServerPool, Services, SessionSetup
+from hmz.plugins import (
+    Conversation,
+    Driver,
+    Machine,
+    ServerPool,
+    Services,
+    SessionSetup,
+    SetupWarnings,
+)
 from hmz_driver_codex._conversation import CodexConversation
 from hmz_driver_codex._launch import Launcher
 from hmz_driver_codex._server import Server
@@ -14,9 +22,10 @@ class CodexDriver(Driver):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._pool = ServerPool[Server](services, most_idle=_MAX_IDLE_SERVERS)
+        self._warnings = SetupWarnings(services, "codex")
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
-        conversation = CodexConversation(setup, machine, self._pool, self.services)
+        conversation = CodexConversation(setup, machine, self._pool, self.services, self._warnings)
         if setup.fork:
             try:
                 await conversation.fork()
@@ -28,7 +37,8 @@ class CodexDriver(Driver):
     async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
         if setup.model:
             return setup.model
-        server = await Server.take(self._pool, Launcher.of(setup, machine), self.services)
+        launcher = Launcher.of(setup, machine)
+        server = await Server.take(self._pool, launcher, self.services, self._warnings)
         try:
             return await (await UserConfig.read(server)).default_model()
         finally:

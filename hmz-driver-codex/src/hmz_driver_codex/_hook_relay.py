@@ -23,7 +23,7 @@ mkdir -p "$1" && cd "$1" && mkfifo calls && exec 3<>calls || exit
 while read -r id <&3; do
     printf '{"id":"%s","call":%s}\n' "$id" "$(tr -d '\n' <"$id.call")"
 done &
-read -r greeting && echo '{"id":"ready"}'
+read -r greeting && printf '{"id":"ready","fence_variables":"%s"}\n' "$HMZ_FENCE_VARIABLES"
 while IFS= read -r line; do
     id=${line%%:*} verdict=${line#*:}
     id=${id#??}
@@ -56,6 +56,8 @@ class HookRelay:
         on_hook: Callable[[Json], Awaitable[str | None]],
         on_end: Callable[[Exception], None],
     ) -> None:
+        self.fence_variables: list[str] = []
+        """The names of the variables that the fence sets, which only a process in it can see."""
         self._folder = folder
         self._services = services
         self._callback = on_hook
@@ -75,7 +77,8 @@ class HookRelay:
         relay = cls(
             await launcher.start_helper(_RELAY_SCRIPT, folder), folder, services, on_hook, on_end
         )
-        await relay.lines.request("ready", {})
+        reply = await relay.lines.request("ready", {})
+        relay.fence_variables = reply["fence_variables"].split()
         return relay
 
     def hook_settings(self, events: Collection[str]) -> Json:

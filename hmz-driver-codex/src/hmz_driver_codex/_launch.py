@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 from dataclasses import dataclass, field
 
-from hmz.plugins import Fence, Machine, Process, SessionSetup, Skill
+from hmz.plugins import Fence, Machine, Process, SessionSetup, Skill, keychain_folders
 
 _COMMAND = (
     "codex",
@@ -45,11 +45,8 @@ class Launcher:
         home = variables.get("CODEX_HOME") or f"{variables.get('HOME') or self.machine.home}/.codex"
         folders = filter(None, (home, variables.get("CODEX_SQLITE_HOME")))
         state = [posixpath.join(self.fence.workdir, folder) for folder in folders]
-        # A login shell reads /etc/profile, which on Debian replaces the workspace's PATH.
-        options = ["--config=allow_login_shell=false"] if "PATH" in self.setup.variables else []
-        return await self.setup.launch(
-            self.machine, [*_COMMAND, *options], writable=[*state, self.hook_folder]
-        )
+        state += await keychain_folders(self.machine)
+        return await self.setup.launch(self.machine, _COMMAND, writable=[*state, self.hook_folder])
 
     async def start_helper(self, script: str, *arguments: str) -> Process:
         """Start a shell script inside the fence, since the agent can replace the files it uses."""

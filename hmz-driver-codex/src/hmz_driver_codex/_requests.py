@@ -6,6 +6,9 @@ from hmz_driver_codex._threads import SessionThreads
 from hmz_driver_codex._tools import ToolCall, as_input, shell_call
 from hmz_driver_codex._translator import MessageTranslator
 
+_OUTSIDE_SANDBOX = "The sandbox in the user's Codex settings does not allow it."
+_NEED_PERMISSION = ("Bash", "apply_patch")
+
 
 def message_item(role: str, text: str) -> Json:
     """Return a message in the form that `thread/inject_items` takes."""
@@ -47,6 +50,8 @@ class RequestHandler:
             return TURN_STOPPED
         call = ToolCall(hook_input["tool_name"], as_input(hook_input.get("tool_input")))
         reason = await self._listener.before_tool(*call)
+        if reason is None and self._threads.is_sandboxed and call.tool in _NEED_PERMISSION:
+            reason = await self._listener.permission(*call)
         if reason is not None and not self._status.is_stopping:
             self._translator.report_blocked(hook_input["tool_use_id"], call, reason)
         return reason
@@ -82,6 +87,8 @@ class RequestHandler:
         # Codex's hook is off, but the flow may have registered one since the thread was loaded.
         if HookKind.PRE_TOOL_USE not in self._threads.hooks:
             reason = await self._listener.before_tool(*call)
+        elif self._threads.is_sandboxed and call.tool in _NEED_PERMISSION:
+            reason = _OUTSIDE_SANDBOX
         if reason is None:
             reason = await self._listener.permission(*call)
         if reason is not None and not self._status.is_stopping:

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import logging
-from collections.abc import Collection
 from typing import Any, Protocol
 
 from hmz.flows.errors import FlowException, HarnessKilled
@@ -15,6 +14,7 @@ from hmz.plugins import (
     RpcError,
     ServerPool,
     Services,
+    SetupWarnings,
     UnreadableMessage,
     failure_to_start,
     place_skills,
@@ -30,6 +30,7 @@ _HANDLED_NOTIFICATIONS = {
     *("turn/started", "turn/completed", "error", "model/rerouted", "account/rateLimits/updated"),
     *("item/started", "item/completed", "item/agentMessage/delta", "rawResponse/completed"),
     *("thread/closed", "thread/goal/updated", "thread/goal/cleared", "thread/tokenUsage/updated"),
+    "mcpServer/startupStatus/updated",
 }
 
 _INITIALIZE_PARAMS = {
@@ -64,9 +65,10 @@ class ThreadOwner(Protocol):
 class Server:
     """Creating one starts the process. Await `ready` before using it."""
 
-    def __init__(self, launcher: Launcher, services: Services) -> None:
+    def __init__(self, launcher: Launcher, services: Services, warnings: SetupWarnings) -> None:
         self.launcher = launcher
         self.services = services
+        self.warnings = warnings
         self.owners: dict[str, ThreadOwner] = {}
         self.failure: Exception | None = None
         self.rate_limits = RateLimits()
@@ -76,8 +78,10 @@ class Server:
         self._starting = services.spawn(self._start())
 
     @staticmethod
-    async def take(pool: ServerPool["Server"], launcher: Launcher, services: Services) -> "Server":
-        return await pool.take(launcher, lambda: Server(launcher, services))
+    async def take(
+        pool: ServerPool["Server"], launcher: Launcher, services: Services, warnings: SetupWarnings
+    ) -> "Server":
+        return await pool.take(launcher, lambda: Server(launcher, services, warnings))
 
     async def ready(self) -> None:
         await asyncio.wait([self._starting])
@@ -110,13 +114,13 @@ class Server:
     def interrupt(self, thread: str, turn: str) -> None:
         self.services.spawn(self.try_call("turn/interrupt", threadId=thread, turnId=turn))
 
-    async def hook_settings(self, events: Collection[str]) -> Json:
-        """Return the setting that makes a thread wait for its owner at each of `events`."""
+    async def hook_relay(self) -> HookRelay:
+        """Return the relay that passes each thread's hooks to its owner, starting it if needed."""
         if self._relay is None:
             starting = HookRelay.start(self.launcher, self.services, self._on_hook, self.abort)
             self._relay = self.services.spawn(starting)
         try:
-            return (await asyncio.shield(self._relay)).hook_settings(events)
+            return await asyncio.shield(self._relay)
         except FlowException as error:
             self.abort(error)
             raise
@@ -178,6 +182,8 @@ class Server:
         match method, params:
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
                 self.rate_limits = RateLimits.parse(limits, cli="codex", what="rate limits")
+            case "mcpServer/startupStatus/updated", {"status": "failed", "name": name}:
+                self.warnings.mcp_server_failed(name, params.get("error"))
             case _, {"threadId": str(thread)} if thread in self.owners:
                 self.owners[thread].handle(method, params)
             # A subagent may start before its parent has announced it, or after the parent closed.

@@ -10,6 +10,8 @@ from hmz_driver_codex._server import Server
 
 HOOKS_ENABLED_AT_LOAD = (HookKind.PRE_TOOL_USE, HookKind.ASK_USER)
 
+# Both would let the user's profile replace the PATH and VIRTUAL_ENV that Codex was started with.
+_PLAIN_SHELL = {"allow_login_shell": False, "features.shell_snapshot": False}
 # The engine does the retrying. Codex's built-in providers do not accept these settings.
 _RETRIES = {"request_max_retries": 0, "stream_max_retries": 1}
 
@@ -32,6 +34,16 @@ class UserConfig:
         name = self._custom_provider.get("env_key")
         return None if name is None or self.server.launcher.variables.get(name) else name
 
+    @property
+    def keeps_sandbox(self) -> bool:
+        """Whether the user's own sandbox confines the commands, because no fence does."""
+        launcher = self.server.launcher
+        return self._sandbox_setting is not None and not launcher.fence.restricts(launcher.machine)
+
+    def hooks_to_enable(self, wanted: Set[HookKind]) -> Set[HookKind]:
+        """In its own sandbox Codex asks no permission, so only its tool hook shows each call."""
+        return {*wanted, HookKind.PRE_TOOL_USE} if self.keeps_sandbox else wanted
+
     async def default_model(self) -> str | None:
         if model := self.values.get("model"):
             return str(model)
@@ -39,7 +51,8 @@ class UserConfig:
         return next((one["model"] for one in models if one["isDefault"]), None)
 
     async def thread_settings(self, setup: SessionSetup, hooks: Set[HookKind]) -> Json:
-        config: Json = {"features.goals": True}
+        relay = await self.server.hook_relay()
+        config: Json = {"features.goals": True, **_PLAIN_SHELL}
         if setup.effort:
             config["model_reasoning_effort"] = setup.effort
         if setup.skills:
@@ -52,20 +65,48 @@ class UserConfig:
         events = [AFTER_RESPONSE]
         if HookKind.PRE_TOOL_USE in hooks:
             config["features.hooks"] = True
+            # No hook sees what is typed into a terminal, and other commands have no stdin.
+            config["features.unified_exec_tty"] = False
             events.append(BEFORE_TOOL)
-        config["hooks"] = await self.server.hook_settings(events)
+        config["hooks"] = relay.hook_settings(events)
+        if servers := self._mcp_servers_keeping(relay.fence_variables):
+            config["mcp_servers"] = servers
         if provider := self._custom_provider:
             retries = {key: tries for key, tries in _RETRIES.items() if not provider.get(key)}
             config["model_providers"] = {self.values["model_provider"]: retries}
+        instructions = (self.values.get("developer_instructions"), setup.instructions)
         return {
             "model": setup.model or None,
-            # The only policy that asks about every command and edit, and refuses none by itself.
-            "approvalPolicy": "untrusted",
+            "developerInstructions": "\n\n".join(filter(None, instructions)) or None,
             "approvalsReviewer": "user",
-            # Codex's own sandbox cannot start inside hmz's fence.
-            "sandbox": "danger-full-access",
+            **self._sandbox_and_approvals(),
             "config": config,
         }
+
+    def _sandbox_and_approvals(self) -> Json:
+        if self.keeps_sandbox:
+            # An approved command leaves the sandbox, so Codex must ask only when one needs to.
+            return {"approvalPolicy": "on-request", "sandbox": self.values.get("sandbox_mode")}
+        if self._sandbox_setting is not None:
+            self.server.warnings.sandbox_overridden(self._sandbox_setting)
+        # The only policy that asks about every command and edit, and refuses none by itself.
+        return {"approvalPolicy": "untrusted", "sandbox": "danger-full-access"}
+
+    def _mcp_servers_keeping(self, variables: list[str]) -> Json:
+        """Return settings that pass `variables` to each local MCP server, which gets only a few."""
+        return {
+            name: {"env_vars": [*(server.get("env_vars") or ()), *variables]}
+            for name, server in (self.values.get("mcp_servers") or {}).items()
+            if variables and server.get("command") and server.get("environment_id") == "local"
+        }
+
+    @property
+    def _sandbox_setting(self) -> str | None:
+        """The name of the setting with which the user asks for a sandbox, if any."""
+        for name in ("sandbox_mode", "default_permissions"):
+            if (value := self.values.get(name)) and value.lstrip(":") != "danger-full-access":
+                return name
+        return None
 
     @property
     def _custom_provider(self) -> Json:

@@ -62,6 +62,8 @@ class SessionThreads:
         self.server = server
         self.hooks = hooks
         """The hooks that were enabled when the main thread was loaded."""
+        self.is_sandboxed = False
+        """Whether they run in Codex's own sandbox, which an approved call would leave."""
         self.handler: TurnHandler | None = None
         self._by_id: dict[str, Thread] = {}
         self._root_turns: set[str] = set()

@@ -12,6 +12,7 @@ from hmz.plugins import (
     ServerPool,
     Services,
     SessionSetup,
+    SetupWarnings,
     TurnListener,
 )
 from hmz_driver_kimi._config import read_models
@@ -26,11 +27,12 @@ class KimiDriver(Driver):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._pool = ServerPool[Server](services, most_idle=_MAX_IDLE_SERVERS)
+        self._warnings = SetupWarnings(services, "kimi")
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         if setup.resume is not None and not _SESSION_ID.fullmatch(setup.resume):
             raise SessionError(f"{setup.resume!r} is not the id of a Kimi Code session")
-        conversation = KimiConversation(setup, machine, self._pool, self.services)
+        conversation = KimiConversation(setup, machine, self._pool, self.services, self._warnings)
         await conversation.load(fork=setup.fork)
         return conversation
 
@@ -46,20 +48,34 @@ class KimiConversation(Conversation):
     """`id` is Kimi's own session id. If the server dies between turns, another resumes it."""
 
     def __init__(
-        self, setup: SessionSetup, machine: Machine, pool: ServerPool[Server], services: Services
+        self,
+        setup: SessionSetup,
+        machine: Machine,
+        pool: ServerPool[Server],
+        services: Services,
+        warnings: SetupWarnings,
     ) -> None:
         self.id = setup.resume
         self._setup = setup
         self._machine = machine
         self._pool = pool
         self._services = services
+        self._warnings = warnings
         self._session: Session | None = None
 
     async def load(self, *, fork: bool = False) -> Session:
         setup, machine, services = self._setup, self._machine, self._services
         models = await read_models(setup, machine)
-        key = (machine, setup.fence, setup.skills, frozenset(setup.variables.items()))
-        server = await self._pool.take(key, lambda: Server(setup, machine, services))
+        key = (
+            machine,
+            setup.fence,
+            setup.skills,
+            setup.instructions,
+            frozenset(setup.variables.items()),
+        )
+        server = await self._pool.take(
+            key, lambda: Server(setup, machine, services, self._warnings)
+        )
         session = Session(server, setup, models, services)
         try:
             if self.id is None:
@@ -67,6 +83,7 @@ class KimiConversation(Conversation):
             else:
                 loaded_in = next((one for one in self._pool if self.id in one.subscribers), None)
                 await session.resume(self.id, fork=fork, loaded_in=loaded_in)
+            await server.check_mcp_servers()
         except BaseException:
             self._pool.give_back(server)
             raise

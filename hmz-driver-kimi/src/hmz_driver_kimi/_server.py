@@ -7,7 +7,13 @@ from importlib import resources
 from typing import Any, Protocol
 
 from hmz.flows import PermissionKind
-from hmz.flows.errors import EnvConnectionError, HarnessError, HarnessKilled, HarnessMissing
+from hmz.flows.errors import (
+    EnvConnectionError,
+    FlowException,
+    HarnessError,
+    HarnessKilled,
+    HarnessMissing,
+)
 from hmz.plugins import (
     Json,
     JsonRpc,
@@ -16,6 +22,7 @@ from hmz.plugins import (
     RpcError,
     Services,
     SessionSetup,
+    SetupWarnings,
     failure_to_start,
     place_skills,
     suppress_and_log,
@@ -32,9 +39,10 @@ _HANDLED_EVENTS = {
     *("agent.status.updated", "assistant.delta", "tool.call.started", "tool.result"),
     *("turn.started", "turn.ended", "prompt.completed", "prompt.aborted", "prompt.steered"),
     *("turn.step.completed", "turn.step.interrupted", "turn.step.retrying", "goal.updated"),
-    *("event.approval.requested", "event.question.requested"),
+    *("event.approval.requested", "event.question.requested", "mcp.server.status"),
 }
 _START_SECONDS = 120
+_STATUS_SECONDS = 5
 # Kimi's memory grows with every session that it loads, even after the session is archived.
 _MAX_SESSIONS = 200
 _DEFAULT_VARIABLES = {"KIMI_LOOP_MAX_ATTEMPTS_PER_STEP": str(MAX_ATTEMPTS)}
@@ -65,13 +73,17 @@ class Subscriber(Protocol):
 class Server:
     """Creating one starts the process. Await `ready` before using it."""
 
-    def __init__(self, setup: SessionSetup, machine: Machine, services: Services) -> None:
+    def __init__(
+        self, setup: SessionSetup, machine: Machine, services: Services, warnings: SetupWarnings
+    ) -> None:
         self.failure: Exception | None = None
         self.subscribers: dict[str, Subscriber] = {}
         self.loaded: set[str] = set()
         """Every session that this server has ever loaded."""
         self.commands = SessionCommands(machine)
         self._services = services
+        self._warnings = warnings
+        self._has_checked_mcp = False
         self._rpc: JsonRpc | None = None
         self._starting = services.spawn(self._start(setup, machine))
 
@@ -93,6 +105,18 @@ class Server:
     async def enable_stop_hook(self) -> None:
         """Make Kimi wait for hmz after each round. That starts a process, so only goals use it."""
         await self._call("holdRounds", {})
+
+    async def check_mcp_servers(self) -> None:
+        """Warn of the MCP servers that failed before any session could receive their events."""
+        if self._has_checked_mcp:
+            return
+        with suppress_and_log(logger, "listing MCP servers", FlowException, TimeoutError):
+            async with asyncio.timeout(_STATUS_SECONDS):
+                servers = (await self.get("/mcp/servers"))["servers"]
+            self._has_checked_mcp = True
+            for one in servers:
+                if one["status"] == "error":
+                    self._warnings.mcp_server_failed(one["name"], one.get("last_error"))
 
     async def get(self, path: str) -> Any:
         return _unwrap(await self._call("http", {"path": path}))
@@ -150,8 +174,8 @@ class Server:
         )
         try:
             async with asyncio.timeout(_START_SECONDS):
-                mark = self.commands.variable
-                await self._rpc.call("start", {"home": home, "skills": skills, "mark": mark})
+                options = {"home": home, "skills": skills, "instructions": setup.instructions}
+                await self._rpc.call("start", options | {"mark": self.commands.variable})
                 plugins = (await self.get("/plugins"))["plugins"]
         except TimeoutError:
             raise HarnessMissing(f"`kimi web` was not ready after {_START_SECONDS}s") from None
@@ -168,6 +192,9 @@ class Server:
         type = event.get("type", "")
         if type not in _HANDLED_EVENTS:
             logger.debug("skipped a %r event", type)
+        match type, event.get("payload"):
+            case "mcp.server.status", {"server": {"status": "failed", "name": name} as server}:
+                self._warnings.mcp_server_failed(name, server.get("error"))
         if subscriber := self.subscribers.get(event.get("session_id", "")):
             subscriber.handle(type, event.get("payload") or {})
 

@@ -20,7 +20,7 @@ from hmz.plugins import (
 from hmz_driver_kimi._config import Models
 from hmz_driver_kimi._messages import StatusUpdate
 from hmz_driver_kimi._server import Server
-from hmz_driver_kimi._skills import SkillChanges
+from hmz_driver_kimi._setup_changes import SetupChanges
 from hmz_driver_kimi._turn import Turn
 from hmz_driver_kimi._usage import UsageTracker
 
@@ -41,7 +41,7 @@ class Session:
     """Call `create` or `resume` before anything else."""
 
     id: str
-    _skills: SkillChanges
+    _changes: SetupChanges
 
     def __init__(
         self, server: Server, setup: SessionSetup, models: Models, services: Services
@@ -58,8 +58,8 @@ class Session:
     async def create(self) -> None:
         created = await self.server.post("/sessions", {"metadata": {"cwd": self._setup.workdir}})
         self.id = created["id"]
-        self._skills = SkillChanges(self.server, self._path, self._setup.skills, {})
-        await self._skills.mark_as_known()
+        self._changes = SetupChanges(self.server, self._path, self._setup, {})
+        await self._changes.mark_as_known()
         await self.server.subscribe(self.id, self)
 
     async def resume(self, id: str, *, fork: bool, loaded_in: Server | None) -> None:
@@ -75,7 +75,7 @@ class Session:
         if fork or id in self.server.loaded:
             id = (await (loaded_in or self.server).post(f"/sessions/{id}:fork"))["id"]
         self.id = id
-        self._skills = SkillChanges(self.server, self._path, self._setup.skills, metadata)
+        self._changes = SetupChanges(self.server, self._path, self._setup, metadata)
         await self.server.post(f"{self._path}:restore")
         # A goal left by a killed process would block the next one.
         if await self.server.get(f"{self._path}/goal"):
@@ -93,7 +93,7 @@ class Session:
         }
         if self._setup.effort:
             settings["thinking"] = self._setup.effort
-        preface = await self._skills.announce()
+        preface = await self._changes.announce()
         self._usage = usage = UsageReporter(listener, "kimi")
         self._turn = Turn(self.server, self._path, listener, self._services)
         try:

@@ -16,6 +16,7 @@ from hmz.engine._agent_grant import AgentGrant
 from hmz.engine._config import EngineConfig
 from hmz.engine._fences import build_fence, check_fence
 from hmz.engine._instances import Drivers
+from hmz.engine._instructions import describe_fence
 from hmz.engine._reporter import Reporter
 from hmz.engine._scope import CallScope
 from hmz.engine._turn_queue import TurnQueue
@@ -225,8 +226,10 @@ class SessionState:
         check_fence(role, grant.permission, workspace.machine, self._config, self._reporter)
         if grant.skills and not driver.skills:
             self._reporter.warn_once(f"{driver.name} takes no skills: {role!r} runs without them")
+        fence = build_fence(grant.role, grant.permission, workspace.workdir, self._config)
         return SessionSetup(
-            fence=build_fence(grant.role, grant.permission, workspace.workdir, self._config),
+            fence=fence,
+            instructions=describe_fence(fence, workspace.machine),
             model=self.spec.model,
             effort=self.spec.effort,
             skills=tuple(grant.skills.values()),

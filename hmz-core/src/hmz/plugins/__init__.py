@@ -14,6 +14,7 @@ from hmz.plugins._driver_kit.failures import (
 )
 from hmz.plugins._driver_kit.json_lines import JsonLines
 from hmz.plugins._driver_kit.json_rpc import JsonRpc, RpcError
+from hmz.plugins._driver_kit.keychains import keychain_folders
 from hmz.plugins._driver_kit.marked_processes import end_marked
 from hmz.plugins._driver_kit.messages import Cost, TokenCount, UnreadableMessage, WireMessage
 from hmz.plugins._driver_kit.schemas import inline_root_ref, reduce_schema, strict_schema
@@ -147,6 +148,7 @@ __all__ = [
     "inert",
     "inline_root_ref",
     "keep_work",
+    "keychain_folders",
     "limits",
     "mark_process",
     "near_match",

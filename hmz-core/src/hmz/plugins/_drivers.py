@@ -149,7 +149,7 @@ class TurnListener(Protocol):
         """Report that the agent called `tool`. `id` links the call to its `tool_finished`."""
 
     def tool_finished(self, id: str, output: str, *, failed: bool = False) -> None:
-        """Report the output of the tool call `id`."""
+        """Report the output of the call `id`. A refusal or a non-zero exit counts as `failed`."""
 
     def spent(self, spend: Spend) -> None:
         """Report usage, including subagents', as early as possible, even after the turn."""

@@ -18,7 +18,7 @@ const READ_ONCE = [
 ];
 
 /** Fill `privateHome`, and return the folder that the hooks run in. */
-export function populateHome(privateHome, home, skills) {
+export function populateHome(privateHome, home, skills, instructions) {
   for (const name of PERSISTENT) fs.mkdirSync(join(home, name), { recursive: true, mode: 0o700 });
   link(privateHome, [home], PRIVATE);
   link(join(privateHome, "skills"), [join(home, "skills"), ...(skills ? [skills] : [])]);
@@ -32,7 +32,8 @@ export function populateHome(privateHome, home, skills) {
     { event: "PreToolUse", command: `${hookCommand} || exit 2`, timeout: HOOK_SECONDS },
     { event: "Stop", command: `test -e stop-hook-enabled && ${hookCommand}; exit 0`, timeout: HOOK_SECONDS },
   ];
-  fs.writeFileSync(join(root, "kimi.plugin.json"), JSON.stringify({ name: "hmz", hooks }));
+  const manifest = { name: "hmz", hooks, systemPrompt: instructions || undefined };
+  fs.writeFileSync(join(root, "kimi.plugin.json"), JSON.stringify(manifest));
 
   const listFile = join(home, "plugins", "installed.json");
   const userPlugins = fs.existsSync(listFile) ? JSON.parse(fs.readFileSync(listFile, "utf8")).plugins : [];

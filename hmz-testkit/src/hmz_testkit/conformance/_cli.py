@@ -93,6 +93,7 @@ class CliUnderTest:
         unknown_event: A well-formed message of a type that the driver does not know.
         concurrent_turns: How many turns the concurrency test runs at once. The default is 10.
         model_log: The `ModelLog` of a CLI that does not talk to the scripted model.
+        reports_failed_tools: Whether the driver marks refused calls and non-zero exits as failed.
         crowd: The older name of `concurrent_turns`.
         witness: The older name of `model_log`.
     """
@@ -113,3 +114,4 @@ class CliUnderTest:
     witness: ModelLog | None = None
     concurrent_turns: int | None = field(default=None, kw_only=True)
     model_log: ModelLog | None = field(default=None, kw_only=True)
+    reports_failed_tools: bool = field(default=False, kw_only=True)

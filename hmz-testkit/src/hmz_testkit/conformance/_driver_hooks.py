@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from hmz import flows
+from hmz.plugins import events
 from hmz_testkit.conformance._harness import DriverHarness, spy_hook
 from hmz_testkit.conformance._running_flow import skip_undeclared
 
@@ -56,6 +57,27 @@ class HookTests:
             await live.turn("[[bash: touch made]]")
             assert made.exists()
 
+    async def test_a_failed_or_refused_call_is_reported_as_failed(
+        self, harness: DriverHarness
+    ) -> None:
+        """A command fails if its exit status is not zero, even one that the CLI excuses."""
+        if not harness.cli.reports_failed_tools:
+            skip_undeclared("reports_failed_tools")
+        expected = {"echo fine": False, "exit 3": True, "grep walrus /dev/null": True}
+        if harness.declares("blocks_tools"):
+            expected["echo refused"] = True
+
+        async def refuse(params: flows.PreToolUseHookParams) -> flows.PreToolUseHookResult:
+            block = params.input.get("command") == "echo refused"
+            return flows.PreToolUseHookResult(block=block, reason=_REASON)
+
+        async with harness.running() as live:
+            live.agent.on_pre_tool_use(refuse)
+            await live.turn(" ".join(f"[[bash: {command}]]" for command in expected))
+        failed = {one.id: one.failed for one in harness.seen(events.ToolFinished)}
+        calls = harness.seen(events.ToolCalled)
+        assert {one.input["command"]: failed.get(one.id) for one in calls} == expected
+
     async def test_a_refused_permission_stops_the_command_and_says_why(
         self, harness: DriverHarness
     ) -> None:
@@ -70,6 +92,8 @@ class HookTests:
             assert check.exists()
             assert [(one.tool, one.input["command"]) for one in asked] == [("Bash", "rm check.py")]
             assert harness.model.was_told(_REASON)
+            if harness.cli.reports_failed_tools:
+                assert [one.failed for one in harness.seen(events.ToolFinished)] == [True]
             live.agent.on_permission_request(spy_hook([], flows.PermissionRequestHookResult()))
             await live.turn("[[bash: rm check.py]]")
             assert not check.exists()
