@@ -121,3 +121,28 @@ def test_a_bad_script_is_refused_with_its_cause(model, script, cause):
     response = post(model, script)
     assert response.status == 400
     assert cause in response.text
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(
+    ("path", "reason"), list(zip(PATHS, ["max_tokens", "max_output_tokens", "length"], strict=True))
+)
+def test_a_truncated_reply_ends_at_the_output_limit(model, path, reason, stream):
+    assert f'"{reason}"' in post(model, "[[truncate]]", path=path, stream=stream).text
+    assert f'"{reason}"' not in post(model, "[[say: ok]]", path=path, stream=stream).text
+
+
+@pytest.mark.parametrize(
+    ("path", "stream", "status", "error"),
+    [
+        ("/v1/messages", True, 400, "prompt is too long"),
+        ("/v1/responses", True, 200, "response.failed"),
+        ("/v1/responses", False, 400, "context_length_exceeded"),
+        ("/v1/chat/completions", True, 400, "context_length_exceeded"),
+    ],
+)
+def test_a_full_context_is_reported_for_its_count(model, path, stream, status, error):
+    full, later = (post(model, "[[overflow: 1]]", path=path, stream=stream) for _ in range(2))
+    assert (full.status, later.status, model.output_tokens) == (status, 200, 10)
+    assert error in full.text
+    assert error not in later.text

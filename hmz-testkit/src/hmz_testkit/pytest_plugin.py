@@ -9,8 +9,9 @@ import pytest
 
 if TYPE_CHECKING:
     from hmz_testkit.sealed import Sealed
+    from hmz_testkit.vendors import VendorHosts
 
-__all__ = ["sealed"]
+__all__ = ["sealed", "vendor_hosts"]
 
 pytest.register_assert_rewrite("hmz_testkit.conformance", "hmz_testkit.replay")
 
@@ -39,3 +40,12 @@ def sealed(
     tmp_path_factory.getbasetemp()
     with SealedTest(monkeypatch) as environment:
         yield environment
+
+
+@pytest.fixture
+def vendor_hosts(sealed: Sealed) -> Iterator[VendorHosts]:
+    """Give the test a stand-in for the vendors' hosts, as the sealed environment's proxy."""
+    from hmz_testkit.vendors import VendorHosts
+
+    with VendorHosts(sealed) as hosts:
+        yield hosts

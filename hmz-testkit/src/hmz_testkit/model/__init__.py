@@ -19,9 +19,12 @@ These change the step that follows them:
     [[fail: STATUS N]]    answer the first N tries with that HTTP status (all, without N)
     [[drop: N]]           drop the connection midway through the first N tries (all, without N)
     [[limit: SECONDS]]    answer with a usage limit, which resets SECONDS after the first try
+    [[overflow: N]]       report a full context on the first N tries (all, without N)
+    [[truncate]]          end the reply at the output limit
 """
 
+from hmz_testkit.model._http import Reply
 from hmz_testkit.model._model import ScriptedModel
 from hmz_testkit.model._requests import ModelRequest
 
-__all__ = ["ModelRequest", "ScriptedModel"]
+__all__ = ["ModelRequest", "Reply", "ScriptedModel"]

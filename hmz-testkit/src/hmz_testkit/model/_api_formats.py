@@ -5,15 +5,30 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from hmz_testkit.model._http import EVENT_STREAM, Reply
 from hmz_testkit.model._script import Json, Step
+
+_CONTEXT_ERROR = {
+    "type": "invalid_request_error",
+    "code": "context_length_exceeded",
+    "message": "This model's maximum context length is 200000 tokens. "
+    "However, your messages resulted in 200001 tokens.",
+}
 
 
 @dataclass(frozen=True)
 class ApiFormat:
-    """`body` takes a step and the model's name. `stream` splits that body into events."""
+    """One API's replies.
+
+    Attributes:
+        body: Takes a step and the model's name.
+        stream: Splits that body into events.
+        overflow: Returns the error for a full context, given whether a stream was asked for.
+    """
 
     body: Callable[[Step, str], Json]
     stream: Callable[[Json], Iterator[str]]
+    overflow: Callable[[bool], Reply]
 
 
 def _new_id(prefix: str) -> str:
@@ -29,13 +44,14 @@ def _anthropic_message(step: Step, model: str) -> Json:
     if step.tool:
         block = {"type": "tool_use", "id": _new_id("toolu"), "name": step.tool}
         block["input"] = step.arguments
+    stop = "tool_use" if step.tool else "end_turn"
     return {
         "id": _new_id("msg"),
         "type": "message",
         "role": "assistant",
         "model": model,
         "content": [block],
-        "stop_reason": "tool_use" if step.tool else "end_turn",
+        "stop_reason": "max_tokens" if step.is_truncated else stop,
         "usage": {
             "input_tokens": step.input - step.cached - step.cache_write,
             "cache_read_input_tokens": step.cached,
@@ -62,6 +78,12 @@ def _anthropic_events(message: Json) -> Iterator[str]:
     yield _event("message_stop")
 
 
+def _anthropic_overflow(streams: bool) -> Reply:
+    message = "prompt is too long: 200001 tokens > 200000 maximum"
+    error = {"type": "invalid_request_error", "message": message}
+    return Reply.json({"type": "error", "error": error}, 400)
+
+
 def _responses_item(step: Step) -> Json:
     if not step.tool:
         content = [{"type": "output_text", "text": step.full_text}]
@@ -80,6 +102,8 @@ def _responses_body(step: Step, model: str) -> Json:
     return {
         "id": _new_id("resp"),
         "object": "response",
+        "status": "incomplete" if step.is_truncated else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if step.is_truncated else None,
         "model": model,
         "output": [_responses_item(step)],
         "usage": {
@@ -94,13 +118,21 @@ def _responses_body(step: Step, model: str) -> Json:
 
 def _responses_events(response: Json) -> Iterator[str]:
     [item] = response["output"]
-    yield _event("response.created", response=response | {"output": [], "usage": None})
+    opening: Json = {"status": "in_progress", "incomplete_details": None, "usage": None}
+    yield _event("response.created", response=response | opening | {"output": []})
     if item["type"] == "message":
         text = item["content"][0]["text"]
         yield _event("response.output_item.added", output_index=0, item=item | {"content": []})
         yield _event("response.output_text.delta", item_id=item["id"], delta=text)
     yield _event("response.output_item.done", output_index=0, item=item)
-    yield _event("response.completed", response=response)
+    yield _event(f"response.{response['status']}", response=response)
+
+
+def _responses_overflow(streams: bool) -> Reply:
+    if not streams:
+        return _chat_overflow(streams)
+    response = {"id": _new_id("resp"), "status": "failed", "error": _CONTEXT_ERROR}
+    return Reply(_event("response.failed", response=response), content_type=EVENT_STREAM)
 
 
 def _chat_completion(step: Step, model: str) -> Json:
@@ -109,7 +141,7 @@ def _chat_completion(step: Step, model: str) -> Json:
         function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
         call = {"index": 0, "id": _new_id("call"), "type": "function", "function": function}
         message = {"role": "assistant", "tool_calls": [call]}
-    finish = "tool_calls" if step.tool else "stop"
+    finish = "length" if step.is_truncated else "tool_calls" if step.tool else "stop"
     return {
         "id": _new_id("chat"),
         "object": "chat.completion",
@@ -138,10 +170,14 @@ def _chat_events(completion: Json) -> Iterator[str]:
     yield "data: [DONE]\n\n"
 
 
+def _chat_overflow(streams: bool) -> Reply:
+    return Reply.json({"error": _CONTEXT_ERROR}, 400)
+
+
 _BY_PATH = {
-    "/messages": ApiFormat(_anthropic_message, _anthropic_events),
-    "/responses": ApiFormat(_responses_body, _responses_events),
-    "/chat/completions": ApiFormat(_chat_completion, _chat_events),
+    "/messages": ApiFormat(_anthropic_message, _anthropic_events, _anthropic_overflow),
+    "/responses": ApiFormat(_responses_body, _responses_events, _responses_overflow),
+    "/chat/completions": ApiFormat(_chat_completion, _chat_events, _chat_overflow),
 }
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Self
 
 from hmz_testkit.model._api_formats import ApiFormat, api_format_for
-from hmz_testkit.model._http import Reply, Server
+from hmz_testkit.model._http import EVENT_STREAM, Reply, Server
 from hmz_testkit.model._requests import ModelRequest, goal_verdict, script_progress
 from hmz_testkit.model._script import ScriptError, Step, parse
 
@@ -39,32 +39,30 @@ class ScriptedModel:
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
-        self._server = Server(self._answer)
-        # A short poll interval, because `shutdown` waits for the next poll.
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        self._server = Server(self.answer)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.close()
 
     @property
     def url(self) -> str:
         """The base URL, without `/v1`."""
-        return f"http://127.0.0.1:{self._server.server_address[1]}"
+        return self._server.url
 
     @property
     def agent_requests(self) -> list[ModelRequest]:
         """The requests that belong to turns, without the CLI's own, such as for a title."""
         return [one for one in self.requests if api_format_for(one.path) and one.tools]
 
-    def _answer(self, request: ModelRequest) -> Reply:
+    def answer(self, request: ModelRequest) -> Reply:
+        """Record a request and return its reply, as if it had arrived at `url`."""
         with self._lock:
             self._record(request)
         api = api_format_for(request.path)
         if api is None:  # A token-counting endpoint.
-            return Reply(json.dumps({"input_tokens": Step.input}))
+            return Reply.json({"input_tokens": Step.input})
         if verdict := goal_verdict(request):
             self._count_tokens(verdict)
             return _response(api, verdict, request)
@@ -91,8 +89,11 @@ class ScriptedModel:
         if tries <= step.failures:
             headers = {"retry-after": "1"} if step.status == 429 else {}
             return _error(step.status, "scripted_error", f"scripted HTTP {step.status}", headers)
+        refusals = step.failures + step.overflows
+        if tries <= refusals:
+            return api.overflow(bool(request.body.get("stream")))
         self._count_tokens(step)
-        return _response(api, step, request, dropped=tries <= step.failures + step.drops)
+        return _response(api, step, request, dropped=tries <= refusals + step.drops)
 
     def _count_tokens(self, step: Step) -> None:
         with self._lock:
@@ -102,7 +103,7 @@ class ScriptedModel:
 def _response(api: ApiFormat, step: Step, request: ModelRequest, dropped: bool = False) -> Reply:
     body = api.body(step, request.model)
     if request.body.get("stream"):
-        content_type, pieces = "text/event-stream", list(api.stream(body))
+        content_type, pieces = EVENT_STREAM, list(api.stream(body))
     else:
         text = json.dumps(body)
         content_type, pieces = "application/json", [text[:1], text[1:]]
@@ -114,7 +115,7 @@ def _error(
     status: int, kind: str, message: str, headers: dict[str, str] | None = None, **details: int
 ) -> Reply:
     error = {"type": kind, "message": message, **details}
-    return Reply(json.dumps({"type": "error", "error": error}), status, headers=headers or {})
+    return Reply.json({"type": "error", "error": error}, status, headers)
 
 
 def _usage_limit(reset: int) -> Reply:

@@ -9,7 +9,8 @@ from typing import Any
 Json = dict[str, Any]
 
 _COUNTS = ("tokens", "reasoning", "input", "cached", "cache_write", "repeat")
-_KEYWORDS = ("bash", "tool", "say", "sleep", "fail", "drop", "limit", *_COUNTS)
+_FAULTS = ("fail", "drop", "limit", "overflow", "truncate")
+_KEYWORDS = ("bash", "tool", "say", "sleep", *_FAULTS, *_COUNTS)
 _INSTRUCTION = re.compile(rf"\[\[({'|'.join(_KEYWORDS)})(?:: ?(.*?))?\]\](?!\])", re.DOTALL)
 _SHELL_TOOLS = (
     "Bash",
@@ -44,6 +45,8 @@ class Step:
     failures: float = 0
     drops: float = 0
     limit: float = 0
+    overflows: float = 0
+    is_truncated: bool = False
 
     @property
     def full_text(self) -> str:
@@ -89,6 +92,10 @@ def _apply(step: Step, keyword: str, value: str, tools: list[str]) -> None:
             step.status, step.failures = int(status), int(times) if times else math.inf
         case "drop":
             step.drops = int(value) if value else math.inf
+        case "overflow":
+            step.overflows = int(value) if value else math.inf
+        case "truncate":
+            step.is_truncated = True
         case "sleep" | "limit":
             setattr(step, keyword, float(value))
         case _:

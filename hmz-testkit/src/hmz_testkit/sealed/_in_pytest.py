@@ -30,6 +30,11 @@ class SealedTest(Sealed):
         for name, value in variables.items():
             self._monkeypatch.setenv(name, value)
 
+    def unset(self, *names: str) -> None:
+        super().unset(*names)
+        for name in names:
+            self._monkeypatch.delenv(name, raising=False)
+
     def _report_missing(self, message: str) -> NoReturn:
         if self._in_ci:
             pytest.fail(message, pytrace=False)

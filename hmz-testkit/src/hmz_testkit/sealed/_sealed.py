@@ -78,6 +78,11 @@ class Sealed:
         """Set variables in the sealed environment."""
         self.variables.update(variables)
 
+    def unset(self, *names: str) -> None:
+        """Remove variables from the sealed environment."""
+        for name in names:
+            self.variables.pop(name, None)
+
     def configure(self, setup: CliSetup) -> None:
         """Point another CLI at the scripted model: set its variables and write its files."""
 
