@@ -6,7 +6,7 @@ from hmz.flows import (
     ScratchDirEnvMixin,
     TemporaryClonedDirEnvMixin,
 )
-from hmz.plugins import EnvExtensionSpec, EnvKindSpec, hookimpl
+from hmz.plugins import CommandSpec, EnvExtensionSpec, EnvKindSpec, hookimpl
 
 
 @hookimpl
@@ -30,5 +30,16 @@ def hmz_env_extensions() -> list[EnvExtensionSpec]:
                 TemporaryClonedDirEnvMixin,
                 ScratchDirEnvMixin,
             ),
+        )
+    ]
+
+
+@hookimpl
+def hmz_commands() -> list[CommandSpec]:
+    return [
+        CommandSpec(
+            name="work",
+            implementation="hmz_env_worktree._work.command:work",
+            help="List, compare, merge or remove the worktrees and branches that runs kept.",
         )
     ]

@@ -7,10 +7,10 @@ import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, cast
 
 from hmz.flows import InputError, RecordError
 from hmz.plugins import events, near_match
@@ -94,6 +94,15 @@ class History:
         """Yield the events recorded so far. Raises `RecordError` on reaching a damaged line."""
         with self.path(self._find(run)).open("rb") as file:
             yield from EventReader(file).read()
+
+    def select(self, run: str, *kinds: type[Event]) -> Iterator[Event]:
+        """Yield the events of these kinds. It is much quicker than `events`, and checks less."""
+        prefixes = tuple(f'{{"type":"{kind.type}"'.encode() for kind in kinds)
+        with self.path(self._find(run)).open("rb") as file:
+            for line in file:
+                if line.startswith(prefixes):
+                    with suppress(ValueError, TypeError):
+                        yield cast(Event, Event.from_json(json.loads(line)))
 
     async def follow(self, run: str) -> AsyncIterator[Event]:
         """Yield the recorded events, then each new one until the run ends."""

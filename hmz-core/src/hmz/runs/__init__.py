@@ -4,6 +4,7 @@ from hmz.runs._dependencies import ReadyMade, installed_dependencies, ready_made
 from hmz.runs._event_bus import Observer
 from hmz.runs._flow_defaults import flow_defaults
 from hmz.runs._installation import Installation
+from hmz.runs._local_workspace import local_workspace
 from hmz.runs._request import RunRequest
 from hmz.runs._resolve_agents import resolve_agent, unusable_settings
 from hmz.runs._run import Run
@@ -18,6 +19,7 @@ __all__ = [
     "RunServices",
     "flow_defaults",
     "installed_dependencies",
+    "local_workspace",
     "ready_made_dependencies",
     "resolve_agent",
     "unusable_settings",

@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack
 
 from hmz.engine import Artifacts, describe
 from hmz.flows import RecordError
-from hmz.plugins import EnvRequest, Plugins, events, implementation_of
+from hmz.plugins import Plugins, events, implementation_of
+from hmz.runs._local_workspace import local_workspace
 from hmz.runs._services import Configuration, RunServices
 
 
@@ -34,14 +35,9 @@ def settle(
 
 
 async def _settle_each(plugins: Plugins, services: RunServices) -> None:
-    default = plugins.default_env_kind
-    if default is None or not plugins.env_extensions:
+    if plugins.default_env_kind is None or not plugins.env_extensions:
         return
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(services.aclose)
-        kind = implementation_of(default.name, default.implementation)(services)
-        stack.push_async_callback(kind.aclose, finished=True)
-        local = await kind.open(EnvRequest(role="workspace"))
+    async with local_workspace(plugins, services) as local, AsyncExitStack() as stack:
         for spec in plugins.env_extensions.values():
             extension = implementation_of(spec.name, spec.implementation)(services)
             stack.push_async_callback(extension.aclose, finished=True)

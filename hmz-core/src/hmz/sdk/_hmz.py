@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,16 @@ from hmz.config import Settings
 from hmz.engine import AgentSpec
 from hmz.flows import Budget, Flow
 from hmz.plugins import AgentRole, EnvRole, Folders, Person, Plugins, Workspace
-from hmz.records import History, debug_requested
+from hmz.records import History, debug_requested, new_run_id
 from hmz.runs import (
     Installation,
     Observer,
     ReadyMade,
     Run,
     RunRequest,
+    RunServices,
     installed_dependencies,
+    local_workspace,
     ready_made_dependencies,
     resolve_agent,
 )
@@ -86,6 +89,12 @@ class Hmz:
             HarnessNotInstalled: No installed driver has that name.
         """
         return resolve_agent(spec, self._installation)
+
+    def workspace(self) -> AbstractAsyncContextManager[Workspace]:
+        """Open the project folder on this machine without a run, for a plugin's command."""
+        installation = self._installation.without_project()
+        services = RunServices(installation, lambda _: None, new_run_id())
+        return local_workspace(self.plugins, services)
 
     def run(
         self,

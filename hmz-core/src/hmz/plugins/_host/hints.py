@@ -30,6 +30,7 @@ COMMAND_DISTRIBUTIONS = {
     "init": "hmz-flowverse-official",
     "new": "hmz-testkit",
     "verse": "hmz-flowverse-git",
+    "work": "hmz-env-worktree",
 }
 DEFAULT_ENV_DISTRIBUTION = ENV_DISTRIBUTIONS["local"]
 FAKES_DISTRIBUTION = DRIVER_DISTRIBUTIONS["fake"]

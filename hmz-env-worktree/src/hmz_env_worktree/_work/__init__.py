@@ -1,0 +1,1 @@
+"""`hmz work`: the worktrees and branches that runs kept."""

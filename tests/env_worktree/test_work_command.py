@@ -1,0 +1,99 @@
+import asyncio
+import json
+
+import pytest
+
+from hmz.cli import main
+from hmz.sdk import Hmz
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def work(project, capfd, monkeypatch):
+    """Run `hmz work` in the project, and return its status and output."""
+    monkeypatch.chdir(project.folder)
+
+    def work(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main(["work", *arguments])
+        return exit.value.code, "".join(capfd.readouterr())
+
+    work.rows = lambda: json.loads(work("list", "--json")[1])
+    return work
+
+
+def keep(project, script, *, passes=True, label=None):
+    """Run a flow that leaves the effects of `script` in a worktree."""
+
+    async def inner(workspace):
+        await workspace.exec(script)
+        return passes
+
+    async def outer(workspace):
+        envs = {"workspace": await workspace.derive_worktree()}
+        await project.flow(inner)("task", agents={}, envs=envs, params={}, label=label)
+
+    asyncio.run(project.run(outer) if label else project.run(inner, env="worktree"))
+
+
+def test_work_is_listed_compared_merged_and_only_then_removed(project, work):
+    keep(project, "echo 2 > a; echo junk > x.log")
+    [row] = work.rows()
+    assert (row["passed"], row["status"], row["diffstat"]) == (True, "unmerged", "1 file, +1 -1")
+    assert row["branch"] in work()[1]
+    assert "-1\n+2\n" in work("diff", row["branch"])[1]
+    status, output = work("remove", row["branch"])
+    assert (status, "not merged" in output, len(project.worktrees())) == (2, True, 1)
+    assert work("merge", row["branch"])[0] == 0
+    assert (project.sh("cat a"), work.rows()[0]["status"]) == ("2", "merged")
+    assert work("remove", row["branch"])[0] == 0
+    assert (work.rows(), project.worktrees(), project.sh("git branch --list 'hmz*'")) == (
+        [],
+        [],
+        "",
+    )
+
+
+def test_an_edit_made_after_the_merge_is_work_too(project, work):
+    keep(project, "echo 2 > a")
+    [row] = work.rows()
+    work("merge", row["branch"])
+    project.sh("echo mine > later", row["folder"])
+    assert work("remove", row["branch"])[0] == 2
+    assert work("merge", row["folder"])[0] == 0
+    assert project.sh("cat later") == "mine"
+    assert work("remove", row["branch"])[0] == 0
+
+
+def test_a_label_names_work_and_forced_removal_can_be_undone(project, work):
+    keep(project, "echo red > a", passes=False, label="first try")
+    assert [(row["label"], row["passed"]) for row in work.rows()] == [("first try", False)]
+    assert "did you mean 'first try'" in work("diff", "first tyr")[1]
+    keep(project, "echo other > a", label="first try")
+    assert "2 have the label" in work("diff", "first try")[1]
+    work("remove", work.rows()[0]["branch"], "--force")
+    status, output = work("remove", "first try", "--force")
+    assert (status, work.rows()) == (0, [])
+    project.sh(output.rpartition(": ")[2])
+    assert project.sh("git show recovered:a") == "red"
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["echo data > only.log", "git init -q lib; cd lib; echo 1 > c; git add c; git commit -qm c"],
+)
+def test_work_that_git_cannot_merge_is_not_removed(project, work, script):
+    keep(project, script)
+    [row] = work.rows()
+    work("merge", row["folder"])
+    assert (work("remove", row["folder"])[0], len(project.worktrees())) == (2, 1)
+
+
+def test_work_outlives_its_record(project, work):
+    keep(project, "echo 2 > a")
+    run = Hmz().runs.get("last").id
+    Hmz().runs.remove(run)
+    assert {(row["run"], row["status"]) for row in work.rows()} == {(run, "unmerged")}
+    assert "+2" in work("diff", f"hmz/{run}/workspace")[1]
