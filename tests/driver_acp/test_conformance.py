@@ -23,6 +23,7 @@ class TestQwen(DriverSuite):
             ),
             unknown_event=UNKNOWN_EVENT,
             concurrent_turns=CONCURRENT_TURNS,
+            reports_failed_tools=True,
         )
 
 
@@ -38,4 +39,5 @@ class TestOpencode(DriverSuite):
             ),
             unknown_event=UNKNOWN_EVENT,
             concurrent_turns=CONCURRENT_TURNS,
+            reports_failed_tools=True,
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from typing import Any
 
 from hmz.flows.errors import (
@@ -19,6 +20,7 @@ from hmz.plugins import (
     RpcError,
     Services,
     SessionSetup,
+    SetupWarnings,
     Spend,
     failure_to_start,
     suppress_and_log,
@@ -41,7 +43,9 @@ _TOTALS_SECONDS = 10.0
 class Cli:
     """A running CLI. Call `open` before anything else."""
 
-    def __init__(self, process: Process, profile: Profile, services: Services) -> None:
+    def __init__(
+        self, process: Process, profile: Profile, services: Services, warnings: SetupWarnings
+    ) -> None:
         self.session = ""
         self.can_resume = False
         self.turn: Turn | None = None
@@ -56,6 +60,7 @@ class Cli:
         )
         self._process = process
         self._profile = profile
+        self._warnings = warnings
         self._usage_tracker = UsageTracker()
         self._has_bridge = False
 
@@ -83,7 +88,15 @@ class Cli:
         if source:
             # With no turn yet this only sets a baseline: earlier processes reported these totals.
             await self.report_remaining_usage()
+        self.warn_of_failed_servers()
         return warning
+
+    def warn_of_failed_servers(self) -> None:
+        """Pass on the failed MCP servers of a CLI that names them only on stderr."""
+        if pattern := self._profile.failed_servers_pattern:
+            for names in re.findall(pattern, self.rpc.lines.stderr):
+                for name in names.split(", "):
+                    self._warnings.mcp_server_failed(name)
 
     async def prompt(self, text: str) -> str:
         """Send a prompt, and return the stop reason."""
@@ -160,6 +173,8 @@ class Cli:
         match method, params:
             case "_hmz/ready", _:
                 self._has_bridge = True
+            case "_hmz/mcp_failed", {"name": name}:
+                self._warnings.mcp_server_failed(name, params.get("error"))
             case "_hmz/spent", _:
                 self._on_bridge_usage(params)
             case "session/update", {"update": {"_meta": {"usage": usage}}} if usage is not None:

@@ -16,6 +16,7 @@ from hmz.plugins import (
     Prompt,
     Services,
     SessionSetup,
+    SetupWarnings,
     TurnListener,
     UnreadableMessage,
     run_shielded,
@@ -32,7 +33,7 @@ class AcpDriver(Driver):
     def __init__(self, services: Services, profile: Profile) -> None:
         super().__init__(services)
         self.profile = profile
-        self._warned: set[str] = set()
+        self.warnings = SetupWarnings(services, profile.name)
         self._first_start_lock = asyncio.Lock()
         self._started_on: set[Machine] = set()
 
@@ -42,7 +43,7 @@ class AcpDriver(Driver):
             setup.fence.permission.online is PermissionKind.NONE
             and not self.profile.supports_offline
         ):
-            self.warn_once(
+            self.warnings.warn(
                 f"{name} keeps its web tools under online=NONE: if flags can disable them, set "
                 f"`offline_arguments` under [plugins.acp.{name}] in {self.services.settings.file}"
             )
@@ -76,6 +77,8 @@ class AcpDriver(Driver):
         self, setup: SessionSetup, machine: Machine, source: ResumeToken | None, fork: bool
     ) -> Cli:
         launch = await self.profile.prepare(setup, machine)
+        if launch.overridden_sandbox:
+            self.warnings.sandbox_overridden(launch.overridden_sandbox)
         process = await setup.launch(
             machine,
             launch.argv,
@@ -83,19 +86,14 @@ class AcpDriver(Driver):
             readable=launch.readable,
             writable=launch.writable,
         )
-        cli = Cli(process, self.profile, self.services)
+        cli = Cli(process, self.profile, self.services, self.warnings)
         try:
             if warning := await cli.open(setup, source, fork):
-                self.warn_once(warning)
+                self.warnings.warn(warning)
         except BaseException:
             await run_shielded(cli.aclose())
             raise
         return cli
-
-    def warn_once(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            self.services.notify(text, "warning")
 
 
 class AcpConversation(Conversation):
@@ -126,13 +124,14 @@ class AcpConversation(Conversation):
         finally:
             turn.status.end()
             turn.tools.finish_all()
+            self._cli.warn_of_failed_servers()
             self._update_id(self._resume_token.has_replies or turn.has_replies)
 
     async def aclose(self) -> None:
         try:
             await self._cli.report_remaining_usage()
         except UnreadableMessage as error:
-            self._driver.warn_once(str(error))
+            self._driver.warnings.warn(str(error))
         await self._cli.aclose()
 
     def _update_id(self, has_replies: bool) -> None:

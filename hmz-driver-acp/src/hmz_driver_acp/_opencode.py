@@ -6,13 +6,14 @@ from importlib import resources
 from urllib.parse import quote
 
 from hmz.flows import PermissionKind
-from hmz.flows.errors import HarnessMissing
+from hmz.flows.errors import EnvFileNotFound, EnvPermissionDenied, HarnessMissing
 from hmz.plugins import Driver, Json, Machine, Services, SessionSetup, place_skills
 from hmz_driver_acp._driver import AcpDriver
 from hmz_driver_acp._profile import Launch, Profile, place_file
 
 _BRIDGE = "opencode_bridge.js"
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
+_CATALOGUE = "OPENCODE_MODELS_PATH"
 _FOLDERS = {
     "XDG_CACHE_HOME": "~/.cache",
     "XDG_CONFIG_HOME": "~/.config",
@@ -39,6 +40,8 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
     # it is offline. The bridge unsets these again, so the agent's commands do not inherit them.
     npm_limits = {"npm_config_fetch_retries": "0", "npm_config_fetch_timeout": "10000"}
     added = {name: value for name, value in npm_limits.items() if name not in variables}
+    if _CATALOGUE not in variables and (catalogue := await _find_catalogue(setup, machine)):
+        added[_CATALOGUE] = catalogue
     options = {
         "offline": setup.fence.permission.online is PermissionKind.NONE,
         "skills": [await place_skills(machine, setup.skills)] if setup.skills else [],
@@ -53,6 +56,21 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
         variables={**added, _CONFIG: json.dumps(config)},
         writable=folders,
     )
+
+
+async def _find_catalogue(setup: SessionSetup, machine: Machine) -> str | None:
+    """Return the user's list of models, which opencode loses when the fence moves its cache."""
+    variables = {**machine.variables, **setup.variables}
+    # A catalogue from another source is kept under another name.
+    if not setup.fence.restricts(machine) or variables.get("OPENCODE_MODELS_URL"):
+        return None
+    cache = variables.get("XDG_CACHE_HOME") or f"{machine.home}/.cache"
+    path = f"{cache}/opencode/models.json"
+    try:
+        await machine.read(path)
+    except (EnvFileNotFound, EnvPermissionDenied):
+        return None
+    return path
 
 
 def _config_in(variables: Mapping[str, str]) -> Json:

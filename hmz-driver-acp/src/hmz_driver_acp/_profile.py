@@ -15,6 +15,8 @@ class Launch:
     variables: Mapping[str, str | None] = field(repr=False)
     readable: Sequence[str] = ()
     writable: Sequence[str] = ()
+    overridden_sandbox: str | None = None
+    """The user's setting for a sandbox, if this launch turns it off."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,8 @@ class Profile:
     """Whether an update's `_meta.usage` is what one model request used."""
     totals_method: str | None = None
     """The method that returns the session's token totals, including requests with no update."""
+    failed_servers_pattern: str | None = None
+    """A regular expression for stderr, whose group 1 lists the MCP servers that did not start."""
     has_bridge: bool = False
     """Whether `prepare` loads hmz's plugin into the CLI. If it does not load, opening fails."""
 

@@ -83,7 +83,7 @@ class ToolCalls:
             self._announce(call)
         elif status in ("completed", "failed"):
             self._announce(call)
-            self._finish(call, _text_of(update) or _raw_output_of(update), status == "failed")
+            self._finish(call, _text_of(update) or _raw_output_of(update), _has_failed(update))
 
     async def check(self, update: Json) -> tuple[ToolCall, str | None]:
         """Return the call that the CLI is asking about, and the reason to refuse it, if any."""
@@ -124,6 +124,14 @@ class ToolCalls:
             # Qwen reports any refusal as cancelled by the user.
             output = decision.result() or output
         self._listener.tool_finished(call.id, output, failed=failed)
+
+
+def _has_failed(update: Json) -> bool:
+    """Qwen and opencode call a command completed if it ran. One that was killed has no status."""
+    match update.get("rawOutput"):
+        case {"exitCode": status} | {"metadata": {"exit": status}} if status != 0:
+            return True
+    return update.get("status") == "failed"
 
 
 def _text_of(update: Json) -> str:

@@ -72,6 +72,13 @@ export default async function bridge({ client }, { offline, skills, unset }) {
     listen(halt)
   }
 
+  async function reportFailedServers() {
+    const { data: servers = {} } = await client.mcp.status()
+    for (const [name, { status, error }] of Object.entries(servers)) {
+      if (status === "failed") notify("_hmz/mcp_failed", { name, error })
+    }
+  }
+
   function reportUsage({ sessionID, tokens, cost }) {
     usingTools.delete(sessionID)
     notify("_hmz/spent", {
@@ -103,10 +110,11 @@ export default async function bridge({ client }, { offline, skills, unset }) {
   // ACP shows nothing of a subagent's tools.
   function subagentToolChanged({ callID, state }) {
     if (state.status !== "completed" && state.status !== "error") return
+    const hasExitedBadly = ![0, undefined].includes(state.metadata?.exit)
     const update = {
       sessionUpdate: "tool_call_update",
       toolCallId: callID,
-      status: state.status === "error" ? "failed" : "completed",
+      status: state.status === "error" || hasExitedBadly ? "failed" : "completed",
       rawOutput: state.output ?? state.error,
     }
     notify("session/update", { sessionId: mainSession, update })
@@ -128,7 +136,10 @@ export default async function bridge({ client }, { offline, skills, unset }) {
     },
 
     async "chat.params"({ sessionID, model }) {
-      if (!mainSession) begin(sessionID)
+      if (!mainSession) {
+        begin(sessionID)
+        await reportFailedServers()
+      }
       models.set(sessionID, `${model.providerID}/${model.id}`)
       const { refusal } = await request("_hmz/before_request")
       if (refusal) throw new Error(refusal)
