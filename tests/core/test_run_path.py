@@ -90,7 +90,7 @@ async def test_ctx_offers_only_what_flow_context_declares(define):
         assert seen == [ctx] * 3
         return public(ctx)
 
-    declared = {"flow", "budget", "usage", "state", "resumed"}
+    declared = {"flow", "budget", "usage", "state", "resumed", "artifact"}
     assert await fakes.run_fake(looking) == public(FlowContext) == declared
 
 

@@ -40,7 +40,7 @@ def larger_limits_form(
         fields.append(
             Field(key="max_cost", label="max cost in $", section="Budget", value=f"{max_cost:g}")
         )
-    about = f"has spent {spent_of(run.usage, started.limits)}"
+    about = f"has spent {spent_of(run.usage, started.limits, priced=run.priced)}"
     return Form(run.name, about, fields, {"Resume": read}) if fields else None
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hmz.plugins import events
-from hmz.sdk.display import CallTree, Node, Transcript, spent_of
+from hmz.sdk.display import CallTree, Node, Transcript, brief, cost_of, spent_of
 from hmz_tui._scrollback import Scrollback
 
 CHAT = "chat"
@@ -29,7 +29,7 @@ class TreeRow(NamedTuple):
     tree_prefix: str
     label: str
     status: str
-    cost: float
+    cost: str
     output_tokens: int
     call: int | None
     session: int | None
@@ -48,6 +48,7 @@ class RunView:
         self._working: dict[int, str] = {}
         self._drafts: dict[int, str] = {}
         self._usage: dict[str, Any] = {}
+        self._is_priced = True
         self._started_at = 0.0
         self._last_question = ""
         self._identity = object()
@@ -89,7 +90,7 @@ class RunView:
             self.scrollback.write(_with_marker("?", prompt), _USER_STYLE)
 
     def working(self) -> dict[int, str]:
-        """Return the role of each session that is taking a turn."""
+        """Return the role, after any label, of each session that is taking a turn."""
         return self._working.copy()
 
     def drafts(self) -> dict[int, str]:
@@ -102,7 +103,7 @@ class RunView:
         call = calls[max(calls)] if calls else None
         names = []
         while call is not None and call.parent is not None:
-            names.append(_flow_name(call.ref))
+            names.append(brief(call.label) or _flow_name(call.ref))
             call = calls.get(call.parent)
         return [self.started.name, *reversed(names)] if self.started else []
 
@@ -110,7 +111,7 @@ class RunView:
         if self.started is None:
             return ""
         elapsed = {"duration": max(time.time() - self._started_at, 0)} if self.is_live else {}
-        return spent_of(self._usage | elapsed, self.started.limits)
+        return spent_of(self._usage | elapsed, self.started.limits, priced=self._is_priced)
 
     def tree_rows(self) -> list[TreeRow]:
         with self._lock:
@@ -123,11 +124,13 @@ class RunView:
             label = (
                 f"{node.label}#{node.number} {node.agent}" if is_session else _flow_name(node.label)
             )
+            if given := brief(node.given_label):
+                label = f"{given}: {label}" if is_session else given
             yield TreeRow(
                 tree_prefix="" if indent is None else indent + connector,
                 label=label + (f" ({node.forgotten} earlier not shown)" * bool(node.forgotten)),
                 status=node.status,
-                cost=node.cost,
+                cost=cost_of(node.cost, priced=node.priced),
                 output_tokens=node.output_tokens,
                 call=None if is_session else node.number,
                 session=node.number if is_session else None,
@@ -137,6 +140,7 @@ class RunView:
             )
 
     def _update(self, event: events.Event) -> None:
+        self._is_priced = self._is_priced and not events.is_unpriced(event)
         match event:
             case events.RunStarted():
                 self.end()
@@ -149,7 +153,8 @@ class RunView:
             case events.CallEnded():
                 self._calls.pop(event.call, None)
             case events.TurnStarted():
-                self._working[event.session] = event.role
+                label = self._transcript.labels.sessions.get(event.session)
+                self._working[event.session] = f"{label}: {event.role}" if label else event.role
             case events.Said() | events.Retrying():
                 self._drafts.pop(event.session, None)
             case events.TurnEnded():

@@ -30,6 +30,8 @@ class FlowThread:
     """
 
     def __init__(self, runtime: Runtime) -> None:
+        self.number: int | None = getattr(runtime, "number", None)
+        """The call's number, for what the thread prints and logs."""
         self._runtime = runtime
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()

@@ -4,6 +4,9 @@ import re
 import warnings
 from collections.abc import Iterable
 from itertools import islice
+from typing import Annotated
+
+import typer
 
 from hmz.loading import flow_paths_in
 from hmz.sdk import Hmz
@@ -21,6 +24,14 @@ def flow_names() -> list[str]:
 
 def run_ids() -> list[str]:
     return _shell_safe(["last", *(run.id for run in islice(Hmz().runs, _MAX_RUNS))])
+
+
+RunArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="[RUN]", help="A run id, a prefix of one, or 'last'.", autocompletion=run_ids
+    ),
+]
 
 
 def agent_clis(incomplete: str) -> list[str]:

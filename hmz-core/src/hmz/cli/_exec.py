@@ -34,6 +34,14 @@ _Params = Annotated[
     ),
 ]
 _Json = Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")]
+_Quiet = Annotated[
+    bool | None,
+    typer.Option(
+        "--quiet/--no-quiet",
+        help="Print only the result: text as it is, anything else as JSON.",
+        show_default=False,
+    ),
+]
 _Debug = Annotated[
     bool,
     typer.Option(
@@ -129,6 +137,7 @@ def exec_flow(
     writable: _Writable = None,
     fence: _Fence = None,
     as_json: _Json = False,
+    quiet: _Quiet = None,
     debug: _Debug = False,
 ) -> None:
     """Run a flow on a task.
@@ -155,6 +164,7 @@ def exec_flow(
             fence=fence,
         ),
         as_json,
+        quiet,
     )
 
 
@@ -175,6 +185,7 @@ def resume_run(
     writable: _Writable = None,
     fence: _Fence = None,
     as_json: _Json = False,
+    quiet: _Quiet = None,
     debug: _Debug = False,
 ) -> None:
     """Resume a run with its original arguments. What it already spent counts against its budget."""
@@ -197,6 +208,7 @@ def resume_run(
             fence=fence,
         ),
         as_json,
+        quiet,
     )
 
 
@@ -212,8 +224,12 @@ def _read_task() -> str:
     return text.replace("\r\n", "\n")
 
 
-def _run_and_exit(command: str, make_run: Callable[..., Run], as_json: bool) -> NoReturn:
-    options: dict[str, Any] = {"echo_prints": False, "chdir": True}
+def _run_and_exit(
+    command: str, make_run: Callable[..., Run], as_json: bool, quiet: bool | None
+) -> NoReturn:
+    if as_json and quiet:
+        raise InputError("--json prints every event and --quiet only the result: choose one")
+    options: dict[str, Any] = {"echo_prints": False, "chdir": True, "quiet": quiet}
     if as_json:
         # Point stdout at stderr, so that a flow's threads and children cannot corrupt the JSON.
         output = NonBlockingOutput(os.fdopen(os.dup(1), "w"))
@@ -224,7 +240,7 @@ def _run_and_exit(command: str, make_run: Callable[..., Run], as_json: bool) -> 
         renderer = TranscriptRenderer(output)
         options["observers"] = [renderer]
         if output.is_terminal and sys.stdin.isatty():
-            options["person"] = TerminalPerson(output, renderer.pause)
+            options["person"] = TerminalPerson(output, renderer.pause, renderer.is_quiet)
     run = make_run(**options)
     output.on_closed = run.stop
     was_signalled = False

@@ -15,16 +15,21 @@ from hmz.plugins import Question
 
 
 class TerminalPerson:
-    """Asks one question at a time. Counts as away after end of input, or in a background job."""
+    """Asks one question at a time. Is away after end of input, or if in the background or quiet."""
 
-    def __init__(self, output: Output, pause: Callable[[bool], None]) -> None:
+    def __init__(
+        self, output: Output, pause: Callable[[bool], None], is_quiet: Callable[[], bool]
+    ) -> None:
         self._output = output
         self._pause = pause
+        self._is_quiet = is_quiet
         self._is_at_eof = False
         self._lock = asyncio.Lock()
 
     @property
     def away(self) -> bool:
+        if self._is_quiet():
+            return True
         try:
             # A background job that reads the terminal is suspended, while its agents keep running.
             return self._is_at_eof or os.tcgetpgrp(sys.stdin.fileno()) != os.getpgrp()

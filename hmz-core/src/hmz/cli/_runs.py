@@ -1,35 +1,28 @@
 """`hmz runs`."""
 
-import asyncio
 import itertools
 import os
 import sys
 import time
 from collections import deque
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from hmz.cli._completers import run_ids
+from hmz.cli._completers import RunArgument, run_ids
 from hmz.cli._output import JsonFlag, Output
+from hmz.cli._show import report, show
 from hmz.cli._trace import write_trace
 from hmz.config import read_seconds
 from hmz.flows import InputError, RecordError
-from hmz.plugins import events
 from hmz.sdk import History, Hmz, RunSummary
-from hmz.sdk.display import CallTree, Node, Transcript, brief, dollars, span, spent_of
+from hmz.sdk.display import brief, cost_of, span, spent_of
 
 app = typer.Typer()
 
-_Run = Annotated[
-    str,
-    typer.Argument(
-        metavar="[RUN]", help="A run id, a prefix of one, or 'last'.", autocompletion=run_ids
-    ),
-]
-
 _STOP_TIMEOUT_SECONDS = 30
+_AGENTS_WIDTH = 40
 
 
 @app.callback(invoke_without_command=True)
@@ -48,58 +41,19 @@ def list_runs(
     if as_json:
         output.json([vars(run) for run in runs])
     elif runs:
-        heading = ("RUN", "STATUS", "FLOW", "STARTED", "TIME", "COST", "TASK")
+        heading = ("RUN", "STATUS", "FLOW", "STARTED", "TIME", "COST", "AGENTS", "TASK")
         output.table(heading, [_row(run) for run in runs])
     else:
         output.line("No run has been recorded yet.")
 
 
-@app.command()
-def show(
-    run: _Run = "last",
-    follow: Annotated[
-        bool, typer.Option("--follow", help="Keep printing until the run ends.")
-    ] = False,
-    as_json: JsonFlag = False,
-) -> None:
-    """Show a run's transcript, then its calls and what each cost."""
-    runs, tree, transcript = Hmz().runs, CallTree(), Transcript()
-    output = Output(sys.stdout, on_closed=sys.exit)
-    summary = runs.get(run)
-
-    def print_event(event: events.Event) -> None:
-        tree.add(event)
-        if not as_json:
-            for line in transcript.lines(event):
-                output.line(*line)
-        elif follow:
-            output.json(event.to_json())
-
-    async def follow_events() -> None:
-        async for event in runs.follow(summary.id):
-            print_event(event)
-
-    if not as_json and summary.status != "unreadable":
-        output.line(f"{summary.name} in {summary.folder}: {brief(summary.task)}\n", "bold")
-    if follow:
-        asyncio.run(follow_events())
-    else:
-        for event in runs.events(summary.id):
-            print_event(event)
-    summary = runs.get(summary.id)
-    if summary.status == "crashed":
-        tree.interrupt("crashed")
-    if not as_json:
-        _print_calls(output, summary, tree)
-        if summary.status == "crashed" and transcript.is_resumable:
-            output.line(f"To resume: hmz resume {summary.id}", "dim")
-    elif not follow:
-        output.json({**vars(summary), "calls": [_node_json(root) for root in tree.roots]})
+app.command()(show)
+app.command()(report)
 
 
 @app.command()
 def trace(
-    run: _Run = "last",
+    run: RunArgument = "last",
     file: Annotated[
         Path | None,
         typer.Option("-o", "--output", help="The file to write. Defaults to RUN.trace.json."),
@@ -140,7 +94,7 @@ def stop(
             output.line(f"{run_id} is still cleaning up: stop it again to kill it", "yellow")
             raise typer.Exit(1)
         time.sleep(0.1)
-    output.line(f"{run_id} {summary.status} · {spent_of(summary.usage, {})}")
+    output.line(f"{run_id} {summary.status} · {spent_of(summary.usage, {}, priced=summary.priced)}")
 
 
 @app.command()
@@ -212,29 +166,9 @@ def _only_running(runs: History) -> str:
 
 def _row(run: RunSummary) -> tuple[str, ...]:
     if run.status == "unreadable":
-        return run.id, run.status, "", "", "", "", run.error or ""
+        return run.id, run.status, "", "", "", "", "", run.error or ""
     status = "done (False)" if run.status == "done" and run.result is False else run.status
     started = time.strftime("%b %d %H:%M", time.localtime(run.at))
-    spent = span(run.usage["duration"]), dollars(run.usage["cost"])
-    return run.id, status, run.name, started, *spent, run.task[:60]
-
-
-def _print_calls(output: Output, summary: RunSummary, tree: CallTree) -> None:
-    rows = []
-    for root in tree.roots:
-        for depth, node in root.walk():
-            if node.kind == "call":
-                roles = ", ".join(
-                    f"{role} {dollars(cost)}" for role, cost in node.cost_by_role.items()
-                )
-                rows.append(("· " * depth + node.label, node.status, dollars(node.cost), roles))
-    output.line()
-    output.table(("CALL", "STATUS", "COST", "BY ROLE"), rows)
-    output.line(f"\n{summary.id} {summary.status} · {spent_of(summary.usage, {})}", "bold")
-    if summary.error:
-        output.line(summary.error)
-
-
-def _node_json(node: Node) -> dict[str, Any]:
-    fields = {name: value for name, value in vars(node).items() if name != "parent"}
-    return fields | {"children": [_node_json(child) for child in node.children]}
+    spent = span(run.usage["duration"]), cost_of(run.usage["cost"], priced=run.priced)
+    agents = brief(", ".join(dict.fromkeys(run.agents.values())), _AGENTS_WIDTH)
+    return run.id, status, run.name, started, *spent, agents, run.task[:60]

@@ -9,10 +9,11 @@ from rich.live import Live
 from rich.text import Text
 
 from hmz.plugins import events
-from hmz.sdk.display import spent_of
+from hmz.sdk.display import brief, spent_of
 from hmz.sdk.display._tables import single_line
 
 _REFRESH_SECONDS = 0.5
+_NAME_WIDTH = 40
 
 
 class StatusLine:
@@ -22,6 +23,7 @@ class StatusLine:
         self._run: events.RunStarted | None = None
         self._call_names: dict[int, str] = {}
         self._usage: dict[str, Any] = {}
+        self._is_priced = True
         self._started_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._is_hidden = False
@@ -36,6 +38,7 @@ class StatusLine:
         )
 
     def update(self, event: events.Event) -> None:
+        self._is_priced = self._is_priced and not events.is_unpriced(event)
         match event:
             case events.RunStarted():
                 self._run, self._usage = event, event.usage
@@ -47,7 +50,7 @@ class StatusLine:
             case events.Spent():
                 self._usage = event.total
             case events.CallStarted():
-                self._call_names[event.call] = event.ref.rpartition(":")[2]
+                self._call_names[event.call] = event.label or event.ref.rpartition(":")[2]
             case events.CallEnded():
                 self._call_names.pop(event.call, None)
             case events.RunEnded() if self._timer:
@@ -70,9 +73,10 @@ class StatusLine:
             return Text()
         names = [self._run.name]
         if len(self._call_names) > 1:
-            names.append(next(reversed(self._call_names.values())))
+            names.append(brief(next(reversed(self._call_names.values())), _NAME_WIDTH))
         usage = {**self._usage, "duration": time.monotonic() - self._started_at}
-        line = f"… {' > '.join(names)} · {spent_of(usage, self._run.limits)}"
+        spent = spent_of(usage, self._run.limits, priced=self._is_priced)
+        line = f"… {' > '.join(names)} · {spent}"
         text = Text(single_line(line), "dim", no_wrap=True)
         # Leave room for the terminal to echo ^C: a line that wrapped could not be erased.
         text.truncate(self._live.console.width - len("^C "), overflow="ellipsis")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from hmz.plugins import events
-from hmz.sdk.display import brief
+from hmz.sdk.display import Labels, brief
 
 _CALLS_PID, _SESSIONS_PID = 1, 2
 
@@ -23,6 +23,8 @@ class _Timeline:
     def __init__(self) -> None:
         self._start_time: float | None = None
         self._microseconds = 0
+        self._labels = Labels()
+        self._is_priced = True
         self._open_slices: dict[tuple[int, int, str], dict[str, Any]] = {}
 
     def entries(self, recorded: Iterable[events.Event]) -> Iterator[dict[str, Any]]:
@@ -33,30 +35,37 @@ class _Timeline:
                 yield from self._close_all()
             self._start_time = self._start_time or event.at
             self._microseconds = max(self._microseconds, round((event.at - self._start_time) * 1e6))
+            self._labels.add(event)
+            self._is_priced = self._is_priced and not events.is_unpriced(event)
             yield from self._entries_for(event)
         yield from self._close_all()
 
     def _entries_for(self, event: events.Event) -> Iterator[dict[str, Any]]:
         match event:
             case events.CallStarted():
-                yield _name_entry("thread", _CALLS_PID, event.call, event.ref)
-                self._begin(_CALLS_PID, event.call, "", event.ref, parent=event.parent)
+                name = event.label or event.ref
+                yield _name_entry("thread", _CALLS_PID, event.call, name)
+                self._begin(_CALLS_PID, event.call, "", name, ref=event.ref, parent=event.parent)
             case events.CallEnded():
                 yield from self._end(
-                    (_CALLS_PID, event.call, ""), status=event.status, **event.usage
+                    (_CALLS_PID, event.call, ""),
+                    status=event.status,
+                    **_usage(event.usage, self._is_priced),
                 )
             case events.SessionOpened():
                 yield _name_entry(
-                    "thread", _SESSIONS_PID, event.session, f"{event.role} on {event.agent}"
+                    "thread", _SESSIONS_PID, event.session, f"{self._name(event)} on {event.agent}"
                 )
             case events.TurnStarted():
                 self._begin(
-                    _SESSIONS_PID, event.session, "", event.role, prompt=brief(event.prompt)
+                    _SESSIONS_PID, event.session, "", self._name(event), prompt=brief(event.prompt)
                 )
             case events.TurnEnded():
                 yield from self._close_tools(event.session)
                 yield from self._end(
-                    (_SESSIONS_PID, event.session, ""), status=event.status, **event.usage
+                    (_SESSIONS_PID, event.session, ""),
+                    status=event.status,
+                    **_usage(event.usage, event.priced),
                 )
             case events.ToolCalled():
                 self._begin(
@@ -68,7 +77,12 @@ class _Timeline:
                     failed=event.failed,
                     refused=event.refused,
                 )
-            case events.Spent():
+            case events.CommandStarted():
+                self._begin(_CALLS_PID, event.call, f"command {event.id}", brief(event.command))
+            case events.CommandEnded():
+                key = (_CALLS_PID, event.call, f"command {event.id}")
+                yield from self._end(key, status=event.status, error=event.error)
+            case events.Spent() if event.cost is not None:
                 cost = {"dollars": event.total["cost"]}
                 yield {
                     "ph": "C",
@@ -77,6 +91,9 @@ class _Timeline:
                     "name": "cost",
                     "args": cost,
                 }
+
+    def _name(self, event: events.SessionOpened | events.TurnStarted) -> str:
+        return ": ".join(filter(None, (self._labels.sessions.get(event.session), event.role)))
 
     def _begin(self, pid: int, tid: int, tool: str, name: str, **args: object) -> None:
         self._open_slices[pid, tid, tool] = {
@@ -109,6 +126,10 @@ class _Timeline:
     def _close_all(self) -> Iterator[dict[str, Any]]:
         for key in list(self._open_slices):
             yield from self._end(key, status="unfinished")
+
+
+def _usage(usage: dict[str, Any], is_priced: bool) -> dict[str, Any]:
+    return usage if is_priced or usage["cost"] else usage | {"cost": None}
 
 
 def _name_entry(kind: str, pid: int, tid: int, name: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from hmz.engine._config import EngineConfig
 from hmz.engine._deny import check_rule
 from hmz.engine._engine import Engine, FlowResolver
 from hmz.engine._ledger import CostCeiling, Ledger, check_budget
-from hmz.engine._outcomes import describe, status_of
+from hmz.engine._outcomes import describe, status_of, traceback_of
 from hmz.engine._params import validate_params
 from hmz.engine._preflight import check_agent_ready
 
@@ -30,5 +30,6 @@ __all__ = [
     "describe",
     "running_calls",
     "status_of",
+    "traceback_of",
     "validate_params",
 ]

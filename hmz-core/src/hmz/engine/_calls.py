@@ -16,7 +16,7 @@ from hmz.engine._envs import workspace_of
 from hmz.engine._grants import Granter, Grants
 from hmz.engine._hooks import Hooks
 from hmz.engine._ledger import Ledger, check_budget
-from hmz.engine._outcomes import describe, status_of
+from hmz.engine._outcomes import describe, status_of, traceback_of
 from hmz.engine._params import call_digest, validate_params
 from hmz.engine._scope import CallScope
 from hmz.engine._state import State
@@ -234,5 +234,6 @@ class Call:
                 error=describe(error),
                 usage=self._scope.ledger.usage_json(),
                 returned_false=returned_false,
+                traceback=traceback_of(error) if self._parent else None,
             )
         )

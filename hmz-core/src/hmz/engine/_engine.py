@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import Any, Protocol
 
 from hmz.engine._artifacts import Artifacts
+from hmz.engine._commands import CommandLog
 from hmz.engine._config import EngineConfig
 from hmz.engine._health import AgentHealth
 from hmz.engine._instances import Drivers, Extensions
@@ -70,6 +71,7 @@ class Engine:
         self.saved_state = saved_state
         self.is_recorded = is_recorded
         self.reporter = Reporter(emit)
+        self.commands = CommandLog(emit)
         self.pricing = Pricing(price, str(services.settings.file))
         self.drivers = Drivers(services)
         self.extensions = Extensions(services, extensions)

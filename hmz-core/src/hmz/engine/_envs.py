@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, Self
 
-from hmz.engine._commands import command_failed
+from hmz.engine._commands import CommandLog, command_failed
 from hmz.engine._instances import Extensions
 from hmz.engine._scope import CallScope
 from hmz.flows import Env, UnsupportedOperation
@@ -18,7 +18,12 @@ class GrantedEnv:
     """Implements `EnvHandle`: a workspace in one role of one flow call."""
 
     def __init__(
-        self, declared: EnvRole, workspace: Workspace, scope: CallScope, extensions: Extensions
+        self,
+        declared: EnvRole,
+        workspace: Workspace,
+        scope: CallScope,
+        extensions: Extensions,
+        commands: CommandLog,
     ) -> None:
         self.declared = declared
         self.workspace = workspace
@@ -28,6 +33,7 @@ class GrantedEnv:
         self.workdir = PurePosixPath(workspace.workdir)
         self._scope = scope
         self._extensions = extensions
+        self._commands = commands
         self._machine = workspace.machine
 
     @property
@@ -44,9 +50,10 @@ class GrantedEnv:
         if timeout and not timeout > 0:
             raise ValueError(f"exec's timeout is seconds, or 0 for none, not {timeout!r}")
         await self._scope.block_if_abandoned()
-        done = await self._machine.run_keeping_tail(
+        running = self._machine.run_keeping_tail(
             command, cwd=self.workspace.workdir, variables=self.workspace.variables, timeout=timeout
         )
+        done = await self._commands.run(running, command, self._scope.number, str(self.workdir))
         stdout, stderr = (data.decode(errors="replace") for data in (done.stdout, done.stderr))
         if check and done.status:
             raise command_failed(command, done.status, stdout, stderr)
@@ -96,7 +103,7 @@ class GrantedEnv:
         raise UnsupportedOperation(f"no extension implements {method} for {self.role!r}")
 
     def _with(self, workspace: Workspace) -> Self:
-        return type(self)(self.declared, workspace, self._scope, self._extensions)
+        return type(self)(self.declared, workspace, self._scope, self._extensions, self._commands)
 
     def _absolute(self, path: str) -> str:
         if path.startswith("~/"):

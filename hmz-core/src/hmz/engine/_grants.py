@@ -170,4 +170,4 @@ class Granter:
             resources=await workspace.machine.resources() if needs_resources else None,
         ):
             raise error
-        return role.cls(GrantedEnv(role, workspace, self._scope, extensions))
+        return role.cls(GrantedEnv(role, workspace, self._scope, extensions, self._engine.commands))

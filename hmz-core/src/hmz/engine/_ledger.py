@@ -66,6 +66,8 @@ class Ledger:
         self._units: int = round(before["cost"] * _UNITS_PER_DOLLAR) if before else 0
         self._output_tokens: int = before["output_tokens"] if before else 0
         self._started_at: float = time.monotonic() - (before["duration"] if before else 0)
+        self.is_priced = True
+        """For the run's ledger: whether all its usage had a price."""
         self._ended_at: float | None = None
         self._turns: set[RunningTurn] = set()
         self._first_refusal_at: float | None = None

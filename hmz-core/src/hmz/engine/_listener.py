@@ -158,8 +158,7 @@ class Listener:
             asked = Question(prompt=question, role=self._role.name, options=tuple(options))
             reply = await self._wait_for(HookKind.ASK_USER, self._person.ask(asked))
             answer = str(reply) if reply else None
-        if answer is not None:
-            self._events.answered(question, answer)
+        self._events.asked(question, answer)
         return answer
 
     async def notify(self, message: str) -> None:

@@ -1,7 +1,8 @@
-"""The `status` and `error` fields of the events that end a run, call or turn."""
+"""The `status`, `error` and `traceback` fields of the events that end a run, call or turn."""
 
 import asyncio
 
+from hmz._utils.tracebacks import flow_traceback
 from hmz.flows import BudgetExceeded, FlowCancelled, FlowException
 from hmz.plugins.events import Status
 
@@ -17,6 +18,10 @@ def status_of(error: BaseException | None) -> Status:
     if isinstance(error, FlowCancelled | asyncio.CancelledError | KeyboardInterrupt):
         return "stopped"
     return "failed"
+
+
+def traceback_of(error: BaseException | None) -> str | None:
+    return flow_traceback(error) if error is not None and status_of(error) == "failed" else None
 
 
 def describe(error: BaseException | None) -> str | None:

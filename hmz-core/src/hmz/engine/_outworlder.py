@@ -94,6 +94,9 @@ class GrantedOutworlder:
             else await self._ask_with_timeout(prompt, session, output_schema, budget)
         )
         if reply is None:
+            if prompt:
+                call = self._scope.number
+                self._reporter.emit(events.Unanswered(call=call, role=self.role, prompt=prompt))
             return self._default_answer(output_schema)
         text = reply if isinstance(reply, str) else ""
         value = (

@@ -53,10 +53,12 @@ class TurnEventEmitter:
             events.ToolFinished, id=id, output=output, failed=failed, refused=refused
         )
 
-    def answered(self, question: str, answer: str) -> None:
-        self._emit(
-            events.Answered(call=self._call, role=self._role, prompt=question, answer=answer)
-        )
+    def asked(self, question: str, answer: str | None) -> None:
+        call, role = self._call, self._role
+        if answer is None:
+            self._emit(events.Unanswered(call=call, role=role, prompt=question))
+        else:
+            self._emit(events.Answered(call=call, role=role, prompt=question, answer=answer))
 
     def retrying(self, error: str, agent: AgentSpec, wait: float) -> None:
         self._emit_in_session(events.Retrying, error=error, agent=str(agent), wait=round(wait, 1))
@@ -66,7 +68,8 @@ class TurnEventEmitter:
         for name, amount in (*counts.items(), ("cost", cost or 0)):
             self._usage[name] += amount
         self._model = self._model or spend.model
-        self._is_priced = self._is_priced and cost is not None
+        if cost is None:
+            self._is_priced = self._run_ledger.is_priced = False
         self._emit_in_session(
             events.Spent,
             call=self._call,
@@ -77,13 +80,15 @@ class TurnEventEmitter:
         )
 
     def turn_ended(self, agent: AgentSpec, error: BaseException | None, seconds: float) -> None:
+        if agent.driver.reports == "nothing":
+            self._is_priced = self._run_ledger.is_priced = False
         self._emit_in_session(
             events.TurnEnded,
             status=status_of(error),
             error=describe(error),
             model=self._model or agent.model,
             usage={**self._usage, "cost": round(self._usage["cost"], 12), "duration": seconds},
-            priced=self._is_priced and agent.driver.reports != "nothing",
+            priced=self._is_priced,
             cut_short=self.cut_short,
         )
 

@@ -74,6 +74,14 @@ class RunStarted(Event, type="run_started"):
     resumed: bool
     options: dict[str, Any] = field(default_factory=dict)
     """Those of `max_cost`, `max_turns`, `deny`, `writable` and `fence` that a resumption keeps."""
+    priced: bool = True
+    """Whether all of `usage` had a price. If not, its `cost` is too low."""
+    quiet: bool = False
+    """Whether `hmz exec` prints only the result."""
+    version: str = ""
+    """hmz's own."""
+    commit: str = ""
+    """The commit that was checked out in `folder`, if that is in a git repository."""
 
     @property
     def limits(self) -> dict[str, Any]:
@@ -93,6 +101,10 @@ class RunEnded(Event, type="run_ended"):
     usage: dict[str, Any]
     artifacts: dict[str, Any] = field(default_factory=dict)
     """The last value of each `ArtifactSet`, over all the run's resumptions."""
+    priced: bool = True
+    """Whether all of `usage` had a price. If not, its `cost` is too low."""
+    traceback: str | None = None
+    """Set if the status is `failed`."""
 
 
 @dataclass(kw_only=True)
@@ -128,6 +140,8 @@ class CallEnded(Event, type="call_ended"):
     error: str | None
     usage: dict[str, Any]
     returned_false: bool = False
+    traceback: str | None = None
+    """Set if the status is `failed`, except for the run's own flow: `RunEnded` has that one."""
 
 
 @dataclass(kw_only=True)
@@ -264,6 +278,48 @@ class Answered(Event, type="answered"):
 
 
 @dataclass(kw_only=True)
+class Unanswered(Event, type="unanswered"):
+    """An `Outworlder` turn, or an agent's question, was skipped because nobody answered."""
+
+    call: int
+    role: str
+    prompt: str
+
+
+@dataclass(kw_only=True)
+class CommandStarted(Event, type="command_started"):
+    """A flow has called `exec`. `id` starts again from 1 when the run is resumed."""
+
+    call: int
+    id: int
+    command: str
+    workdir: str
+
+
+@dataclass(kw_only=True)
+class CommandEnded(Event, type="command_ended"):
+    """An `exec` returned a `status` and output, or raised `error`. Long output keeps its end."""
+
+    call: int
+    id: int
+    status: int | None = None
+    error: str | None = None
+    duration: float = 0.0
+    stdout: str = ""
+    stderr: str = ""
+
+
+@dataclass(kw_only=True)
+class Logged(Event, type="logged"):
+    """A message that a flow, or a library that it uses, gave to `logging`."""
+
+    call: int | None
+    logger: str
+    level: str
+    text: str
+
+
+@dataclass(kw_only=True)
 class Printed(Event, type="printed"):
     """A line that a flow printed, without its newline."""
 
@@ -302,3 +358,13 @@ class Pinned(Event, type="pinned"):
 
     name: str
     value: str | None
+
+
+_WITH_PRICED = (TurnEnded, RunStarted, RunEnded)
+
+
+def is_unpriced(event: Event) -> bool:
+    """Return True if `event` tells of usage that had no price, so that a cost is not known."""
+    if isinstance(event, Spent):
+        return event.cost is None
+    return isinstance(event, _WITH_PRICED) and not event.priced

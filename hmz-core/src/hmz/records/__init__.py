@@ -5,7 +5,7 @@ from hmz.records._debug_log import debug_requested, log_to_file, log_to_stderr, 
 from hmz.records._history import History, RunSummary, new_run_id
 from hmz.records._pid_file import PidFile
 from hmz.records._record import Record, to_jsonable
-from hmz.records._redaction import Redactor, map_strings
+from hmz.records._redaction import Redactor, map_strings, secret_hider
 from hmz.records._resuming import ResumeState, find_unfinished, reopen, reopen_unfinished
 
 __all__ = [
@@ -25,5 +25,6 @@ __all__ = [
     "new_run_id",
     "reopen",
     "reopen_unfinished",
+    "secret_hider",
     "to_jsonable",
 ]

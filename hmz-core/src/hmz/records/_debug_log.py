@@ -11,18 +11,16 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from hmz._utils.text import strip_control_codes, without_credentials
-from hmz.records._redaction import Redactor
+from hmz.records._redaction import API_TOKEN, Redactor, inherited_secrets
 
 _logger = logging.getLogger("hmz")
 
 logging_run: ContextVar[str] = ContextVar("hmz_logging_run", default="")
 """The id of the run that the current task belongs to. It keeps concurrent runs' logs apart."""
 
-_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|COOKIE|HEADERS", re.I)
 _SECRET_NAME = r"(?:key|token|secret|passw(?:or)?d|credentials?|authorization|cookie)"
 # A string's quotes have a backslash in front where its JSON is inside another JSON string.
 _STRING = r'(?P<escape>\\{0,3})")(?:(?!(?P=escape)")(?:(?P=escape)\\)?.)+'
-_WORD_START = r"(?:(?<![\w-])|(?<=\\[nt]))"
 # A CLI has secrets that hmz does not know, such as its login. These find them by their context.
 # Group 1 is kept.
 _SECRET_IN_CONTEXT = tuple(
@@ -33,8 +31,7 @@ _SECRET_IN_CONTEXT = tuple(
         r'((?:"env|headers)":\s?\{)[^{}]+',
         r"(bearer )[\w.~+/=-]{8,}",
         rf'({_SECRET_NAME}=)[^&\s"\\]+',
-        # The API keys and login tokens of Anthropic, OpenAI and Moonshot, and JSON web tokens.
-        rf"({_WORD_START})(?:sk-[\w-]{{16,}}|eyJ[\w-]{{8,}}+\.[\w-]{{8,}}+\.[\w-]*)",
+        f"(){API_TOKEN}",
     )
 )
 
@@ -96,10 +93,7 @@ class _FileHandler(logging.FileHandler):
 class _RedactingFormatter(logging.Formatter):
     def __init__(self, accounts: Mapping[str, Mapping[str, str]]) -> None:
         super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
-        inherited = {
-            name: value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)
-        }
-        known = {"$env": inherited, **accounts}
+        known = {"$env": inherited_secrets(), **accounts}
         # The redactor knows a value's JSON form. Add that form, for JSON inside a JSON string.
         escaped = {
             f"{source} (escaped)": {name: json.dumps(value)[1:-1] for name, value in table.items()}

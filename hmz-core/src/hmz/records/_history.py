@@ -20,6 +20,10 @@ from hmz.records._record import EventReader, Record, is_locked, read_header, rea
 
 _SUFFIX = ".jsonl"
 _USAGE_LINE_PREFIXES = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
+_UNPRICED_MARKS = (
+    (b'{"type":"spent"', b'"cost":null'),
+    (b'{"type":"turn_ended"', b'"priced":false'),
+)
 _HEADER_FIELDS = ("at", "flow", "name", "origin", "folder", "task")
 _END_BYTES = 2048
 _FOLLOW_SECONDS = 0.1
@@ -43,6 +47,10 @@ class RunSummary:
     usage: dict[str, Any] = field(
         default_factory=lambda: {"cost": 0.0, "output_tokens": 0, "duration": 0.0}
     )
+    agents: dict[str, str] = field(default_factory=dict)
+    """The agent that each role was first given."""
+    priced: bool = True
+    """Whether all of `usage` had a price. If not, its `cost` is too low."""
 
 
 def new_run_id() -> str:
@@ -185,6 +193,7 @@ class History:
                 is_live = is_locked(file.fileno())
                 header = read_header(path, _first_line(file))
                 vars(summary).update({name: header[name] for name in _HEADER_FIELDS})
+                summary.agents = header["agents"] if "agents" in header else _read_agents(path)
                 size = file.seek(0, os.SEEK_END)
                 tail = os.pread(file.fileno(), _END_BYTES, max(size - _END_BYTES, 0))
                 if not _read_ending(summary, tail, is_live):
@@ -210,6 +219,7 @@ def _first_line(file: BinaryIO) -> bytes:
 def _read_ending(summary: RunSummary, data: bytes | mmap.mmap, is_live: bool) -> bool:
     """Fill in the status and usage. Return False if `data` does not go back far enough."""
     summary.status = "running" if is_live else "crashed"
+    is_whole = isinstance(data, mmap.mmap)
     end = data.rfind(b"\n", 0)
     before = data.rfind(b"\n", 0, max(end, 0))
     if before < 0:
@@ -219,7 +229,8 @@ def _read_ending(summary: RunSummary, data: bytes | mmap.mmap, is_live: bool) ->
         summary.usage = read_usage(last["usage"])
         if not is_live:
             vars(summary).update(status=last["status"], result=last["result"], error=last["error"])
-        return True
+        summary.priced = last["priced"] if "priced" in last else _is_priced(data)
+        return "priced" in last or is_whole
     start = -1
     for prefix in _USAGE_LINE_PREFIXES:
         start = max(start, data.rfind(prefix, max(start, 0), end))
@@ -230,4 +241,24 @@ def _read_ending(summary: RunSummary, data: bytes | mmap.mmap, is_live: bool) ->
             **usage,
             "duration": usage["duration"] + max(last["at"] - counted["at"], 0),
         }
-    return start >= 0
+    summary.priced = _is_priced(data)
+    return is_whole
+
+
+def _is_priced(data: bytes | mmap.mmap) -> bool:
+    """Search for usage that had no price, in a record whose last line does not say."""
+    for line_start, mark in _UNPRICED_MARKS:
+        found = 0
+        while (found := data.find(mark, found + 1)) > 0:
+            start = data.rfind(b"\n", 0, found) + 1
+            if data[start : start + len(line_start)] == line_start:
+                return False
+    return True
+
+
+def _read_agents(path: str) -> dict[str, str]:
+    """Read the agents from the first event, for a header that an earlier version wrote."""
+    with open(path, "rb") as file, suppress(ValueError, KeyError, TypeError):
+        file.readline()
+        return dict(json.loads(file.readline())["agents"])
+    return {}

@@ -61,7 +61,8 @@ class Record:
             raise _os_error("make a folder for", path, error) from None
         record = cls(path, os.O_CREAT | os.O_EXCL)
         fields = {
-            name: getattr(started, name) for name in ("at", "flow", "name", "origin", "folder")
+            name: getattr(started, name)
+            for name in ("at", "flow", "name", "origin", "folder", "agents")
         }
         fields["task"] = started.task[:_TASK_IN_HEADER]
         try:

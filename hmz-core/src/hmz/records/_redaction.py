@@ -1,14 +1,20 @@
 """Keeping secrets out of events and the log."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from hmz._utils.text import without_credentials
 
 # Redacting a folder's or a model's name would only spoil the transcript.
 _PUBLIC_VARIABLE = re.compile(r"(^|_)(DIR|HOME|PATH|MODEL|REGION|PROFILE|MS)$")
 # A shorter value would match ordinary text by chance.
 _MIN_LENGTH = 8
+_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|COOKIE|HEADERS", re.I)
+# The API keys and login tokens of Anthropic, OpenAI and Moonshot, and JSON web tokens.
+API_TOKEN = r"(?:(?<![\w-])|(?<=\\[nt]))(?:sk-[\w-]{16,}|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)"
 
 
 class Redactor:
@@ -27,6 +33,20 @@ class Redactor:
         """Return a copy of a JSON value with a placeholder for each secret."""
         self.restore = _replacer(secrets)
         """Undo `redact`, for a resumed run."""
+
+
+def inherited_secrets() -> dict[str, str]:
+    """Return the variables of this process whose names suggest a secret."""
+    return {name: value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)}
+
+
+def secret_hider() -> Callable[[str], str]:
+    """Return a function that hides, for good, the secrets that a command or an error may show.
+
+    These are `inherited_secrets`, API tokens and the credentials in URLs.
+    """
+    redact = Redactor({"$env": inherited_secrets()}).redact
+    return lambda text: without_credentials(re.sub(API_TOKEN, "[secret]", redact(text)))
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:

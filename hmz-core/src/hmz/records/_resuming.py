@@ -26,6 +26,7 @@ class ResumeState:
     """Each call's `ctx.state` as JSON texts, by the call's key."""
     pins: dict[str, str] = field(default_factory=dict)
     artifacts: dict[str, Any] = field(default_factory=dict)
+    priced: bool = True
     last_number: int = 0
     """The highest number that a call or a session has."""
     sources: dict[str, set[str]] = field(default_factory=dict)
@@ -98,6 +99,8 @@ def _replay(path: Path, recorded: Iterator[events.Event]) -> ResumeState:
     sources: dict[str, set[str]] = {}
     for event in recorded:
         last_at = event.at
+        if events.is_unpriced(event):
+            resumed.priced = False
         match event:
             case events.RunStarted():
                 resumed.started, resumed.status, sources = event, None, {}

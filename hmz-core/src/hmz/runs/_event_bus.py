@@ -6,18 +6,28 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import TypeAlias
 
 from hmz.engine import describe
 from hmz.flows import RecordError
 from hmz.plugins import events
-from hmz.records import Record, Redactor, map_strings
+from hmz.records import Record, Redactor, map_strings, secret_hider
 
 logger = logging.getLogger("hmz.run")
 
 Observer: TypeAlias = Callable[[events.Event], object]
 
 _MAX_TOOL_TEXT = 4000
+_MAX_OUTPUT = 2000
+# Commands run with the user's own variables, so these may hold secrets that no account has.
+_DIAGNOSTIC_FIELDS: dict[type[events.Event], tuple[str, ...]] = {
+    events.CommandStarted: ("command",),
+    events.CommandEnded: ("error", "stdout", "stderr"),
+    events.Logged: ("text",),
+    events.CallEnded: ("error", "traceback"),
+    events.RunEnded: ("error", "traceback"),
+}
 
 
 class EventBus:
@@ -69,6 +79,8 @@ class EventBus:
                 event.input = map_strings(event.input, _truncate)
             elif isinstance(event, events.ToolFinished):
                 event.output = _truncate(event.output)
+            elif type(event) in _DIAGNOSTIC_FIELDS:
+                self._trim_diagnostics(event)
             if not isinstance(event, events.Saying):
                 if logger.isEnabledFor(logging.DEBUG):
                     logger.debug("%s", json.dumps(event.to_json(), default=repr))
@@ -97,6 +109,18 @@ class EventBus:
             if self.record is not None:
                 self.record.close()
                 self.record = None
+
+    @cached_property
+    def _hide_secrets(self) -> Callable[[str], str]:
+        return secret_hider()
+
+    def _trim_diagnostics(self, event: events.Event) -> None:
+        for name in _DIAGNOSTIC_FIELDS[type(event)]:
+            if text := getattr(event, name):
+                text = self._hide_secrets(text)
+                if name in ("stdout", "stderr") and len(text) > _MAX_OUTPUT:
+                    text = f"…{text[-_MAX_OUTPUT:]}"
+                setattr(event, name, _truncate(text) if name in ("command", "text") else text)
 
     def _release(self, first: list[events.Event]) -> None:
         held_back, self._held_back = self._held_back or [], None

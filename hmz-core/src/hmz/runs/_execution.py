@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any
 
 import anyio.to_thread
-import importlib_metadata
 
 from hmz._utils.variables import exported
 from hmz.config import options_over, options_to_record, price, read_options
@@ -24,7 +23,9 @@ from hmz.records import PidFile, Record, Redactor, log_to_file, logging_run
 from hmz.runs._dependencies import Environments, RunDependencies
 from hmz.runs._event_bus import EventBus
 from hmz.runs._installation import Installation
+from hmz.runs._log_capture import capture_log
 from hmz.runs._plan import make_plan
+from hmz.runs._provenance import head_commit, hmz_version
 from hmz.runs._request import RunRequest
 from hmz.runs._services import RunServices
 from hmz.runs._source_changes import SourceChanges
@@ -105,6 +106,7 @@ class Execution:
         self._start_log(dependencies)
         if dependencies.captures_prints:
             stack.callback(StdoutCapture(bus, echo=request.echo_prints).close)
+        capture_log(bus)
         services = RunServices(installation, bus.emit, bus.run, resumed.pins if resumed else None)
         stack.push_async_callback(services.aclose)
         if resumed:
@@ -125,6 +127,7 @@ class Execution:
         environments = dependencies.resolve_envs(flow, plan.envs, services)
         usage = resumed.usage if resumed and previous else self.ledger.usage_json()
         self._open_ledger(plan.budget, options.get("max_cost"), usage, is_resumed=bool(previous))
+        self.ledger.is_priced = resumed.priced if resumed and previous else True
 
         # Start the record. Until now, events have been held back.
         started = plan.started_event(
@@ -135,6 +138,12 @@ class Execution:
             options=options,
             resumed=resumed is not None,
         )
+        started.priced, started.version = self.ledger.is_priced, hmz_version()
+        started.quiet = (
+            bool(previous and previous.quiet) if request.quiet is None else request.quiet
+        )
+        if dependencies.records_arguments:
+            started.commit = await head_commit(installation.folder)
         if not resumed:
             header = replace(started, task=bus.redactor.redact(started.task))
             record = records.create(bus.run, header)
@@ -229,9 +238,8 @@ class Execution:
             warn(error)
             return
         self._bus.emit(events.Notice(text=f"writing the debug log to {path}"))
-        version = importlib_metadata.version("hmz-core")
         logger.debug(
-            "hmz %s, Python %s, %s", version, platform.python_version(), platform.platform()
+            "hmz %s, Python %s, %s", hmz_version(), platform.python_version(), platform.platform()
         )
         self._installation.plugins.log_all()
 

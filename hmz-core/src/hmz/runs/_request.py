@@ -34,6 +34,7 @@ class RunRequest:
     echo_prints: bool = True
     chdir: bool = False
     debug: bool = False
+    quiet: bool | None = None
 
     @property
     def ref(self) -> str | None:

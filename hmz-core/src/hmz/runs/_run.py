@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from hmz._utils.tasks import run_shielded
-from hmz.engine import Ledger, describe, status_of
+from hmz.engine import Ledger, describe, status_of, traceback_of
 from hmz.flows import (
     FlowCancelled,
     FlowException,
@@ -205,6 +205,8 @@ class Run:
                 error=describe(self.error),
                 usage=self._ledger.usage_json(),
                 artifacts=self.artifacts,
+                priced=self._ledger.is_priced,
+                traceback=traceback_of(self.error) if status == "failed" else None,
             )
             self._bus.close(ended)
 

@@ -111,6 +111,7 @@ class Hmz:
         echo_prints: bool = True,
         chdir: bool = False,
         debug: bool = False,
+        quiet: bool | None = None,
         max_cost: float | str | None = None,
         max_turns: int | None = None,
         deny: Sequence[str] = (),
@@ -133,6 +134,7 @@ class Hmz:
             chdir: Move the whole process to the run's folder, for good. A flow's own `open` and
                 `subprocess` calls then follow `-e workspace=worktree` too.
             debug: Write the debug log beside the run's record, as `HMZ_DEBUG=1` does.
+            quiet: Sets `RunStarted.quiet`, which tells `hmz exec` to print only the result.
             max_cost: US dollars at which every turn is cut off, whatever `budget` is.
             max_turns: How many turns may run at once. The others wait.
             deny: Commands that no agent may run, besides those in the settings.
@@ -159,6 +161,7 @@ class Hmz:
             echo_prints=echo_prints,
             chdir=chdir,
             debug=debug or debug_requested(),
+            quiet=quiet,
         )
         return self._run_on_installed(request)
 
@@ -173,6 +176,7 @@ class Hmz:
         echo_prints: bool = True,
         chdir: bool = False,
         debug: bool = False,
+        quiet: bool | None = None,
         max_cost: float | str | None = None,
         max_turns: int | None = None,
         deny: Sequence[str] = (),
@@ -200,6 +204,7 @@ class Hmz:
             echo_prints=echo_prints,
             chdir=chdir,
             debug=debug or debug_requested(),
+            quiet=quiet,
         )
         return self._run_on_installed(request)
 

@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.widgets import Static
 
 from hmz.sdk import FlowEntry, RunSummary
-from hmz.sdk.display import brief, dollars
+from hmz.sdk.display import brief, cost_of
 from hmz_tui._widgets.panel import Panel
 from hmz_tui._widgets.picker import Picker
 from hmz_tui._widgets.text import cell, status_cell, styled
@@ -154,6 +154,6 @@ class RunBar(Panel[RunAction], can_focus=True):
 
 def _run_row(run: RunSummary, width: int) -> Content:
     when = time.strftime("%b %d %H:%M", time.localtime(run.at)) if run.at else ""
-    cost = f"{dollars(run.usage['cost']):>8}  "
+    cost = f"{cost_of(run.usage['cost'], priced=run.priced):>8}  "
     parts = [cell(when, 14, "dim"), status_cell(run.status), cell(run.name, 14), styled(cost)]
     return Content().join([*parts, styled(brief(run.task), "dim")])

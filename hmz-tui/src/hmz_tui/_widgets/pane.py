@@ -7,7 +7,7 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.widgets import Static
 
-from hmz.sdk.display import count, dollars
+from hmz.sdk.display import count
 from hmz_tui._view import RunView, TreeRow
 from hmz_tui._widgets.picker import Picker
 from hmz_tui._widgets.text import ACCENT, cell, status_cell, styled, styled_row
@@ -99,7 +99,7 @@ class RunPane(Vertical):
         name = styled(tree_row.tree_prefix, "dim") + styled(
             tree_row.label, "underline" if is_shown else ""
         )
-        amounts = f"{dollars(tree_row.cost):>8} {count(tree_row.output_tokens):>6} tokens"
+        amounts = f"{tree_row.cost:>8} {count(tree_row.output_tokens):>6} tokens"
         room = max(min(width - len(amounts) - 10, 60), 8)
         name = name.truncate(room, ellipsis=True, pad=True)
         return name + " " + status_cell(tree_row.status) + cell(amounts, len(amounts), "dim")

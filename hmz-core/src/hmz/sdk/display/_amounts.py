@@ -1,9 +1,16 @@
 """Formatting money, token counts and durations."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from hmz._utils.text import dollars as dollars
+
+
+def cost_of(cost: float, *, priced: bool) -> str:
+    """Format a cost of which not all may be `priced`, as `$1.50`, `≥ $1.50` or `unknown`."""
+    if priced:
+        return dollars(cost)
+    return f"≥ {dollars(cost)}" if cost else "unknown"
 
 
 def count(number: float) -> str:
@@ -22,19 +29,22 @@ def span(seconds: float) -> str:
     return f"{minute}m{second:02d}s" if minute else f"{second}s"
 
 
-def spent_of(usage: Mapping[str, Any], budget: Mapping[str, Any]) -> str:
+def spent_of(usage: Mapping[str, Any], budget: Mapping[str, Any], *, priced: bool = True) -> str:
     """Format usage against a budget, as `5s · $0.10 of $1.00 · 1.2k output tokens`.
 
     Args:
         usage: The `duration`, `cost` and `output_tokens` so far, as events carry them.
         budget: The limits, under the same keys. An amount with no limit is shown alone.
+        priced: Whether all the usage had a price.
     """
+
+    def limit(name: str, formatter: Callable[[float], str]) -> str:
+        return f" of {formatter(budget[name])}" if name in budget else ""
+
+    cost = cost_of(usage["cost"], priced=priced) + limit("cost", dollars)
     amounts = (
-        ("duration", span, ""),
-        ("cost", dollars, ""),
-        ("output_tokens", count, " output tokens"),
+        span(usage["duration"]) + limit("duration", span),
+        cost if priced or usage["cost"] else "cost unknown",
+        f"{count(usage['output_tokens'])}{limit('output_tokens', count)} output tokens",
     )
-    return " · ".join(
-        formatter(usage[name]) + (f" of {formatter(budget[name])}" if name in budget else "") + unit
-        for name, formatter, unit in amounts
-    )
+    return " · ".join(amounts)

@@ -1,15 +1,14 @@
 """Turning a run's events into the lines of a transcript."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from hmz.plugins import events
 from hmz.sdk.display._amounts import count, dollars, span, spent_of
-
-Style: TypeAlias = Literal["", "bold", "dim", "red", "green", "yellow"]
-Line: TypeAlias = tuple[str, Style]
+from hmz.sdk.display._labels import Labels
+from hmz.sdk.display._summary import ClosingSummary
+from hmz.sdk.display._text import Line, brief, indented
 
 # The input that best summarises a tool call, in order of preference.
 _SUMMARY_INPUTS = (
@@ -22,20 +21,11 @@ _SUMMARY_INPUTS = (
     "description",
     "skill",
 )
-_BRIEF_WIDTH = 160
-# Stopping takes a moment, so a duration always ends a little past its limit.
-_AMOUNTS = ("cost", "output_tokens")
+_STRUCTURE = (events.CallStarted, events.CallEnded, events.SessionOpened, events.SessionClosed)
 _PROMPT_REASONS = {
     "steer": "steered",
     "stop_hook": "told to continue",
     "repair": "asked to fix its answer",
-}
-_ENDINGS: dict[events.Status, Line] = {
-    "done": ("finished", "green"),
-    "failed": ("failed", "red"),
-    "spent": ("spent its budget", "yellow"),
-    "stopped": ("was stopped", "yellow"),
-    "refused": ("was refused", "red"),
 }
 
 
@@ -50,24 +40,29 @@ class Transcript:
         started: The latest `RunStarted` event, if there has been one.
         working: The role of each session that is taking a turn, by session number.
         is_resumable: Whether a resumable flow has been called.
+        labels: The labels of the open calls and sessions.
     """
 
     def __init__(self, *, resume_with: str | None = None) -> None:
         self.started: events.RunStarted | None = None
         self.working: dict[int, str] = {}
         self._running_tools: dict[int, dict[str, str]] = {}
-        self._summary_notes: list[str] = []
-        self._resume_with = resume_with
+        self.labels = Labels()
+        self._summary = ClosingSummary(resume_with)
         self.is_resumable = False
 
     def lines(self, event: events.Event) -> Iterator[Line]:
         """Yield the text and style of each line for `event`. Pass every event, in order."""
+        self._summary.add(event)
+        if isinstance(event, _STRUCTURE):
+            self.labels.add(event)
         match event:
             case events.RunStarted():
                 self.started = event
                 self.working.clear()
                 if event.resumed:
-                    yield f"✻ Resuming {event.run} · {spent_of(event.usage, event.limits)}", "dim"
+                    spent = spent_of(event.usage, event.limits, priced=event.priced)
+                    yield f"✻ Resuming {event.run} · {spent}", "dim"
             case events.CallStarted():
                 self.is_resumable |= event.resumable
             case events.TurnStarted():
@@ -82,39 +77,47 @@ class Transcript:
             case events.ToolFinished():
                 yield from self._tool_finished(event)
             case events.Prompted():
-                yield f"● {event.role} was {_PROMPT_REASONS[event.why]}: {brief(event.text)}", "dim"
+                who = self._labelled(event.session, event.role)
+                yield f"● {who} was {_PROMPT_REASONS[event.why]}: {brief(event.text)}", "dim"
             case events.Retrying():
+                who = self._labelled(event.session, event.role)
                 when = f"in {span(event.wait)}" if event.wait else "now"
                 yield (
-                    f"! {event.role}: {brief(event.error, 300)}; trying {event.agent} {when}",
+                    f"! {who}: {brief(event.error, 300)}; trying {event.agent} {when}",
                     "yellow",
                 )
             case events.TurnEnded():
                 yield from self._turn_ended(event)
             case events.Printed():
-                yield event.text, ""
-            case events.Notice(level="summary"):
-                self._summary_notes.append(event.text)
-            case events.Notice():
+                yield self.labels.prefix(event.call) + event.text, ""
+            case events.Unanswered():
+                question = self.labels.prefix(event.call) + brief(event.prompt)
+                yield f"? Nobody answered: {question}", "yellow"
+            case events.Notice() if event.level != "summary":
                 yield (
                     (f"! {event.text}", "yellow")
                     if event.level == "warning"
                     else (f"· {event.text}", "dim")
                 )
-            case events.RunEnded():
-                yield from self._summary(event)
+            case events.RunEnded() if self.started and event.status != "refused":
+                yield from self._summary.lines(self.started, event, is_resumable=self.is_resumable)
 
     def _session_label(self, session: int, role: str) -> str:
-        """Return the role, with the session's number if several sessions of it are working."""
-        is_shared = sum(other == role for other in self.working.values()) > 1
-        return f"{role}#{session}" if is_shared else role
+        """Return the role and its label, with the session's number if others of that name work."""
+        name = self._labelled(session, role)
+        is_shared = sum(self._labelled(*other) == name for other in self.working.items()) > 1
+        return f"{name}#{session}" if is_shared else name
+
+    def _labelled(self, session: int, role: str) -> str:
+        label = self.labels.sessions.get(session)
+        return f"{label}: {role}" if label else role
 
     def _prefix(self, session: int, role: str) -> str:
-        return f"[{self._session_label(session, role)}] " if len(self.working) > 1 else ""
+        is_named = len(self.working) > 1 or session in self.labels.sessions
+        return f"[{self._session_label(session, role)}] " if is_named else ""
 
     def _agent_line(self, session: int, role: str, text: str) -> str:
-        # Indent the later lines, so that an agent cannot forge a line of hmz's own.
-        return f"● {self._prefix(session, role)}" + "\n  ".join(text.strip().splitlines())
+        return f"● {self._prefix(session, role)}{indented(text)}"
 
     def _tool_finished(self, event: events.ToolFinished) -> Iterator[Line]:
         call = self._running_tools.get(event.session, {}).pop(event.id, "a tool")
@@ -141,45 +144,6 @@ class Transcript:
         else:
             verb = "Failed" if event.status == "failed" else "Stopped"
             yield f"✻ {verb} after {span(usage['duration'])} · {name}", "yellow"
-
-    def _summary(self, event: events.RunEnded) -> Iterator[Line]:
-        if self.started is None or event.status == "refused":
-            return
-        ending, style = _ENDINGS[event.status]
-        if event.status == "done" and event.result is False:
-            ending, style = "returned False", "yellow"
-        spent = spent_of(event.usage, self.started.limits)
-        if any(event.usage[name] > self.started.limits.get(name, math.inf) for name in _AMOUNTS):
-            spent, style = f"{spent} · over budget", "yellow" if style == "green" else style
-        yield f"■ {self.started.name} {ending} · {spent} · run {event.run}", style
-        for note in self._summary_notes:
-            yield "  " + note.replace("\n", "\n  "), ""
-        self._summary_notes.clear()
-        if event.status != "done" and self.is_resumable:
-            options = "" if self._resume_with else _larger_limits(self.started, event.usage)
-            yield f"  To resume: {self._resume_with or 'hmz resume'} {event.run}{options}", "dim"
-
-
-def brief(text: str, width: int = _BRIEF_WIDTH) -> str:
-    """Collapse `text` to one line of at most `width` characters, ending in `…` if it was cut."""
-    line = " ".join(text[: width * 4].split())
-    return line if len(line) <= width else f"{line[: width - 1]}…"
-
-
-def _larger_limits(started: events.RunStarted, usage: Mapping[str, Any]) -> str:
-    """Return the options that raise each limit that has been reached."""
-    limits = [(f"-p budget.{name}=", usage[name], started.budget.get(name)) for name in usage]
-    limits.append(("--max-cost ", usage["cost"], started.options.get("max_cost")))
-    return "".join(
-        f" {option}{_next_limit(used, limit):.10g}"
-        for option, used, limit in limits
-        if limit is not None and used >= limit
-    )
-
-
-def _next_limit(used: float, limit: float) -> float:
-    """Return a larger limit to suggest: the first multiple of `limit` above `used`."""
-    return (used // limit + 1) * limit if limit else 2 * used or 1
 
 
 def _summarise_input(input: Mapping[str, Any]) -> str:

@@ -18,13 +18,19 @@ class Node:
     kind: Literal["call", "session"]
     number: int
     label: str
+    given_label: str = ""
+    """The `label=` that the flow gave it."""
     agent: str = ""
     status: events.Status | Literal["running", "idle", "crashed"] = "running"
     """A session is `idle` between turns. Once closed, it has the status of its last turn."""
+    returned_false: bool = False
     cost: float = 0.0
+    priced: bool = True
+    """Whether all its usage had a price. If not, `cost` is too low."""
     output_tokens: int = 0
     cost_by_role: dict[str, float] = field(default_factory=dict)
     """For a call: what its own sessions cost, without the flows that it called."""
+    unpriced_roles: list[str] = field(default_factory=list)
     children: list["Node"] = field(default_factory=list)
     forgotten: int = 0
     """How many ended children were dropped to save memory. Their cost is still included."""
@@ -64,7 +70,7 @@ class CallTree:
                 self.interrupt(event.status)
             case events.CallStarted():
                 node = self._calls[event.call] = Node(
-                    kind="call", number=event.call, label=event.ref
+                    kind="call", number=event.call, label=event.ref, given_label=event.label
                 )
                 self._attach(node, event.parent)
             case events.SessionOpened():
@@ -72,6 +78,7 @@ class CallTree:
                     kind="session",
                     number=event.session,
                     label=event.role,
+                    given_label=event.label,
                     agent=event.agent,
                     status="idle",
                 )
@@ -82,6 +89,8 @@ class CallTree:
             case events.TurnEnded() if event.session in self._sessions:
                 self._sessions[event.session].status = "idle"
                 self._last_turn_status[event.session] = event.status
+                if not event.priced:
+                    _mark_unpriced(self._sessions[event.session])
             case events.Spent():
                 self._add_spend(event)
             case events.SessionClosed() if event.session in self._sessions:
@@ -90,6 +99,7 @@ class CallTree:
                     self._last_turn_status.pop(event.session, "done"),
                 )
             case events.CallEnded() if event.call in self._calls:
+                self._calls[event.call].returned_false = event.returned_false
                 self._end(self._calls.pop(event.call), event.status)
 
     def interrupt(self, status: events.Status | Literal["crashed"]) -> None:
@@ -107,6 +117,8 @@ class CallTree:
         cost, call = event.cost or 0.0, self._calls.get(event.call)
         if call is not None:
             call.cost_by_role[event.role] = round(call.cost_by_role.get(event.role, 0) + cost, 12)
+        if event.cost is None and event.session in self._sessions:
+            _mark_unpriced(self._sessions[event.session])
         node = self._sessions.get(event.session, call)
         while node is not None:
             node.cost = round(node.cost + cost, 12)
@@ -119,3 +131,13 @@ class CallTree:
         if len(self._ended) > self._keep and (parent := (oldest := self._ended.popleft()).parent):
             parent.children.remove(oldest)
             parent.forgotten += 1
+
+
+def _mark_unpriced(session: Node) -> None:
+    call = session.parent
+    if call is not None and session.label not in call.unpriced_roles:
+        call.unpriced_roles.append(session.label)
+        call.cost_by_role.setdefault(session.label, 0.0)
+    node: Node | None = session
+    while node is not None:
+        node.priced, node = False, node.parent

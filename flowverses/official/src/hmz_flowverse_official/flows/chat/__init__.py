@@ -1,4 +1,4 @@
-"""An interactive chat. With no user present, as in a script, it runs a single turn."""
+"""An interactive chat. It returns the last answer: with no user present, that of its one turn."""
 
 import asyncio
 
@@ -33,7 +33,7 @@ class Envs(EnvCollection):
 @flow(agents=Agents, envs=Envs, params=FlowParams, resumable=True)
 async def chat(
     task: str, *, agents: Agents, envs: Envs, params: FlowParams, ctx: FlowContext
-) -> None:
+) -> str:
     """Talk with one agent, starting from the task, until you answer nothing."""
     agent, human, state = agents["agent"], agents["human"], ctx.state
     assert state is not None
@@ -43,7 +43,7 @@ async def chat(
     while True:
         if prompt:
             try:
-                await agent.run(prompt, session=session, env=envs["workspace"])
+                state["answer"] = await agent.run(prompt, session=session, env=envs["workspace"])
             except HarnessError as error:
                 if human.away:
                     raise
@@ -57,5 +57,5 @@ async def chat(
         # The prompt is empty because the user has just seen the agent's answer.
         prompt = await human.run("", session=human_session)
         if not prompt.strip():
-            return
+            return str(state.get("answer", ""))
         state["unanswered"] = prompt

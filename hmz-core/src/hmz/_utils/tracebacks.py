@@ -1,33 +1,15 @@
-"""Formatting the error that ended a run."""
+"""Formatting a traceback for a flow's author."""
 
 import asyncio
 import contextlib
 import os
 from traceback import StackSummary, TracebackException
 
-import hmz
-from hmz.flows import EnvError, HarnessError, InputError, RecordError
-from hmz.runs import Run
-
-# These are not bugs in the flow, so a traceback would add nothing to their message.
-_SHOWN_WITHOUT_TRACEBACK = (HarnessError, EnvError, InputError, RecordError)
 _INTERNAL_PATHS = (
-    os.path.dirname(hmz.__file__) + os.sep,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
     os.path.dirname(asyncio.__file__) + os.sep,
     contextlib.__file__,
 )
-
-
-def error_message(run: Run) -> str | None:
-    """Return a message for `run.error`, or None if it needs the traceback from `flow_traceback`."""
-    error = run.error
-    while isinstance(error, BaseExceptionGroup) and run.status == "spent":
-        error = error.exceptions[0]
-    return (
-        str(error)
-        if run.status != "failed" or isinstance(error, _SHOWN_WITHOUT_TRACEBACK)
-        else None
-    )
 
 
 def flow_traceback(error: BaseException) -> str:

@@ -1,0 +1,65 @@
+"""How a run ended, and what to do next. The closing summary and the report both use these."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hmz.plugins import events
+from hmz.sdk.display._tables import single_line
+from hmz.sdk.display._tasks import Task
+
+_OUTCOMES = {
+    "done": "finished",
+    "spent": "spent its budget",
+    "stopped": "was stopped",
+    "refused": "was refused",
+    "running": "is still running",
+}
+
+
+def outcome_of(status: str, result: object) -> str:
+    """Return the words that follow a flow's name, such as `spent its budget`."""
+    if status == "done" and result is False:
+        return "returned False"
+    return _OUTCOMES.get(status, status)
+
+
+def branch_of(artifacts: Mapping[str, Any]) -> str:
+    """Return the branch on which the flow gathered its work, or "" if it named none."""
+    branch = artifacts.get("branch")
+    return branch if isinstance(branch, str) else ""
+
+
+def has_branch_passed(status: str, result: object, listed: Sequence[Task]) -> bool:
+    """Return True if the flow's `branch` is fit to merge.
+
+    A flow that lists its tasks puts only the merged ones there, so the others do not count.
+    """
+    if status != "done":
+        return False
+    return any(task.status == "merged" for task in listed) if listed else result is not False
+
+
+def merge_command(branch: str) -> str:
+    return shlex.join(["git", "merge", *["--"] * branch.startswith("-"), single_line(branch)])
+
+
+def without_merge_advice(note: str) -> str:
+    """Reword a note on work that did not pass. Earlier versions advised merging all work."""
+    return note.replace("; to merge it: git merge ", " and as ")
+
+
+def larger_limits(started: events.RunStarted, usage: Mapping[str, Any]) -> str:
+    """Return the options that raise each limit that has been reached."""
+    limits = [(f"-p budget.{name}=", usage[name], started.budget.get(name)) for name in usage]
+    limits.append(("--max-cost ", usage["cost"], started.options.get("max_cost")))
+    return "".join(
+        f" {option}{_next_limit(used, limit):.10g}"
+        for option, used, limit in limits
+        if limit is not None and used >= limit
+    )
+
+
+def _next_limit(used: float, limit: float) -> float:
+    """Return a larger limit to suggest: the first multiple of `limit` above `used`."""
+    return (used // limit + 1) * limit if limit else 2 * used or 1
