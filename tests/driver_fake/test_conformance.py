@@ -65,4 +65,8 @@ class TestFake(DriverSuite):
             notify="[[notify: Look.]]",
             model_log=FakeModelLog(monkeypatch),
             reports_failed_tools=True,
+            marks_truncation=True,
+            compacts=True,
+            takes_any_prompt=True,
+            avoids_proxy=True,
         )

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections import Counter
+from dataclasses import replace
 
 from hmz.flows import SessionLost
 from hmz.plugins import (
@@ -51,6 +52,7 @@ class ScriptedConversation(Conversation):
         """How often each step of a script has failed since a turn last answered."""
         self._pending_scripts: list[str] | None = None
         """The script to run next in this turn, which a steer replaces. None between turns."""
+        self._is_truncated = False
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
         is_demo = self._model == _demo_model.NAME
@@ -70,6 +72,8 @@ class ScriptedConversation(Conversation):
         answer = as_answer(said, prompt.output_schema)
         listener.saying(answer.text)
         listener.said(answer.text)
+        if self._is_truncated:
+            return replace(answer, cut_short="it reached the output limit")
         return answer
 
     async def steer(self, text: str, *, queued: bool) -> bool:
@@ -92,6 +96,10 @@ class ScriptedConversation(Conversation):
                 self._failure_counts[script, number] += 1
                 fault = f"HTTP {step.status}" if step.status else "a broken connection"
                 raise failure_for_status(step.status, f"scripted failure: {fault}")
+            if step.overflows:
+                self._remember("")
+                listener.notice("fake compacted its full context")
+            self._is_truncated = step.is_truncated
             cost = _INPUT_TOKENS * _INPUT_PRICE + step.tokens * _OUTPUT_PRICE
             listener.spent(
                 Spend(

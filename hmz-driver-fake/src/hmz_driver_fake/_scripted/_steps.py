@@ -9,8 +9,9 @@ from hmz.flows import HarnessUnrecoverable
 from hmz.plugins import Json
 
 _ACTIONS = ("bash", "tool", "say", "ask", "notify", "subagent", "remember", "recall")
-_MODIFIERS = ("tokens", "sleep", "fail", "drop")
-_STEP = re.compile(rf"\[\[({'|'.join(_ACTIONS + _MODIFIERS)}): ?(.*?)\]\](?!\])", re.DOTALL)
+_MODIFIERS = ("tokens", "sleep", "fail", "drop", "overflow")
+_KEYWORDS = "|".join(_ACTIONS + _MODIFIERS)
+_STEP = re.compile(rf"\[\[((?:{_KEYWORDS})(?=:)|truncate(?=\]\])):? ?(.*?)\]\](?!\])", re.DOTALL)
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Step:
     status: int | None = None
     """The HTTP status to fail with. None is a broken connection."""
     failures: float = 0
+    overflows: bool = False
+    is_truncated: bool = False
 
 
 def has_steps(prompt: str) -> bool:
@@ -60,6 +63,10 @@ def _apply(step: Step, kind: str, value: str) -> None:
             step.status, step.failures = int(status), int(times) if times else math.inf
         case "drop":
             step.status, step.failures = None, int(value)
+        case "overflow":
+            step.overflows = int(value) > 0
+        case "truncate":
+            step.is_truncated = True
         case "bash":
             step.action, step.text, step.input = "tool", "Bash", {"command": value}
         case "tool":

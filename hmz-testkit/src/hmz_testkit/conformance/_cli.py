@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from hmz_testkit.model import ModelRequest, ScriptedModel
+from hmz_testkit.vendors import Vendor
 
 
 def tool(name: str, /, **arguments: object) -> str:
@@ -94,6 +95,14 @@ class CliUnderTest:
         concurrent_turns: How many turns the concurrency test runs at once. The default is 10.
         model_log: The `ModelLog` of a CLI that does not talk to the scripted model.
         reports_failed_tools: Whether the driver marks refused calls and non-zero exits as failed.
+        vendor: The subscription that the CLI can sign in to.
+        add_prompt_hook: Adds a shell command to the user's settings, as a hook on every prompt.
+        trip_guard: Returns a script that the CLI ends early, after changing any settings for it.
+        delete_transcripts: Deletes the history of every session, as the CLI's clean-up would.
+        marks_truncation: Whether an answer cut at the output limit has `cut_short`.
+        compacts: Whether a turn goes on after a full context.
+        takes_any_prompt: Whether any string reaches the model as text, even an empty one.
+        avoids_proxy: Whether the driver keeps its loopback traffic away from the user's proxy.
         crowd: The older name of `concurrent_turns`.
         witness: The older name of `model_log`.
     """
@@ -115,3 +124,11 @@ class CliUnderTest:
     concurrent_turns: int | None = field(default=None, kw_only=True)
     model_log: ModelLog | None = field(default=None, kw_only=True)
     reports_failed_tools: bool = field(default=False, kw_only=True)
+    vendor: Vendor | None = field(default=None, kw_only=True)
+    add_prompt_hook: Callable[[str], object] | None = field(default=None, kw_only=True)
+    trip_guard: Callable[[], str] | None = field(default=None, kw_only=True)
+    delete_transcripts: Callable[[], object] | None = field(default=None, kw_only=True)
+    marks_truncation: bool = field(default=False, kw_only=True)
+    compacts: bool = field(default=False, kw_only=True)
+    takes_any_prompt: bool = field(default=False, kw_only=True)
+    avoids_proxy: bool = field(default=False, kw_only=True)

@@ -6,13 +6,17 @@ from hmz_testkit.conformance._cli import CliUnderTest
 from hmz_testkit.conformance._driver_faults import FaultTests
 from hmz_testkit.conformance._driver_hooks import HookTests
 from hmz_testkit.conformance._driver_sessions import SessionTests
+from hmz_testkit.conformance._driver_subscriptions import SubscriptionTests
 from hmz_testkit.conformance._driver_turns import TurnTests
+from hmz_testkit.conformance._driver_unattended import UnattendedTests
 from hmz_testkit.conformance._harness import DriverHarness
 from hmz_testkit.sealed import Sealed
 
 
 @pytest.mark.asyncio
-class DriverSuite(TurnTests, SessionTests, HookTests, FaultTests):
+class DriverSuite(
+    TurnTests, SessionTests, HookTests, FaultTests, UnattendedTests, SubscriptionTests
+):
     """Tests a driver against its real CLI.
 
     Subclass it as `Test...` and define a fixture `cli` that returns a `CliUnderTest`, or just the

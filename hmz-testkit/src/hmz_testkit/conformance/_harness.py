@@ -82,6 +82,7 @@ class DriverHarness:
         project: The folder that runs start in.
         model: What the model was sent and what it served.
         spec: The driver's `DriverSpec`.
+        observers: Functions that later runs call with each event.
     """
 
     def __init__(self, cli: CliUnderTest, sealed: Sealed) -> None:
@@ -90,6 +91,7 @@ class DriverHarness:
         self.project = sealed.project
         self.model: ModelLog = cli.model_log or cli.witness or ScriptedModelLog(sealed.model)
         self._events: list[events.Event] = []
+        self.observers: list[Callable[[events.Event], None]] = [self._events.append]
         settings = Hmz().settings.model_dump(by_alias=True) | {"retry_waits": (0.05,) * 3}
         self._hmz = Hmz(settings=Settings.model_validate(settings))
         self.spec = self._hmz.agent(cli.agent).driver
@@ -145,9 +147,9 @@ class DriverHarness:
             roles["skilled"] = type("Skilled", (role,), {"_skills": (SKILL,)})
 
         def start(flow: Flow[None]) -> Run:
-            agents, observers = dict.fromkeys(roles, self.cli.agent), [self._events.append]
+            agents = dict.fromkeys(roles, self.cli.agent)
             return self._hmz.run(
-                flow, "Conform.", agents, budget=budget, resume=resume, observers=observers
+                flow, "Conform.", agents, budget=budget, resume=resume, observers=self.observers
             )
 
         async with (

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypedDict
+from typing import Any, NoReturn, TypedDict, TypeVar
 
 import pytest
 
 from hmz.flows import Budget, Flow, FlowContext, FlowException, FlowParams, flow
 from hmz.sdk import Run
+
+_Value = TypeVar("_Value")
 
 DEADLINE = Budget(duration=240, graceful=False)  # type: ignore[arg-type]
 """The default budget of a test's run, so that a hang becomes a failure."""
@@ -18,6 +20,11 @@ DEADLINE = Budget(duration=240, graceful=False)  # type: ignore[arg-type]
 def skip_undeclared(capability: str) -> NoReturn:
     """Skip a test of a capability that the plugin does not declare."""
     pytest.skip(f"Not declared: {capability}")
+
+
+def declared(value: _Value | None, capability: str) -> _Value:
+    """Return `value`, or skip the test if it is None or False."""
+    return value or skip_undeclared(capability)
 
 
 @dataclass(frozen=True)

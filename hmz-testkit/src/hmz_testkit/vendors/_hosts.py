@@ -54,6 +54,7 @@ class VendorHosts:
         self._authority = trustme.CA()
         self._vendor: Vendor | None = None
         self._valid_tokens: set[str] = set()
+        self._is_revoked = False
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -79,7 +80,7 @@ class VendorHosts:
 
     def sign_in(self, vendor: Vendor, *, expired: bool = False) -> None:
         """Replace the CLI's API key with a subscription's login, which may need renewing."""
-        self._vendor = vendor
+        self._vendor, self._is_revoked = vendor, False
         expires_at = int(time.time()) + (-3600 if expired else _TOKEN_SECONDS)
         token = vendor.new_token(expires_at)
         self._valid_tokens = set() if expired else {token}
@@ -89,6 +90,11 @@ class VendorHosts:
     def revoke_tokens(self) -> None:
         """Answer every token issued so far with a 401, so that the CLI must renew its login."""
         self._valid_tokens.clear()
+
+    def revoke_login(self) -> None:
+        """Revoke the tokens and refuse to renew them, as when the user signs out elsewhere."""
+        self._is_revoked = True
+        self.revoke_tokens()
 
     def admits(self, host: str) -> bool:
         """Return True if `host` is served. Otherwise add it to `refused_hosts`."""
@@ -123,6 +129,8 @@ class VendorHosts:
             if self.token_failures > 0:
                 self.token_failures -= 1
                 return Reply.json({"error": "temporarily_unavailable"}, 503)
+            if self._is_revoked:
+                return Reply.json({"error": "invalid_grant"}, 400)
             self.renewals += 1
             self._valid_tokens.add(token)
         return Reply.json(
