@@ -109,7 +109,7 @@ def warnings_of(harness):
     return [one.text for one in harness.seen(events.Notice) if one.level == "warning"]
 
 
-@pytest.mark.parametrize("cli", ["claude", "codex", "kimi", "qwen"])
+@pytest.mark.parametrize("cli", ["claude", "codex", "kimi", "qwen", "opencode"])
 async def test_the_users_settings_work_inside_the_fence(sealed, cli):
     """One run checks them all, because starting a CLI is most of the cost."""
     home, project = sealed.home, sealed.project

@@ -42,9 +42,11 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
     added = {name: value for name, value in npm_limits.items() if name not in variables}
     if _CATALOGUE not in variables and (catalogue := await _find_catalogue(setup, machine)):
         added[_CATALOGUE] = catalogue
+    text = setup.instructions.encode()
     options = {
         "offline": setup.fence.permission.online is PermissionKind.NONE,
         "skills": [await place_skills(machine, setup.skills)] if setup.skills else [],
+        "instructions": [await place_file(machine, "hmz.md", text)] if text else [],
         "unset": list(added),
     }
     config = _config_in(variables)

@@ -54,7 +54,7 @@ function endCommands() {
   }
 }
 
-export default async function bridge({ client }, { offline, skills, unset }) {
+export default async function bridge({ client }, { offline, skills, instructions, unset }) {
   // An opencode that the agent starts inherits this plugin, but has no hmz on its pipes.
   if (!process.argv.includes("acp")) return {}
   notify("_hmz/ready")
@@ -124,6 +124,7 @@ export default async function bridge({ client }, { offline, skills, unset }) {
     async config(config) {
       config.agent = { ...config.agent, title: { disable: true } }
       config.skills = { ...config.skills, paths: [...(config.skills?.paths ?? []), ...skills] }
+      config.instructions = [...(config.instructions ?? []), ...instructions]
       if (!offline) return
       for (const scope of [config, ...Object.values(config.agent)]) {
         // The last rule that matches wins, so these must move to the end.

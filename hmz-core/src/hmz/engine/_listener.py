@@ -140,7 +140,7 @@ class Listener:
     hears = has_hook  # Its released name.
 
     async def before_tool(self, tool: str, input: Mapping[str, Any]) -> str | None:
-        if reason := denial(self._deny, input):
+        if tool == "Bash" and (reason := denial(self._deny, input)):
             return self._refuse(reason)
         result = await self._fire(HookKind.PRE_TOOL_USE, tool=tool, input=input)
         return self._refusal_reason(result, is_refused=bool(result and result.block))
