@@ -290,3 +290,9 @@ async def test_creating_and_removing_a_worktree_is_logged(project, caplog):
     folder = await project.run(body)
     assert f"created the worktree {folder} at {project.sh('git rev-parse HEAD')}" in caplog.messages
     assert f"finalized the worktree {folder}: removed" in caplog.messages
+
+
+async def test_uncommitted_settings_are_not_warned_of_since_they_apply(project):
+    project.sh("mkdir .hmz; echo 'max_turns = 2' > .hmz/config.toml")
+    await project.run(lambda workspace: workspace.read("a"), env="worktree")
+    assert project.notices_at("warning") == []

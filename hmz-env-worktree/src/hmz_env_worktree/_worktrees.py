@@ -161,7 +161,10 @@ class Worktrees:
         if start not in (None, "", "HEAD") or checkout.top in self._warned:
             return
         self._warned.add(checkout.top)
-        if await git("status", "--porcelain", "--untracked-files=normal"):
+        # A run reads its flows and settings from the checkout, committed or not.
+        paths = (":/", ":(top,exclude,glob)**/.hmz/**")
+        status = ("status", "--porcelain", "--untracked-files=all", "--", *paths)
+        if await git.with_pathspec_magic()(*status):
             self._services.notify(
                 f"uncommitted changes in {self._host}{checkout.top} are not in the worktree, "
                 "which starts from its last commit",
