@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import sys
 import tomllib
@@ -84,7 +85,11 @@ def pytest_runtest_makereport(item):
 
 
 def pytest_runtest_setup(item):
-    # Stopping a synchronous flow leaves an exception pending in its thread. On Python 3.11 every
+    # Interrupting a flow leaves an exception pending in its thread. On Python 3.11 every
     # traced thread then hangs until that one wakes.
-    if sys.version_info < (3, 12) and sys.gettrace() and "synchronous" in item.nodeid:
+    if (
+        sys.version_info < (3, 12)
+        and sys.gettrace()
+        and re.search("synchronous|blocking_flows", item.nodeid)
+    ):
         pytest.skip("hangs under coverage on Python 3.11: use PYTHON=python3.12")

@@ -10,8 +10,8 @@ import threading
 from functools import cache
 
 from hmz.flows.errors import EnvUnavailable
-from hmz.plugins import RUN_MARK
-from hmz_env_local._supervisor.orphan_killer import KILL, KILL_AND_EXIT
+from hmz.plugins import RUN_MARK, is_process_marked
+from hmz_env_local._supervisor.orphan_killer import EXITING, KILL, KILL_AND_EXIT
 
 log = logging.getLogger("hmz.env.local")
 
@@ -66,24 +66,26 @@ class OrphanKiller:
         """Count a run as ended. If it was the last, block until its processes are gone."""
         with self._lock:
             self._runs -= 1
-            if self._runs:
-                return
-            try:
-                os.write(self._commands, KILL)
-                poller = select.poll()
-                poller.register(self._acks, select.POLLIN)
-                if poller.poll(_KILL_TIMEOUT_SECONDS * 1000):
-                    os.read(self._acks, 1)
-                else:
-                    log.debug("the orphan killer did not finish in %gs", _KILL_TIMEOUT_SECONDS)
-            except OSError as error:
-                log.debug("cannot reach the orphan killer: %s", error)
+            if not self._runs:
+                self._request(KILL)
+
+    def _request(self, command: bytes) -> bytes:
+        """Send a command, and return the reply, or nothing if none comes."""
+        try:
+            os.write(self._commands, command)
+            poller = select.poll()
+            poller.register(self._acks, select.POLLIN)
+            if poller.poll(_KILL_TIMEOUT_SECONDS * 1000):
+                return os.read(self._acks, 1)
+            log.debug("the orphan killer did not finish in %gs", _KILL_TIMEOUT_SECONDS)
+        except OSError as error:
+            log.debug("cannot reach the orphan killer: %s", error)
+        return b""
 
     def _shut_down(self) -> None:
         # Forks inherit this atexit handler, and must not run it.
-        if os.getpid() == self._owner_pid:
+        if os.getpid() == self._owner_pid and self._request(KILL_AND_EXIT) == EXITING:
             try:
-                os.write(self._commands, KILL_AND_EXIT)
                 self._process.wait(_KILL_TIMEOUT_SECONDS)
             except (OSError, subprocess.TimeoutExpired) as error:
                 log.debug("the orphan killer did not exit cleanly: %s", error)
@@ -97,5 +99,4 @@ def get_orphan_killer() -> OrphanKiller | None:
 
     An inherited mark belongs to an outer run, which has its own orphan killer.
     """
-    mark = os.environ.get(RUN_MARK, "")
-    return _orphan_killer_for(mark) if mark.startswith(f"{os.getpid()}-") else None
+    return _orphan_killer_for(os.environ[RUN_MARK]) if is_process_marked() else None

@@ -3,13 +3,15 @@
 import asyncio
 import concurrent.futures
 import contextvars
-import ctypes
 import threading
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import anyio.to_thread
+
 from hmz._utils.tasks import run_shielded
+from hmz._utils.threads import raise_in
 from hmz.flows import Budget, Flow, FlowCancelled
 from hmz.flows._runtime import AgentHandle, Runtime, current
 from hmz.flows._synchronous import BlockingAgent
@@ -37,8 +39,7 @@ class FlowThread:
         self._context = contextvars.copy_context()
         self._outcome: asyncio.Future[tuple[Any, BaseException | None]] = self._loop.create_future()
         self._pending: set[concurrent.futures.Future[Any]] = set()
-        self._is_stopped = False
-        self._thread_id = 0
+        self._has_begun = self._is_stopped = False
 
     async def run(self, body: Callable[[], object]) -> Any:
         """Call `body` on the thread, and return its result. Cancelling this stops the thread."""
@@ -49,8 +50,7 @@ class FlowThread:
         try:
             await asyncio.wait([self._outcome])
         except asyncio.CancelledError:
-            self._stop()
-            await run_shielded(asyncio.wait([self._outcome], timeout=_UNWIND_SECONDS))
+            await run_shielded(self._stop(thread))
             raise
         result, error = self._outcome.result()
         if error is not None:
@@ -102,7 +102,7 @@ class FlowThread:
 
     def _main(self, body: Callable[[], object]) -> None:
         current.set(self)
-        self._thread_id = threading.get_ident()
+        self._has_begun = True
         # The loop may have closed by now, and a stop may arrive after the flow's last line.
         with suppress(RuntimeError, _Stopped):
             try:
@@ -111,12 +111,17 @@ class FlowThread:
                 outcome = (None, error)
             self._loop.call_soon_threadsafe(self._outcome.set_result, outcome)
 
-    def _stop(self) -> None:
+    async def _stop(self, thread: threading.Thread) -> None:
+        """Cancel the thread's turns, or else interrupt it and end the process that it waits for."""
         self._is_stopped = True
         if self._pending:
             for future in tuple(self._pending):
                 future.cancel()
-        elif self._thread_id and not self._outcome.done():
-            # The thread raises this as soon as it next runs Python code.
-            set_exception = ctypes.pythonapi.PyThreadState_SetAsyncExc
-            set_exception(ctypes.c_ulong(self._thread_id), ctypes.py_object(_Stopped))
+        elif self._has_begun and not self._outcome.done():
+            # It imports psutil, which only a stop needs.
+            from hmz._utils import children
+
+            awaited = children.awaited_by(thread)
+            raise_in(thread, _Stopped)
+            await anyio.to_thread.run_sync(children.end, awaited)
+        await asyncio.wait([self._outcome], timeout=_UNWIND_SECONDS)

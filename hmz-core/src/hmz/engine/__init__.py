@@ -13,11 +13,13 @@ from hmz.engine._ledger import CostCeiling, Ledger, check_budget
 from hmz.engine._outcomes import describe, status_of, traceback_of
 from hmz.engine._params import validate_params
 from hmz.engine._preflight import check_agent_ready
+from hmz.engine._scope import CallScope
 
 __all__ = [
     "AgentSpec",
     "Artifacts",
     "Call",
+    "CallScope",
     "CostCeiling",
     "Engine",
     "EngineConfig",

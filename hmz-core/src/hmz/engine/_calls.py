@@ -93,6 +93,10 @@ class Call:
         """The call's number in events. It is zero until the checks have passed."""
         return self._scope.number
 
+    @property
+    def scope(self) -> CallScope:
+        return self._scope
+
     async def run(
         self,
         task: str,
@@ -129,7 +133,7 @@ class Call:
         return result
 
     def stop(self, reason: BaseException) -> None:
-        """Cancel the flow where it waits, so that it unwinds and `run` raises `reason`."""
+        """Cancel the flow where it waits, so that `run` raises `reason`. Safe from any thread."""
         self._scope.stop(reason)
 
     # The `Runtime` protocol.

@@ -141,6 +141,13 @@ class Ledger:
         """Return the error of the outermost spent budget, or None if more work may start."""
         return next(filter(None, (node._own_excess() for node in self._limited)), None)
 
+    def missed_deadline(self, *, by: float = 0, hard_only: bool = False) -> BudgetExceeded | None:
+        """Return the error if this node's own deadline passed at least `by` seconds ago."""
+        is_missed = self._used("duration") >= self._limits.get("duration", math.inf) + by
+        if is_missed and not (hard_only and self._is_graceful("duration")):
+            return self._error(DurationExceeded)
+        return None
+
     def refuse_turn(self) -> BudgetExceeded | None:
         """Return the error for a turn that is requested now, or None if it may start.
 

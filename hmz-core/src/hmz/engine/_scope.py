@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from hmz.engine._config import EngineConfig
 from hmz.engine._ledger import Ledger
 from hmz.engine._reporter import Reporter
 from hmz.engine._workdirs import CallWorkdirs
-from hmz.flows import FlowCancelled
+from hmz.flows import BudgetExceeded, FlowCancelled
 
 _T = TypeVar("_T")
 
@@ -22,9 +23,17 @@ _in_session_end_hook: ContextVar[bool] = ContextVar("hmz_in_session_end_hook", d
 _REFUSAL_SECONDS = 0.01
 # A stopped flow that is refused this often, for this long, is catching its cancellation too.
 _MAX_REFUSALS, _MAX_REFUSAL_SECONDS = 10, 0.25
+# Cancelling a flow ends the turns that it is awaiting. Any others are aborted after this long.
+_ABORT_TURNS_SECONDS = 0.5
+
+
+class AbortableTurn(Protocol):
+    def abort(self, error: BaseException) -> None: ...
 
 
 class OwnedSession(Protocol):
+    @property
+    def turn(self) -> AbortableTurn | None: ...
     def close_soon(self) -> asyncio.Task[None] | None: ...
 
 
@@ -65,10 +74,15 @@ class CallScope:
         self._reporter = reporter
         self._abandoned = abandoned
         self._children: set[CallScope] = set()
-        self._flow_timeout: asyncio.Timeout | None = None
+        self._task: asyncio.Task[Any] | None = None
+        """The task that is running the flow's function, until that returns."""
         self._end_hook_timeouts: set[asyncio.Timeout] = set()
         self._unwind_timer: asyncio.TimerHandle | None = None
         self._stop_reason: BaseException | None = None
+        self._stopped_at = math.inf
+        self._is_stop_hard = False
+        self._has_cancelled = False
+        self._interrupted: set[asyncio.Task[Any]] = set()
         self._has_returned = False
         self._ended = asyncio.Event()
         self._refusals = 0
@@ -96,35 +110,103 @@ class CallScope:
         return bool(self._children or self.sessions or self.cleanups)
 
     async def run_flow(self, function: Callable[[], Awaitable[_T]]) -> _T:
-        """Call the flow's function in a way that `stop` can cancel."""
-        timeout = asyncio.timeout(None)
+        """Call the flow's function in a way that `stop` can cancel.
+
+        After a hard stop, raise its reason even if the flow blocked past it or caught it.
+        """
+        task = self._task = asyncio.current_task()
+        assert task is not None
+        other_cancels = task.cancelling()
         try:
-            async with timeout:
-                if self._stop_reason:
-                    raise self._stop_reason
-                self._flow_timeout = timeout
-                return await function()
-        except TimeoutError:
-            if self._stop_reason and timeout.expired():
+            result = await function()
+        except asyncio.CancelledError:
+            is_ours = self._has_cancelled or task in self._interrupted
+            only_ours = task.cancelling() <= other_cancels + self._has_cancelled
+            if self._stop_reason and is_ours and only_ours:
                 raise self._stop_reason from None
             raise
+        except (Exception, SystemExit) as error:
+            # Show an error from the flow's cleanup. Any other came too late, or from the stop.
+            is_from_cleanup = self._has_cancelled or task in self._interrupted
+            if (reason := self.hard_stop_reason) and not (
+                is_from_cleanup and isinstance(error, Exception)
+            ):
+                raise reason from None
+            raise
         finally:
-            self._has_returned = True
-            self._flow_timeout = None
+            self._has_returned, self._task = True, None
+            if self._has_cancelled:
+                task.uncancel()
             if self._unwind_timer is not None:
                 self._unwind_timer.cancel()
+        if reason := self.hard_stop_reason:
+            raise reason
+        return result
 
     def stop(self, reason: BaseException) -> None:
-        """Cancel the flow where it waits, so that it unwinds and the call raises `reason`."""
-        if self._stop_reason is not None:
-            return
-        self._stop_reason = reason
-        if self._flow_timeout is not None:
-            self._flow_timeout.reschedule(0)
-            self._unwind_timer = self.loop.call_later(
-                self._config.unwind, self._unwind_timed_out, reason
-            )
-        self._limit_end_hooks()
+        """Cancel the flow where it waits, so that the call raises `reason`. Thread-safe."""
+        is_first = self._stop_reason is None
+        if is_first:
+            self._stop_reason, self._stopped_at = reason, time.monotonic()
+        self._is_stop_hard |= not isinstance(reason, BudgetExceeded)
+        if is_first:
+            self.loop.call_soon_threadsafe(self._cancel, reason)
+
+    @property
+    def hard_stop_reason(self) -> BaseException | None:
+        """Why the call must end now, if it must: a stop or a hard deadline, not a spent budget."""
+        if self._is_stop_hard:
+            return self._stop_reason
+        return self.ledger.missed_deadline(hard_only=True)
+
+    # For a watchdog, which calls these from its own thread while the loop is blocked.
+
+    @property
+    def lineage(self) -> list[CallScope]:
+        """The run's first call, and each one from there down to this one that has not ended."""
+        if self._parent is None:
+            return [self]
+        return self._parent.lineage + ([] if self._ended.is_set() else [self])
+
+    @property
+    def has_turns(self) -> bool:
+        return any(self._running_turns())
+
+    def walk(self) -> Iterator[CallScope]:
+        """Yield this call, and those that are running below it."""
+        yield self
+        for child in tuple(self._children):
+            yield from child.walk()
+
+    def stop_if_overdue(self) -> bool:
+        """Do what the timer of a hard deadline would. Return True if the call must end now."""
+        if reason := self.hard_stop_reason:
+            self.stop(reason)
+        return reason is not None
+
+    def abandon_if_out_of_time(self, blocked_seconds: float) -> BaseException | None:
+        """Abandon the run, and return the reason, if the flow has had its time to unwind."""
+        unwind = self._config.unwind
+        if self._abandoned.done():
+            return self._abandoned.result()
+        reason = self._stop_reason if time.monotonic() - self._stopped_at >= unwind else None
+        if blocked_seconds >= unwind:
+            reason = reason or self.ledger.missed_deadline(by=unwind)
+        if reason is not None:
+            self.stop(reason)
+            self.loop.call_soon_threadsafe(self._unwind_timed_out, reason)
+        return reason
+
+    def needs_interrupt(self, task: asyncio.Task[Any]) -> bool:
+        """Return True unless `task` may be cleaning up after it, or the flow, was cancelled."""
+        is_unwinding = self._task is not None and (
+            self._has_cancelled or self._task in self._interrupted
+        )
+        return not is_unwinding and task not in self._interrupted
+
+    def note_interrupt(self, task: asyncio.Task[Any]) -> None:
+        """Record that `CancelledError` is being raised in `task`, where it blocks."""
+        self._interrupted.add(task)
 
     async def admit_turn(
         self, ledger: Ledger, before_refusing: Callable[[], None] | None = None
@@ -184,6 +266,25 @@ class CallScope:
             except Exception as error:
                 self._reporter.warn_of("cleanup failed", error)
 
+    def _cancel(self, reason: BaseException) -> None:
+        if self._task is not None:
+            # A second cancellation would cut the cleanup of a flow that was interrupted.
+            if self._task not in self._interrupted:
+                self._has_cancelled = True
+                self._task.cancel()
+            left = self._stopped_at + self._config.unwind - time.monotonic()
+            self._unwind_timer = self.loop.call_later(left, self._unwind_timed_out, reason)
+            self.loop.call_later(_ABORT_TURNS_SECONDS, self._abort_turns)
+        self._limit_end_hooks()
+
+    def _running_turns(self) -> list[AbortableTurn]:
+        sessions = [session for scope in self.walk() for session in tuple(scope.sessions)]
+        return [turn for session in sessions if (turn := session.turn)]
+
+    def _abort_turns(self) -> None:
+        for turn in self._running_turns():
+            turn.abort(FlowCancelled(f"{self.label} was stopped"))
+
     def _is_stopped(self) -> bool:
         return self._stop_reason is not None or bool(self._parent and self._parent._is_stopped())
 
@@ -208,7 +309,7 @@ class CallScope:
     def _unwind_timed_out(self, reason: BaseException) -> None:
         self._reporter.warn_once(
             f"{self.label} was still running {self._config.unwind:g}s after it was stopped, "
-            "so the run ends without it: does it catch BaseException?"
+            "so the run ends without it: is it blocked, or does it catch BaseException?"
         )
         self._abandon_run(reason)
 

@@ -46,7 +46,14 @@ from hmz.plugins._host import hints
 from hmz.plugins._host.discovery import Plugin, Plugins
 from hmz.plugins._host.requirements import unmet_agent_requirement, unmet_env_requirement
 from hmz.plugins._kept_work import KeptWork, forget_work, keep_work
-from hmz.plugins._machines import FENCE_VARIABLES, RUN_MARK, Fence, Machine, mark_process
+from hmz.plugins._machines import (
+    FENCE_VARIABLES,
+    RUN_MARK,
+    Fence,
+    Machine,
+    is_process_marked,
+    mark_process,
+)
 from hmz.plugins._people import Person, Question
 from hmz.plugins._processes import Completed, Process, communicate
 from hmz.plugins._services import Folders, Level, PluginSettings, Services, WorktreeSettings
@@ -147,6 +154,7 @@ __all__ = [
     "implementation_of",
     "inert",
     "inline_root_ref",
+    "is_process_marked",
     "keep_work",
     "keychain_folders",
     "limits",

@@ -30,6 +30,11 @@ def mark_process() -> None:
     os.environ[RUN_MARK] = f"{os.getpid()}-{os.urandom(8).hex()}"
 
 
+def is_process_marked() -> bool:
+    """Return True if this process called `mark_process`. An inherited mark is another run's."""
+    return os.environ.get(RUN_MARK, "").startswith(f"{os.getpid()}-")
+
+
 @dataclass(frozen=True)
 class Fence:
     """The files that a process and its descendants may use. Only equal fences share a process.

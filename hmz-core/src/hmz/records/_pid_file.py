@@ -46,6 +46,10 @@ class PidFile:
             raise InputError(f"run {self._run} is just starting or ending: try again") from None
         raise InputError(f"run {self._run} is running on {host}: stop it there")
 
+    @property
+    def is_stop_requested(self) -> bool:
+        return os.path.exists(self._stop_request)
+
     async def wait_for_stop_request(self) -> None:
-        while not os.path.exists(self._stop_request):
+        while not self.is_stop_requested:
             await asyncio.sleep(_POLL_SECONDS)

@@ -5,7 +5,7 @@ import json
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import TypeAlias
 
@@ -93,6 +93,14 @@ class EventBus:
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._notify_observers, event)
 
+    def paused(self) -> AbstractContextManager[object]:
+        """Return a context in which no other thread can start to emit an event."""
+        return self._lock
+
+    def notify_on_this_thread(self) -> None:
+        """Call the observers on the calling thread from now on, since the loop's will not."""
+        self._thread = threading.get_ident()
+
     def discard_record(self) -> None:
         with self._lock:
             if self.record is not None:
@@ -105,7 +113,9 @@ class EventBus:
         self.emit(ended)
         with self._lock:
             self._is_closed = True
-            self._observers.clear()
+            # From another thread, the last events have yet to reach them.
+            if threading.get_ident() == self._thread:
+                self._observers.clear()
             if self.record is not None:
                 self.record.close()
                 self.record = None

@@ -18,7 +18,7 @@ from hmz._utils.variables import exported
 from hmz.config import options_over, options_to_record, price, read_options
 from hmz.engine import Artifacts, Call, CostCeiling, Engine, Ledger, check_agent_ready
 from hmz.flows import Budget, DurationExceeded
-from hmz.plugins import Workspace, events
+from hmz.plugins import Machine, Workspace, events
 from hmz.records import PidFile, Record, Redactor, log_to_file, logging_run
 from hmz.runs._dependencies import Environments, RunDependencies
 from hmz.runs._event_bus import EventBus
@@ -55,6 +55,8 @@ class Execution:
         self.artifacts = Artifacts(bus.emit, {})
         self.engine: Engine | None = None
         self.call: Call | None = None
+        self.machines: list[Machine] = []
+        self.pid_file: PidFile | None = None
         self.abandoned: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Receives the reason for the stop when a stopped flow does not return."""
         self._request = request
@@ -183,9 +185,9 @@ class Execution:
             is_recorded=record is not None,
         )
         stack.push_async_callback(lambda: engine.aclose(finished=self._is_finished))
-        machines = list(dict.fromkeys(one.machine for one in (local, *workspaces.values())))
+        self.machines = list(dict.fromkeys(one.machine for one in (local, *workspaces.values())))
         for role, agent in plan.agents.items():
-            await check_agent_ready(engine, flow.agent_roles[role], agent, machines)
+            await check_agent_ready(engine, flow.agent_roles[role], agent, self.machines)
 
         self.call = Call(engine, flow)
         return await self.call.run(plan.task, plan.agents, workspaces, plan.params)
@@ -248,6 +250,7 @@ class Execution:
             await pid_file.wait_for_stop_request()
             stop()
 
+        self.pid_file = pid_file
         if pid_file is not None:
             pid_file.write(handles_signals=self._stop is None)
             self._stack.callback(pid_file.remove)

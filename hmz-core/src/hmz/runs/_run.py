@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Generator
-from contextlib import suppress
-from typing import Any
+from contextlib import closing, suppress
+from typing import Any, NoReturn
 
 from hmz._utils.tasks import run_shielded
 from hmz.engine import Ledger, describe, status_of, traceback_of
@@ -21,14 +21,15 @@ from hmz.flows import (
     Usage,
 )
 from hmz.flows._runtime import current
-from hmz.plugins import events
+from hmz.plugins import events, is_process_marked
 from hmz.records import new_run_id, to_jsonable
 from hmz.runs._dependencies import RunDependencies
 from hmz.runs._event_bus import EventBus
 from hmz.runs._execution import Execution
 from hmz.runs._installation import Installation
 from hmz.runs._request import RunRequest
-from hmz.runs._signals import can_handle_signals, run_with_signals
+from hmz.runs._signals import StopSignals, can_handle_signals, run_with_signals
+from hmz.runs._watchdog import Watchdog
 
 logger = logging.getLogger("hmz.run")
 
@@ -62,7 +63,10 @@ class Run:
         self._execution: Execution | None = None
         self._task: asyncio.Task[Any] | None = None
         self._stop_reason: Exception | None = None
+        self._signals = StopSignals(self._on_signal)
         self._signal: int | None = None
+        self._has_handled_signal = False
+        self._handles_signals = False
 
     @property
     def id(self) -> str:
@@ -103,7 +107,11 @@ class Run:
             pass
         else:
             raise FlowRuntimeError("an event loop is running here: `await` the run instead")
-        run_with_signals(self._supervise(handles_signals=can_handle_signals()), self._on_signal)
+        run_with_signals(
+            self._supervise(handles_signals=can_handle_signals()),
+            self._signals,
+            is_abandoned=lambda: bool(self._execution and self._execution.abandoned.done()),
+        )
         if self.status == "stopped" and self._signal:
             raise (
                 KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(self.exit_status)
@@ -153,20 +161,25 @@ class Run:
         bus.subscribe(dict.fromkeys(self._request.observers, "an observer"))
         stop = None if handles_signals else self.stop
         execution = Execution(self._request, self._installation, self._dependencies, bus, stop)
-        self._execution = execution
+        self._execution, self._handles_signals = execution, handles_signals
         # A run that a flow starts is not a call of that flow.
         context = contextvars.copy_context()
         context.run(current.set, None)
         task = self._task = asyncio.create_task(execution.execute(), context=context)
         if self._stop_reason:
             task.cancel()
+        watchdog = Watchdog(
+            execution, bus, poll_stop_requests=self._poll_stop_requests, give_up=self._give_up
+        )
         try:
             await asyncio.wait([task, execution.abandoned], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             self.stop()
             raise
         finally:
-            await run_shielded(asyncio.create_task(self._close(execution, task), context=context))
+            with closing(watchdog):
+                ending = asyncio.create_task(self._close(execution, task), context=context)
+                await run_shielded(ending)
 
     async def _close(self, execution: Execution, task: asyncio.Task[Any]) -> None:
         await asyncio.wait([task, execution.abandoned], return_when=asyncio.FIRST_COMPLETED)
@@ -212,9 +225,11 @@ class Run:
 
     def _stop(self, reason: Exception) -> None:
         self._stop_reason = self._stop_reason or reason
-        if self._task is not None:
-            loop = self._task.get_loop()
-            with suppress(RuntimeError):  # The loop has closed.
+        with suppress(RuntimeError):  # The loop has closed.
+            if self._execution and self._execution.call and self._execution.has_begun:
+                self._execution.call.stop(self._stop_reason)
+            elif self._task is not None:
+                loop = self._task.get_loop()
                 loop.call_soon_threadsafe(self._cancel, self._task, self._stop_reason)
 
     def _cancel(self, task: asyncio.Task[Any], reason: Exception) -> None:
@@ -224,16 +239,46 @@ class Run:
         elif not task.cancelling():
             task.cancel()
 
+    def _stop_by_signal(self, number: int) -> None:
+        self._signal = self._signal or number
+        self._stop(FlowCancelled(f"the run was stopped by {signal.Signals(number).name}"))
+
     def _on_signal(self, number: int) -> None:
-        if self._signal is None:
-            self._signal = number
-            self._stop(FlowCancelled(f"the run was stopped by {signal.Signals(number).name}"))
+        if not self._has_handled_signal:
+            self._has_handled_signal = True
+            self._stop_by_signal(number)
         # A closing terminal may send SIGHUP more than once.
         elif number != signal.SIGHUP:
-            # Exit without cleanup. Each machine's supervisor ends what is still running.
-            try:
-                self.error = self._stop_reason
-                self._end(self.status or "stopped")
-                sys.stdout.flush()
-            finally:
-                os._exit(128 + number)
+            self.error = self._stop_reason
+            self._exit_now(self.status or "stopped", 128 + number)
+
+    def _poll_stop_requests(self) -> None:
+        if number := self._signals.poll():
+            self._stop_by_signal(number)
+        pid_file = self._execution and self._execution.pid_file
+        if pid_file and pid_file.is_stop_requested:
+            self.stop()
+
+    def _give_up(self, reason: BaseException) -> None:
+        """End the run from the watchdog's thread, since a flow will not let go of the loop's."""
+        assert self._bus is not None
+        # A program that only embeds the run keeps its process, and the thread stays blocked.
+        can_exit = self._handles_signals and (is_process_marked() or self._signal is not None)
+        if can_exit:
+            self._bus.notify_on_this_thread()
+        text = "the flow is still blocked, so the run ends without it, and without cleaning up"
+        self._bus.emit(events.Notice(text=text, level="warning"))
+        self.error, self.status = reason, status_of(reason)
+        if can_exit:
+            self._exit_now(self.status, self.exit_status or 1)
+        self._end(self.status)
+
+    def _exit_now(self, status: events.Status, exit_status: int) -> NoReturn:
+        """Exit without cleanup. Each machine's supervisor ends what is still running."""
+        try:
+            self._end(status)
+            if self._execution and self._execution.pid_file:
+                self._execution.pid_file.remove()
+            sys.stdout.flush()
+        finally:
+            os._exit(exit_status)

@@ -14,6 +14,7 @@ from contextlib import suppress
 from . import process_tree
 
 KILL, KILL_AND_EXIT = b"s", b"x"
+STAYING, EXITING = b".", b"!"
 
 _TICK_SECONDS = 0.5
 _GRACE_SECONDS = 1.0
@@ -25,12 +26,14 @@ def serve(name: str, value: str, parent: int, pipe: int) -> None:
     A process is marked if its variable `name` is `value`. `pipe` is the descriptor number, in
     `parent`, of the other end of stdin.
     """
-    marked, command = _MarkedProcesses(name, value, parent, pipe), KILL
-    while command == KILL:
+    marked, reply = _MarkedProcesses(name, value, parent, pipe), STAYING
+    while reply == STAYING:
         command = _next_command(parent)
-        _kill_all(marked)
+        found_any = _kill_all(marked)
+        # If there were more after the last run, a thread is still starting them: outlive it.
+        reply = STAYING if command == KILL or (command == KILL_AND_EXIT and found_any) else EXITING
         with suppress(OSError):
-            os.write(1, b".")
+            os.write(1, reply)
     os._exit(0)
 
 
@@ -39,10 +42,11 @@ def _next_command(parent: int) -> bytes:
     while os.getppid() == parent:
         if select.select([0], [], [], _TICK_SECONDS)[0]:
             return os.read(0, 1)
-    return KILL_AND_EXIT
+    return b""
 
 
-def _kill_all(marked: _MarkedProcesses) -> None:
+def _kill_all(marked: _MarkedProcesses) -> bool:
+    """Stop the marked processes. Return True if there were any."""
     found = marked.find()
     if found:
         for pid in found:
@@ -51,6 +55,7 @@ def _kill_all(marked: _MarkedProcesses) -> None:
         while marked.find() and time.monotonic() < deadline:
             time.sleep(0.02)
         process_tree.kill_until(lambda: not marked.find(), marked.find)
+    return bool(found)
 
 
 class _MarkedProcesses:
