@@ -64,3 +64,10 @@ async def test_a_stopped_message_is_sent_again_only_if_no_one_was_there(tmp_path
     after = fakes.FakeAgentDriver()
     await fakes.run_fake("chat", "hello", agents={"agent": after}, resume=True, **given)
     assert after.prompts == sent_again
+
+
+async def test_it_returns_its_last_answer():
+    agent = fakes.FakeAgentDriver(reply=["first", "second"])
+    assert (
+        await fakes.run_fake("chat", "hi", agents={"agent": agent}, outworlder=["more"]) == "second"
+    )
