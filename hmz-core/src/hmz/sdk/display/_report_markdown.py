@@ -38,8 +38,9 @@ def _opening(report: Report) -> Iterator[str]:
     run = report.run
     counts = f": {text(brief(tally(report.tasks)))}" if report.tasks else ""
     yield f"## {code(run.name)} {report.outcome}{counts}"
+    first_line, has_more, _ = run.task.strip().partition("\n")
     facts = {
-        "Task": text(brief(run.task, 300)),
+        "Task": text(brief(first_line + (" …" if has_more else ""), 300)),
         "Branch": code(report.branch),
         "Agents": ", ".join(f"{text(role)} on {code(one)}" for role, one in run.agents.items()),
         "Spent": spent_of(run.usage, {}, priced=run.priced),
