@@ -16,13 +16,11 @@ MINE = ("exec", "-f", "mine", "-a", "fake")
 UNLIMITED = ("-p", "budget.cost=inf")
 DEAF = """\
 from hmz.flows import *
-from hmz.flows._runtime import current
 class Folder(LocalEnv, ShellEnvMixin): ...
 class Envs(EnvCollection):
     folder: Folder
 @flow(agents=AgentCollection, envs=Envs, params=FlowParams)
 async def deaf(task, *, agents, envs, params, ctx):
-    vars(current.get()._engine.config).update(unwind=0.2)
     while True:
         try:
             await envs["folder"].exec(["sleep", "600"])
@@ -107,6 +105,7 @@ def test_a_signal_gives_the_status_even_if_the_reader_went_with_it(user, number)
 
 
 def test_a_flow_that_swallows_its_deadline_and_takes_no_turns_is_given_up_on(user):
+    user.write_settings("unwind = 0.2")
     (user.sealed.project / "deaf.py").write_text(DEAF)
     done = user.sealed.hmz("exec", "-f", "deaf.py", "-p", "budget.duration=2s", "go", timeout=60)
     assert (done.returncode, "does it catch BaseException?" in done.stdout) == (3, True)

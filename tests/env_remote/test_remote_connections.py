@@ -4,12 +4,15 @@ import asyncio
 import os
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
-from hmz.flows import CapabilityMissing, EnvUnavailable, LocalEnv
+from hmz.engine._envs import workspace_of
+from hmz.flows import CapabilityMissing, EnvConnectionError, EnvUnavailable, LocalEnv
 
 pytestmark = pytest.mark.real
 
@@ -144,3 +147,19 @@ async def test_a_queued_job_does_not_outlive_hmz(sealed, slurm, processes, event
         finally:
             os.killpg(hmz.pid, ending)
     await eventually(lambda: slurm.jobs() == [blocker] and not processes.alive(*local_pids))
+
+
+async def test_another_thread_can_end_every_process_while_the_loop_is_blocked(runs, remote):
+    async def work(box):
+        script = "setsid sleep 300 & echo $! $$ >pids.new; mv pids.new pids; wait"
+        running = asyncio.create_task(box.exec(script))
+        while not (pids := pids_in(remote.workdir / "pids")):
+            await asyncio.sleep(0.02)
+        processes = [psutil.Process(pid) for pid in pids]
+        threading.Thread(target=workspace_of(box).machine.end_processes_threadsafe).start()
+        assert not psutil.wait_procs(processes, timeout=30)[1]
+        with pytest.raises(EnvConnectionError):
+            await running
+        assert await box.exec("echo back") == (0, "back\n", "")
+
+    await runs(work, box=remote.env)

@@ -28,6 +28,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _MAX_BACKLOG_BYTES = 16 * 1024 * 1024
 _RETRY_SECONDS = 0.01
+_BATCH_LINES = 500
 # rich.Table takes about 0.6 ms a row, so a longer table is printed as it would be to a pipe.
 _MAX_FITTED_ROWS = 500
 _MIN_LAST_COLUMN_WIDTH = 10
@@ -45,6 +46,7 @@ class Output:
         self.is_closed = False
         self.on_closed = on_closed
         self._file = file
+        self._batch: list[tuple[str, Style]] | None = None
 
     @cached_property
     def console(self) -> Console:
@@ -63,17 +65,33 @@ class Output:
         )
 
     def line(self, text: str = "", style: Style = "") -> None:
-        self.print((text, style))
+        if self._batch is None:
+            self.print((text, style))
+            return
+        self._batch.append((f"{text}\n", style))
+        if len(self._batch) >= _BATCH_LINES:
+            batch, self._batch = self._batch, []
+            self.print(*batch, end="")
+
+    @contextmanager
+    def batching_lines(self) -> Iterator[None]:
+        """Print what `line` is given many lines at a time, which is much faster."""
+        self._batch = []
+        try:
+            yield
+        finally:
+            batch, self._batch = self._batch, None
+            self.print(*batch, end="")
 
     def print(self, *spans: tuple[str, Style], end: str = "\n") -> None:
         """Print pieces of text one after another, each in its own style, without wrapping."""
-        safe = [(strip_control_codes(text), style) for text, style in spans]
         if self.is_terminal:
             from rich.text import Text
 
+            safe = [(strip_control_codes(text), style) for text, style in spans]
             self.console.print(Text.assemble(*safe), end=end, soft_wrap=True)
         else:
-            self.write("".join(text for text, _ in safe) + end)
+            self.write(strip_control_codes("".join([text for text, _ in spans])) + end)
 
     def table(self, heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """Print a table. On a terminal, the last column is cut to fit."""

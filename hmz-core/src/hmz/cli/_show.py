@@ -73,8 +73,9 @@ def show(
     if follow:
         asyncio.run(follow_events())
     else:
-        for event in runs.events(summary.id):
-            print_event(event)
+        with output.batching_lines():
+            for event in runs.events(summary.id):
+                print_event(event)
     if chosen and not tree.roots:
         raise InputError(
             f"run {summary.id} has no call {call}: `hmz runs show {summary.id} --full` numbers them"

@@ -50,7 +50,13 @@ class Event:
         if known is None:
             return None
         fields = known.__dataclass_fields__
-        return known(**{key: data[key] for key in data if key in fields and key != "type"})
+        if data.keys() != fields.keys() or known.__module__ != __name__:
+            return known(**{key: data[key] for key in data if key in fields and key != "type"})
+        # `__init__` would only copy these fields, and double the time to read a long record.
+        event = object.__new__(known)
+        event.__dict__ = dict(data)
+        del event.__dict__["type"]
+        return event
 
 
 @dataclass(kw_only=True)

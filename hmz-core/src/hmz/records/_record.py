@@ -175,7 +175,11 @@ def read_header(path: str | Path, line: bytes) -> dict[str, Any]:
 
 def read_usage(recorded: dict[str, Any]) -> dict[str, Any]:
     """Return a recorded usage. Raises `KeyError` or `TypeError` if it is damaged."""
-    return {name: recorded[name] + 0 for name in ("cost", "output_tokens", "duration")}
+    return {
+        "cost": recorded["cost"] + 0,
+        "output_tokens": recorded["output_tokens"] + 0,
+        "duration": recorded["duration"] + 0,
+    }
 
 
 class EventReader:

@@ -105,7 +105,9 @@ class Transcript:
     def _session_label(self, session: int, role: str) -> str:
         """Return the role and its label, with the session's number if others of that name work."""
         name = self._labelled(session, role)
-        is_shared = sum(self._labelled(*other) == name for other in self.working.items()) > 1
+        is_shared = len(self.working) > 1 and (
+            sum(self._labelled(*other) == name for other in self.working.items()) > 1
+        )
         return f"{name}#{session}" if is_shared else name
 
     def _labelled(self, session: int, role: str) -> str:
