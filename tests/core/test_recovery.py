@@ -209,7 +209,9 @@ async def test_turns_that_keep_failing_back_off_until_one_succeeds(stage, define
 
     stage.script = [*[refused] * 7, "works", "works"]
     await stage.run(stubborn, retry_waits=(1000, 3000))
-    waits = [event.wait for event in stage.told(events.Retrying)]
+    warnings = [event.text for event in stage.told(events.Notice) if "keeps failing" in event.text]
+    waits = [int(text.split()[-1].removesuffix("s")) for text in warnings]
+    assert sleeps.skipped == pytest.approx(sum(waits), abs=10)
     assert waits == pytest.approx([1000, 3000, 3000, 3000], abs=300)
 
 

@@ -11,7 +11,6 @@ class Streak(NamedTuple):
     """Turns that have failed in a row."""
 
     length: int
-    last_error: str
     last_at: float
 
 
@@ -32,17 +31,17 @@ class AgentHealth:
         if self._streaks:
             self._streaks.pop(str(asked), None)
 
-    def failed(self, agent: AgentSpec, error: Exception, started_at: float) -> None:
+    def failed(self, agent: AgentSpec, started_at: float) -> None:
         """Count a failed turn. Turns that ran side by side count once."""
-        streak = self._streaks.get(str(agent), Streak(0, "", started_at))
+        streak = self._streaks.get(str(agent), Streak(0, started_at))
         length = streak.length + (started_at >= streak.last_at)
-        self._streaks[str(agent)] = Streak(length, str(error), time.monotonic())
+        self._streaks[str(agent)] = Streak(length, time.monotonic())
 
-    def delay(self, agent: AgentSpec) -> tuple[float, str]:
-        """Return the seconds that the agent's next turn should wait, and the error that is why."""
+    def delay(self, agent: AgentSpec) -> float:
+        """Return the seconds that the agent's next turn should wait."""
         streak = self._streaks.get(str(agent)) if self._streaks else None
         # One failure says nothing about the next prompt.
         if streak is None or streak.length < 2 or not self._waits:
-            return 0, ""
+            return 0
         wait = self._waits[min(streak.length - 2, len(self._waits) - 1)]
-        return streak.last_at + wait - time.monotonic(), streak.last_error
+        return streak.last_at + wait - time.monotonic()

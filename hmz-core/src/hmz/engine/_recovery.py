@@ -1,6 +1,7 @@
 """Recovering from a failed prompt: retry it, then try each fallback, then raise."""
 
 import asyncio
+import math
 import random
 import time
 
@@ -10,12 +11,10 @@ from hmz.engine._config import EngineConfig
 from hmz.engine._guards import unenforceable_hook, unenforceable_rules
 from hmz.engine._health import AgentHealth
 from hmz.engine._ledger import Ledger
-from hmz.engine._outcomes import describe
 from hmz.engine._reporter import Reporter
 from hmz.engine._sessions import SessionState
 from hmz.engine._turn_events import TurnEventEmitter
 from hmz.flows import (
-    BudgetExceeded,
     EnvConnectionError,
     HarnessContended,
     HarnessDropped,
@@ -78,9 +77,10 @@ class Recovery:
 
     async def back_off(self) -> None:
         """Wait before the first attempt if the agent's last turns failed."""
-        wait, error = self._health.delay(self._grant.spec)
-        if wait > 0:
-            await self._sleep(min(wait, self._ledger.seconds_left), error)
+        agent = self._grant.spec
+        if (wait := self._health.delay(agent)) > 0:
+            self._reporter.warn(f"{agent} keeps failing, so this turn waits {math.ceil(wait)}s")
+            await self._sleep(min(wait, self._ledger.seconds_left))
             self._started_at = time.monotonic()
 
     def succeeded(self) -> None:
@@ -95,18 +95,16 @@ class Recovery:
         if wait is None:
             wait = self._change_agent(error)
         if wait is None:
-            self._health.failed(self._grant.spec, error, self._started_at)
+            self._health.failed(self._grant.spec, self._started_at)
             role = self._grant.role.name
             raise _with_hint(error, session.spec, role, self._ledger.seconds_left)
-        try:
-            await self._sleep(wait, str(describe(error)))
-        except BudgetExceeded as exceeded:
-            raise exceeded from error
-
-    async def _sleep(self, seconds: float, cause: str) -> None:
         if exceeded := self._ledger.exceeded():
-            raise exceeded
-        self._events.retrying(cause, self._session.spec, seconds)
+            raise exceeded from error
+        self._events.retrying(error, session.spec, wait)
+        await self._sleep(wait)
+
+    async def _sleep(self, seconds: float) -> None:
+        """Wait, then raise `BudgetExceeded` if the budget has gone meanwhile."""
         # The loop's clock stops while the machine is suspended, but a provider's does not.
         until = time.time() + seconds
         while (left := until - time.time()) > _LONG_WAIT:

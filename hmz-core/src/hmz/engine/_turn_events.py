@@ -60,8 +60,10 @@ class TurnEventEmitter:
         else:
             self._emit(events.Answered(call=call, role=role, prompt=question, answer=answer))
 
-    def retrying(self, error: str, agent: AgentSpec, wait: float) -> None:
-        self._emit_in_session(events.Retrying, error=error, agent=str(agent), wait=round(wait, 1))
+    def retrying(self, error: Exception, agent: AgentSpec, wait: float) -> None:
+        self._emit_in_session(
+            events.Retrying, error=str(describe(error)), agent=str(agent), wait=round(wait, 1)
+        )
 
     def spent(self, spend: Spend, cost: float | None) -> None:
         counts = {name: getattr(spend, name) for name in _TOKEN_COUNTS}
