@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 # Programs that run a command which is somewhere among their arguments.
 _WRAPPER = re.compile(
-    "builtin|bunx|busybox|caffeinate|chroot|command|doas|env|exec|find|flock|hatch|ionice|nice|"
-    "nohup|npm|npx|parallel|pdm|pipenv|pipx|pnpm|poetry|python[0-9.]*|setsid|stdbuf|sudo|taskset|"
-    "time|timeout|unbuffer|uv|uvx|xargs|yarn"
+    "builtin|bun|bundle|bunx|busybox|caffeinate|chroot|command|conda|coproc|direnv|doas|dotenv|env|"
+    "exec|find|hatch|ionice|mamba|micromamba|mise|nice|nix|nohup|npm|npx|parallel|pdm|pipenv|pipx|"
+    "pixi|pnpm|poetry|proxychains4?|python[0-9.]*|setsid|ssh-agent|sshpass|stdbuf|strace|sudo|"
+    "taskset|time|timeout|unbuffer|uv|uvx|xargs|xvfb-run|yarn"
 )
-# Programs that run an argument, or else their input, as a line of shell.
-_SHELL = re.compile("ash|bash|dash|eval|fish|ksh|script|sh|ssh|su|watch|zsh")
+# Programs that run an argument, or else their input, as a line of shell. `foreach` is git's.
+_SHELL = re.compile(
+    "ash|bash|dash|eval|fish|flock|foreach|ksh|nix-shell|script|sh|ssh|su|trap|watch|zsh"
+)
 _COMMAND_NODES = ("command", "declaration_command", "unset_command")
 _NOT_WORDS = ("variable_assignment", "file_redirect", "herestring_redirect")
 _MAX_NESTING = 8
@@ -35,7 +38,8 @@ def commands_in(line: str, *, nesting: int = 0) -> Iterator[Command]:
     for words in parsed:
         is_wrapped = bool(_WRAPPER.fullmatch(posixpath.basename(words[0])))
         yield Command(words, is_wrapped)
-        programs = [posixpath.basename(word) for word in (words if is_wrapped else words[:1])]
+        candidates = words if is_wrapped or "submodule" in words else words[:1]
+        programs = [posixpath.basename(word) for word in candidates]
         shell = next((at for at, name in enumerate(programs) if _SHELL.fullmatch(name)), None)
         if shell is not None:
             arguments = [word for word in words[shell + 1 :] if not word.startswith("-")]
@@ -63,9 +67,13 @@ def _parse(line: str) -> tuple[list[list[str]], bool]:
         nodes += node.children
         if node.type in _COMMAND_NODES:
             parts = [child for child in node.children if child.type not in _NOT_WORDS]
-            # The grammar files the words after a redirection under it: `git >log push`.
-            if node.parent and node.parent.type == "redirected_statement":
-                for redirect in node.parent.children_by_field_name("redirect"):
+            # The grammar files the words after a redirection under it, as in `git >log push`,
+            # and puts that around the whole of a list or pipeline.
+            outer = node.parent
+            while outer and outer.type in ("list", "pipeline") and outer.end_byte == node.end_byte:
+                outer = outer.parent
+            if outer and outer.type == "redirected_statement":
+                for redirect in outer.children_by_field_name("redirect"):
                     parts += redirect.children_by_field_name("destination")[1:]
             commands.append([_unquote((part.text or b"").decode()) for part in parts])
     return list(filter(None, commands)), not root.has_error
