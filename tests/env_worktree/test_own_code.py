@@ -40,17 +40,17 @@ class Venv:
             (self.site / name).parent.mkdir(exist_ok=True)
             (self.site / name).write_text(text.replace("SRC", str(self._source)))
 
-    def install_copy(self, *extra_files):
+    def install_copy(self, *extra_files, origin="folder"):
         files = dict.fromkeys(["shop/__init__.py", "shop/cart.py", *extra_files], "where = 'copy'")
-        origin = {"url": self._source.parent.as_uri(), "dir_info": {}}
-        self.install(
-            {
-                **files,
-                "shop-1.dist-info/METADATA": "Name: shop\n",
-                "shop-1.dist-info/RECORD": "".join(f"{name},,\n" for name in files),
-                "shop-1.dist-info/direct_url.json": json.dumps(origin),
-            }
-        )
+        files["shop-1.dist-info/RECORD"] = "".join(f"{name},,\n" for name in files)
+        url = self._source.parent.as_uri()
+        origins = {
+            "folder": {"url": url, "dir_info": {}},
+            "wheel": {"url": f"{url}/build/shop-1-py3-none-any.whl", "archive_info": {}},
+        }
+        if origin != "index":
+            files["shop-1.dist-info/direct_url.json"] = json.dumps(origins[origin])
+        self.install({**files, "shop-1.dist-info/METADATA": "Name: shop\n"})
 
 
 @pytest.fixture
@@ -58,6 +58,7 @@ def project(project):
     project.commit(
         {
             ".gitignore": ".venv\nbuild\nnode_modules\n__pycache__\n",
+            "pyproject.toml": '[project]\nname = "Shop"\n',
             "src/shop/__init__.py": "",
             "src/shop/cart.py": "where = 'checkout'\n",
         }
@@ -70,7 +71,7 @@ def venv(project, sealed):
     return Venv(project, sealed, project.folder / ".venv")
 
 
-@pytest.mark.parametrize("style", ["path", "finder", "symlink", "copy", "PYTHONPATH"])
+@pytest.mark.parametrize("style", ["path", "finder", "symlink", "folder", "index", "PYTHONPATH"])
 async def test_python_imports_the_worktrees_code(project, sealed, venv, style):
     if style == "path":
         venv.install({"easy-install.pth": "SRC\n"})
@@ -78,8 +79,8 @@ async def test_python_imports_the_worktrees_code(project, sealed, venv, style):
         venv.install({"shop.pth": "import _shop\n", "_shop.py": FINDER})
     elif style == "symlink":
         (venv.site / "shop").symlink_to(project.folder / "src/shop")
-    elif style == "copy":
-        venv.install_copy()
+    elif style in ("folder", "index"):
+        venv.install_copy(origin=style)
     else:
         sealed.export(PYTHONPATH=str(project.folder / "src"))
     checks = ["shop", f"python {SHOW}", f"{venv.folder}/bin/shop"]
@@ -87,6 +88,41 @@ async def test_python_imports_the_worktrees_code(project, sealed, venv, style):
         checks += [f"python -I {SHOW}", "PYTHONPATH=tests shop"]
     found = await project.outputs(EDIT, *checks, "rm -r src/shop", *checks)
     assert found == ["", *["worktree"] * len(checks), "", *[None] * len(checks)]
+
+
+@pytest.mark.parametrize(
+    ("origin", "extra_files", "shown"),
+    [("folder", [], "worktree"), ("wheel", [], "worktree"), ("folder", ["shop/fast.so"], None)],
+)
+async def test_a_python_that_is_not_on_path_never_runs_its_copy(
+    project, sealed, origin, extra_files, shown
+):
+    path = sealed.variables["PATH"]
+    venv = Venv(project, sealed, sealed.home / "other")
+    sealed.export(PATH=path, VIRTUAL_ENV="")
+    venv.install_copy(*extra_files, origin=origin)
+    assert await project.outputs(EDIT, f"{venv.folder}/bin/shop") == ["", shown]
+
+
+async def test_a_copy_in_a_namespace_hides_no_other_package_there(project, venv):
+    project.sh("git rm -q src/shop/__init__.py; git commit -qm Namespace")
+    venv.install_copy()
+    (venv.site / "shop/__init__.py").rename(venv.site / "shop/other.py")
+    venv.install({"shop-1.dist-info/RECORD": "shop/cart.py,,\n"})
+    found = await project.outputs(EDIT, "shop", "python -c 'import shop.other'")
+    assert found == ["", "worktree", ""]
+
+
+async def test_a_dependency_from_a_wheel_in_the_checkout_is_left_alone(project, venv):
+    origin = {"url": f"{project.folder.as_uri()}/vendor/tax-1.whl", "archive_info": {}}
+    venv.install(
+        {
+            "tax.py": "",
+            "tax-1.dist-info/RECORD": "tax.py,,\n",
+            "tax-1.dist-info/direct_url.json": json.dumps(origin),
+        }
+    )
+    assert await project.outputs("python -c 'import tax'") == [""]
 
 
 async def test_each_derived_folder_runs_its_own_code(project, venv):

@@ -49,7 +49,8 @@ def main(
         variables["UV_PROJECT_ENVIRONMENT"] = ".venv"
 
     def inspect(python: str) -> dict[str, Any]:
-        return _inspect(python, source, checkouts, folder, hook)
+        places = {"worktree": checkouts.worktree, "others": checkouts.others, "folder": folder}
+        return _inspect(python, source, hook=hook, workdir=os.path.realpath(workdir), **places)
 
     pythons = {os.path.dirname(python): inspect(python) for python in _active_pythons()}
     path = _search_path(checkouts, f"{folder}/bin", pythons)
@@ -100,14 +101,8 @@ def _active_pythons() -> list[str]:
     return list({os.path.dirname(one): one for one in found if one and os.path.isabs(one)}.values())
 
 
-def _inspect(python: str, cwd: str, checkouts: Checkouts, folder: str, hook: str) -> dict[str, Any]:
+def _inspect(python: str, cwd: str, **request: object) -> dict[str, Any]:
     """Run `overlay.main` with `python`. Return nothing if that is broken, or older than 3.8."""
-    request = {
-        "worktree": checkouts.worktree,
-        "others": checkouts.others,
-        "folder": folder,
-        "hook": hook,
-    }
     runner = os.path.join(os.path.dirname(__file__), "run.py")
     try:
         # In `cwd`, since pyenv and its like choose the interpreter by folder.

@@ -5,42 +5,45 @@ The overlay sees every package of that Python, but what is installed goes into t
 
 from __future__ import annotations
 
-import json
 import os
+import re
 import site
 import sys
 import sysconfig
 import zlib
-from importlib.metadata import Distribution, distributions
+from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from . import scripts
-from .redirect import Checkouts
+from .redirect import Checkouts, installs, is_compiled, sources_of
+
+_PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+_NAME = re.compile(r"""\bname\s*=\s*["']?([\w.-]+)""")
 
 
-def main(worktree: str, others: list[str], folder: str, hook: str) -> dict[str, Any]:
+def main(worktree: str, others: list[str], folder: str, hook: str, workdir: str) -> dict[str, Any]:
     """Describe what this Python has of the checkouts, and make an overlay in `folder` if needed."""
     checkouts = Checkouts(worktree, others)
     known = (*site.getsitepackages(), site.getusersitepackages())
     site_folders = [path for path in sys.path if path in known]
-    copies: dict[str, dict[str, str]] = {}
+    projects = _projects_by_name(Path(workdir), worktree)
+    copies: dict[str, dict[str, str]] = {path: {} for path in site_folders if os.path.isdir(path)}
     problems = []
     is_installed = False
-    for package in distributions():
-        origin = json.loads(package.read_text("direct_url.json") or "{}")
-        project = os.path.realpath(unquote(urlsplit(origin.get("url", "/")).path))
-        if "dir_info" not in origin or checkouts.top_of(checkouts.moved(project)) != worktree:
-            continue
-        is_installed = True
-        if origin["dir_info"].get("editable"):
-            continue
-        sources = _sources(package, project)
-        if sources is None:
-            problems.append(f"{sys.prefix} has a built copy of {package.metadata['Name']}")
-        else:
-            in_folder = copies.setdefault(str(package.locate_file("")), {})
-            in_folder.update({name: checkouts.moved(path) for name, path in sources.items()})
+    for site_folder, copied in copies.items():
+        for metadata, origin, is_editable in installs(site_folder):
+            name = os.path.basename(metadata).partition("-")[0]
+            is_from_checkout = checkouts.top_of(checkouts.moved(origin)) == worktree
+            project = checkouts.moved(origin) if is_from_checkout else projects.get(_plain(name))
+            sources = sources_of(metadata, project) if project and not is_editable else {}
+            # One from an index may only happen to have the project's name.
+            if not (is_from_checkout or any(sources.values())):
+                continue
+            is_installed = True
+            if sources and (is_compiled(metadata) or not all(sources.values())):
+                problems.append(f"{sys.prefix} has a built copy of {name}")
+            else:
+                copied.update(sources)
     moved = [path for path in sys.path if checkouts.moved(path) != path]
     is_own = checkouts.top_of(os.path.realpath(sys.prefix)) == worktree
     overlay = None
@@ -57,19 +60,20 @@ def main(worktree: str, others: list[str], folder: str, hook: str) -> dict[str, 
     }
 
 
-def _sources(package: Distribution, project: str) -> dict[str, str] | None:
-    """Return where the modules of an installed copy are in `project`, or None if any is not."""
-    files = [file for file in package.files or () if file.parts[0] != ".."]
-    if any(file.suffix == ".so" for file in files):
-        return None
-    sources = {}
-    for top in {file.parts[0] for file in files if file.suffix == ".py"}:
-        places = [f"{project}/{layout}{top}" for layout in ("src/", "", "lib/", "python/")]
-        source = next(filter(os.path.exists, places), None)
-        if source is None:
-            return None
-        sources[top.partition(".")[0]] = source
-    return sources
+def _projects_by_name(workdir: Path, worktree: str) -> dict[str, str]:
+    """Return the projects from the worktree's top to `workdir`, by each name that they may have."""
+    folders = [one for one in (workdir, *workdir.parents) if f"{one}/".startswith(f"{worktree}/")]
+    return {
+        _plain(name): str(folder)
+        for folder in reversed(folders)
+        for file in map(folder.joinpath, _PROJECT_FILES)
+        if file.is_file()
+        for name in _NAME.findall(file.read_text("utf-8", errors="replace"))
+    }
+
+
+def _plain(package: str) -> str:
+    return re.sub(r"[-_.]+", "_", package).lower()
 
 
 def _make_overlay(overlay: str, site_folders: list[str], hook: str) -> None:

@@ -10,10 +10,12 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from importlib.machinery import ModuleSpec
     from typing import Any
 
 _NOT_SOURCE = {"site-packages", "dist-packages", ".git"}
+_LAYOUTS = ("src/", "", "lib/", "python/")
 
 
 class Checkouts:
@@ -61,7 +63,8 @@ def redirect(worktree: str, others: list[str], copies: dict[str, dict[str, str]]
     """Point this process's imports at the worktree.
 
     Args:
-        copies: For a site folder, the source of each top-level module that it holds a copy of.
+        copies: For each site folder of the active Python, the source of the modules in it that
+            are copies of the project's.
     """
     checkouts = Checkouts(worktree, others)
     sys.path[:] = dict.fromkeys(map(checkouts.moved, sys.path))
@@ -73,9 +76,32 @@ def redirect(worktree: str, others: list[str], copies: dict[str, dict[str, str]]
     sources: dict[str, str] = {}
     for folder in reversed(sys.path):
         if os.path.basename(folder) in _NOT_SOURCE and os.path.isdir(folder):
-            sources.update(copies.get(folder, {}), **_linked_modules(folder, checkouts))
+            copied = copies[folder] if folder in copies else _copied_modules(folder, checkouts)
+            sources.update(copied, **_linked_modules(folder, checkouts))
     if sources:
         sys.meta_path.insert(0, _SourceFinder(sources))
+
+
+def installs(site_folder: str) -> Iterator[tuple[str, str, bool]]:
+    """Yield each package's metadata folder, local project if any, and whether it is editable."""
+    for name in os.listdir(site_folder):
+        metadata = f"{site_folder}/{name}"
+        if name.endswith(".dist-info"):
+            yield (metadata, *_origin(metadata))
+
+
+def sources_of(metadata: str, project: str) -> dict[str, str]:
+    """Return where each module of an installed package is in `project`, or "" if it is not."""
+    files = _installed_files(metadata)
+    sources = {}
+    for top in {_top_module(file, files) for file in files if file.endswith((".py", ".so"))}:
+        places = (f"{project}/{layout}{top}" for layout in _LAYOUTS)
+        sources[top.partition(".")[0].replace("/", ".")] = next(filter(os.path.exists, places), "")
+    return sources
+
+
+def is_compiled(metadata: str) -> bool:
+    return any(file.endswith(".so") for file in _installed_files(metadata))
 
 
 def import_next_sitecustomize() -> None:
@@ -118,6 +144,52 @@ def _redirect_finder(finder: Any, checkouts: Checkouts) -> None:
         finder.find_spec = staticmethod(find_spec) if isinstance(finder, type) else find_spec
 
 
+def _copied_modules(site_folder: str, checkouts: Checkouts) -> dict[str, str]:
+    """Return the source of each module that was installed as a copy of another checkout's."""
+    sources = {}
+    for metadata, project, is_editable in installs(site_folder):
+        if not is_editable and checkouts.moved(project) != project:
+            found = sources_of(metadata, checkouts.moved(project))
+            sources.update(dict.fromkeys(found, "") if is_compiled(metadata) else found)
+    return sources
+
+
+def _origin(metadata: str) -> tuple[str, bool]:
+    text = _read(f"{metadata}/direct_url.json")
+    if "file://" not in text:
+        return "", False
+    import json
+    from urllib.parse import unquote, urlsplit
+
+    origin = json.loads(text)
+    project = os.path.realpath(unquote(urlsplit(origin["url"]).path))
+    if "archive_info" in origin:
+        # A wheel in `dist` is the project's own. One in `vendor` has no source beside it.
+        project = os.path.dirname(os.path.dirname(project))
+        if not any(sources_of(metadata, project).values()):
+            return "", False
+    return project, origin.get("dir_info", {}).get("editable", False)
+
+
+def _installed_files(metadata: str) -> set[str]:
+    lines = _read(f"{metadata}/RECORD").splitlines()
+    return {line.rsplit(",", 2)[0] for line in lines if not line.startswith("..")}
+
+
+def _top_module(file: str, files: set[str]) -> str:
+    """Return the outermost package that holds `file`. A namespace is shared, so it is not one."""
+    folders = (file[:at] for at, letter in enumerate(file) if letter == "/")
+    return next((folder for folder in folders if f"{folder}/__init__.py" in files), file)
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
 def _linked_modules(site_folder: str, checkouts: Checkouts) -> dict[str, str]:
     """Return the source of each module that is installed as a symlink into another checkout."""
     with os.scandir(site_folder) as entries:
@@ -140,6 +212,20 @@ def _spec_at(name: str, path: str) -> ModuleSpec | None:
     return namespace
 
 
+def _refuse_installed(name: str, path: Any) -> ModuleSpec | None:
+    """Find a module that has no usable source as Python would, unless that finds the copy."""
+    from importlib.machinery import PathFinder
+
+    spec = PathFinder.find_spec(name, path)
+    if spec and _NOT_SOURCE.intersection((spec.origin or "").split("/")):
+        raise ImportError(
+            f"{spec.origin} was not built from this worktree: have `[worktree] setup` in "
+            ".hmz/config.toml install the project",
+            name=name,
+        )
+    return spec
+
+
 class _SourceFinder:
     """Finds each of some modules at one path, and never in the site folder."""
 
@@ -149,6 +235,8 @@ class _SourceFinder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in self._sources:
             return None
+        if not self._sources[name]:
+            return _refuse_installed(name, path)
         spec = _spec_at(name, self._sources[name])
         if spec is None:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
