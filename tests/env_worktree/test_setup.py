@@ -69,7 +69,7 @@ async def test_a_cancelled_set_up_leaves_nothing(project):
 
 async def test_the_set_up_is_fenced(project):
     project.configure(setup="touch ~/outside")
-    with pytest.raises(flows.WorktreeError, match=r"Permission denied|not permitted"):
+    with pytest.raises(flows.WorktreeError, match=r"denied|not permitted|Read-only"):
         await project.outputs()
     assert not (Path.home() / "outside").exists()
 
@@ -155,3 +155,11 @@ async def test_work_in_a_worktree_from_before_set_ups_stays_work(project):
         with pytest.raises(ZeroDivisionError):
             await project.run(body, env="worktree", resume=resume)
     assert (project.worktrees()[0] / "x.log").exists()
+
+
+async def test_a_symlink_cannot_lead_the_workdir_out_of_the_worktree(project):
+    project.sh("git switch -qc odd; git rm -qr sub; ln -s ~ sub; git add sub; git commit -qm Link")
+    project.sh("git switch -q main")
+    with pytest.raises(flows.WorktreeError, match="sub is a symlink"):
+        await project.outputs(env="worktree@odd", folder="sub")
+    assert project.worktrees() == []

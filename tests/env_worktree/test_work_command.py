@@ -97,3 +97,34 @@ def test_work_outlives_its_record(project, work):
     Hmz().runs.remove(run)
     assert {(row["run"], row["status"]) for row in work.rows()} == {(run, "unmerged")}
     assert "+2" in work("diff", f"hmz/{run}/workspace")[1]
+
+
+def test_ignored_results_beside_merged_work_are_not_removed(project, work):
+    project.commit({".gitignore": "data\ntarget\n"})
+    keep(project, "echo 2 > a; mkdir data target; echo 1 | tee data/results > target/built")
+    [row] = work.rows()
+    work("merge", row["branch"])
+    status, output = work("remove", row["branch"])
+    assert (status, "data/" in output, "target" in output) == (2, True, False)
+    project.sh("mv data ~", row["folder"])
+    assert work("remove", row["branch"])[0] == 0
+
+
+def test_a_later_commit_in_a_submodule_outlives_its_worktree(project, work):
+    project.add_submodule()
+    keep(project, "echo 2 > a")
+    [row] = work.rows()
+    commit = project.sh("cd lib; echo 2 > c; git commit -qam 2; git rev-parse HEAD", row["folder"])
+    work("merge", row["branch"])
+    assert work("remove", row["branch"])[0] == 0
+    assert project.sh(f"git -C lib show {commit}:c") == "2"
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs"), [("x.log", "x.log"), ("x.log", "x.log/a"), ("x/my.log", "x")]
+)
+def test_a_merge_never_replaces_an_ignored_file(project, work, mine, theirs):
+    project.sh(f"mkdir -p $(dirname {mine}); echo mine > {mine}")
+    keep(project, f"rm .gitignore; mkdir -p $(dirname {theirs}); echo theirs > {theirs}")
+    status, output = work("merge", work.rows()[0]["branch"])
+    assert (status, mine in output, project.sh(f"cat {mine}")) == (2, True, "mine")

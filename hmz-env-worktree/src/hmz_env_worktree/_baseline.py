@@ -36,6 +36,8 @@ class Changes:
 
     made: list[str]
     """Unignored paths that the set-up changed, and that nobody has since."""
+    ignored: list[str]
+    """Ignored paths that are new, or that have changed since the set-up."""
     untouched_submodules: list[str]
     has_work: bool
 
@@ -75,6 +77,9 @@ class Baseline:
         untouched = [path for path in alike if path not in edited]
         return Changes(
             made=[entry[3:].rstrip("/") for entry in made if not entry.startswith(_IGNORED)],
+            ignored=[
+                entry[3:] for entry in sorted({*now.status} - {*made}) if entry.startswith(_IGNORED)
+            ],
             untouched_submodules=untouched,
             has_work=len(made) < len(now.status) or len(untouched) < len(now.submodules),
         )

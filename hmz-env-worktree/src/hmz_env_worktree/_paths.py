@@ -9,6 +9,7 @@ from hmz.flows import EnvError
 from hmz.plugins import Machine, Services, Workspace
 
 _PLAIN_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
+_MAX_NAMES = 8
 
 
 def digest(*parts: object) -> str:
@@ -43,6 +44,12 @@ def absolute(workspace: Workspace, path: str) -> str:
 def parents(path: str) -> list[str]:
     """Return the folders that lead to a relative path: `a` and `a/b` for `a/b/c`."""
     return [path[: slash.start()] for slash in re.finditer("/", path)]
+
+
+def shorten(items: list[str], separator: str = ", ") -> str:
+    """Join the first few of `items`, and count the rest."""
+    rest = f" and {len(items) - _MAX_NAMES} more" if len(items) > _MAX_NAMES else ""
+    return separator.join(items[:_MAX_NAMES]) + rest
 
 
 async def shell(

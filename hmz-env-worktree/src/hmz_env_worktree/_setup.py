@@ -11,6 +11,7 @@ from hmz.plugins import Services, Workspace
 from hmz_env_worktree._baseline import own_folder
 from hmz_env_worktree._git import Checkout, Git
 from hmz_env_worktree._helper import Activation, Helper
+from hmz_env_worktree._paths import shorten
 
 log = logging.getLogger("hmz.env.worktree")
 
@@ -19,7 +20,6 @@ _DEPENDENCY = re.compile(
     r"(.*/)?((node_modules|\.?venv|\.?env|vendor|deps|Pods|bower_components|__pypackages__)/"
     r"|_version\.py|[^/]+\.so)"
 )
-_MAX_NAMES = 8
 _OUTPUT_LINES = 40
 # These tools would otherwise make an environment in a cache, where a check may not find it.
 _INSTALL_IN_PROJECT = {"POETRY_VIRTUALENVS_IN_PROJECT": "true", "PIPENV_VENV_IN_PROJECT": "1"}
@@ -82,7 +82,7 @@ class SetUp:
         if problems:
             raise WorktreeError(
                 f"a worktree of {target.checkout.top} would not run its own code: "
-                f"{_shorten(problems, '; ')}. Have `[worktree] setup` in .hmz/config.toml install "
+                f"{shorten(problems, '; ')}. Have `[worktree] setup` in .hmz/config.toml install "
                 'the project there, as "uv sync" or "npm ci" does'
             )
         return variables
@@ -158,7 +158,7 @@ class SetUp:
     def _warn_of_dependencies(self, target: Target, lacking: list[str]) -> None:
         if names := [path.rstrip("/") for path in lacking if _DEPENDENCY.fullmatch(path)]:
             self._warn(
-                f"the worktree lacks {_shorten(names, ', ')}, which git ignores in "
+                f"the worktree lacks {shorten(names)}, which git ignores in "
                 f"{target.checkout.top}: set `[worktree] setup` or `copy` in .hmz/config.toml"
             )
 
@@ -170,8 +170,3 @@ class SetUp:
 
 async def _ignored(git: Git, *arguments: str) -> list[str]:
     return await git.entries("ls-files", "--others", "--ignored", "--exclude-standard", *arguments)
-
-
-def _shorten(items: list[str], separator: str) -> str:
-    rest = f" and {len(items) - _MAX_NAMES} more" if len(items) > _MAX_NAMES else ""
-    return separator.join(items[:_MAX_NAMES]) + rest

@@ -6,10 +6,8 @@ from hmz.flows import RewindError
 from hmz.plugins import Services, Workspace
 from hmz_env_worktree._git import Checkout, Git
 from hmz_env_worktree._ignored import record_omitted
-from hmz_env_worktree._paths import digest, safe_name
+from hmz_env_worktree._paths import digest, safe_name, shorten
 from hmz_env_worktree._rewind import Rewind
-
-_PATHS_SHOWN = 5
 
 
 class Snapshots:
@@ -54,11 +52,10 @@ class Snapshots:
                 await self._save_replaced(rewind)
             blocked = await rewind.apply()
         if blocked:
-            shown = ", ".join(map(repr, blocked[:_PATHS_SHOWN]))
-            more = f" and {len(blocked) - _PATHS_SHOWN} more" if blocked[_PATHS_SHOWN:] else ""
             self._notify(
-                f"rewind did not restore {shown}{more} in {checkout.top}: that would replace "
-                f"ignored files or a nested repository. The old versions are in {commit[:12]}",
+                f"rewind did not restore {shorten([*map(repr, blocked)])} in {checkout.top}: "
+                "that would replace ignored files or a nested repository. "
+                f"The old versions are in {commit[:12]}",
                 "warning",
             )
 

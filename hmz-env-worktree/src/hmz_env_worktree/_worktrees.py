@@ -18,7 +18,7 @@ from hmz_env_worktree._diffstat import diffstat_of
 from hmz_env_worktree._git import Checkout, Git
 from hmz_env_worktree._helper import Helper
 from hmz_env_worktree._nested import save_nested
-from hmz_env_worktree._paths import has_files, real_path, remove_if_empty, run_store
+from hmz_env_worktree._paths import has_files, parents, real_path, remove_if_empty, run_store
 from hmz_env_worktree._setup import SetUp, Target
 
 log = logging.getLogger("hmz.env.worktree")
@@ -208,6 +208,7 @@ class Worktrees:
                     "the commit that the worktree needs: run `git fetch` in it",
                     "warning",
                 )
+        await self._refuse_symlinks(target)
         await self._machine.make_folder(target.workdir)
         has_work = not is_new or bool(worktree.saved)
         has_work = has_work and (await Contents.of(git, worktree.base)).has_work
@@ -220,6 +221,16 @@ class Worktrees:
             # What a set-up made cannot be told from work that was there before it.
             await (Baseline() if has_work and not is_new else await Baseline.of(git)).save(git)
         return await self._setup.variables(target)
+
+    async def _refuse_symlinks(self, target: Target) -> None:
+        """Refuse a workdir behind a symlink, since the fence would open wherever that leads."""
+        for folder in parents(target.checkout.subfolder):
+            path = f"{target.folder}/{folder}"
+            if not (await self._machine.run(["test", "-L", path], cwd="/")).status:
+                raise WorktreeError(
+                    f"{folder} is a symlink in the worktree, so it cannot hold the workdir: "
+                    "start from a commit in which it is a folder"
+                )
 
     async def _discard(self, worktree: Worktree) -> None:
         """Remove a worktree that was never handed out. If that fails, `finalize` reports it."""

@@ -19,8 +19,10 @@ from hmz.sdk import Hmz
 from hmz.sdk.display import brief, format_table
 from hmz_env_worktree._diffstat import diffstat_of
 from hmz_env_worktree._git import Git
+from hmz_env_worktree._paths import shorten
 from hmz_env_worktree._work.inspection import Inspection, inspect
 from hmz_env_worktree._work.listing import Work, checked_out_branches, find_work
+from hmz_env_worktree._work.losses import ignored_in_the_way, ignored_results, save_submodules
 
 _T = TypeVar("_T")
 _OUTCOMES = {True: "passed", False: "did not pass", None: ""}
@@ -85,6 +87,10 @@ def merge(name: Name) -> None:
         found = await inspect(git, chosen, kept)
         if found.tip == found.start and not found.is_merged:
             raise InputError(f"{chosen.name} has nothing that git can merge: see {chosen.folder}")
+        if paths := await ignored_in_the_way(git, found.tip):
+            raise InputError(
+                f"{chosen.name} would replace your ignored {shorten(paths)}: move that away first"
+            )
         if chosen.branch and await git.commit_of(chosen.ref) == found.tip:
             return chosen, chosen.branch
         if os.path.isdir(chosen.folder):
@@ -113,6 +119,13 @@ def remove(
         found = await inspect(git, chosen, kept)
         if not (found.is_merged or force):
             raise InputError(f"{chosen.name} has work that is not merged: merge it, or add --force")
+        if chosen.has_worktree:
+            await save_submodules(git.at(chosen.folder), chosen)
+            if not force and (paths := await ignored_results(git.at(chosen.folder))):
+                raise InputError(
+                    f"{shorten(paths)} in {chosen.folder} is ignored, so no branch has it: "
+                    "move what you want to keep, or add --force"
+                )
         await _remove(git, chosen)
         return chosen, found
 

@@ -1,6 +1,5 @@
 """What a piece of kept work holds now, which may be more than its run left in it."""
 
-import os
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ async def inspect(git: Git, work: Work, kept: Collection[Work]) -> Inspection:
     saved = await git.commit_of(work.ref) if work.branch else None
     head = await git.commit_of("HEAD")
     tip, has_loose_files = saved or work.base or head or "", False
-    if os.path.exists(os.path.join(work.folder or os.devnull, ".git")):
+    if work.has_worktree:
         tip, has_loose_files = await _with_worktree(git.at(work.folder), work, saved)
     are_held = [await _is_held(git, commit, work, kept) for commit in {tip, saved or tip}]
     is_merged = all(are_held) and not has_loose_files

@@ -41,6 +41,10 @@ class Work:
         return self.branch or self.folder
 
     @property
+    def has_worktree(self) -> bool:
+        return bool(self.folder) and Path(self.folder, ".git").exists()
+
+    @property
     def ref(self) -> str:
         return self.branch if self.branch.startswith("refs/") else f"refs/heads/{self.branch}"
 
