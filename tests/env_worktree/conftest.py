@@ -14,6 +14,7 @@ class AllMixins(
     flows.BashEnvMixin,
     flows.FilesEnvMixin,
     flows.GitEnvMixin,
+    flows.GitRepoEnvMixin,
     flows.GitWorktreeEnvMixin,
     flows.TemporaryClonedDirEnvMixin,
     flows.ScratchDirEnvMixin,

@@ -127,6 +127,7 @@ class FakeAgentDriver(Driver):
         session.permission = setup.fence.permission
         session.skills = tuple(skill.name for skill in setup.skills)
         if session.closed:
+            session.workdir = setup.workdir
             session.closed = False
             self.live += 1
             self.peak = max(self.peak, self.live)
@@ -146,10 +147,12 @@ class FakeSession(Conversation):
         steered: The text of every steer.
         permission: The permission that it was last opened with.
         skills: The names of the skills that it was last opened with.
+        workdir: The folder that it was last opened in, for a reply that writes files there.
         closed: Whether it is closed now.
     """
 
     permission = Permission()
+    workdir = ""
 
     def __init__(self, driver: FakeAgentDriver, id: str, forked_from: "FakeSession | None") -> None:
         self.id = id

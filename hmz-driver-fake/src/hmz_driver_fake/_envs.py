@@ -6,7 +6,14 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from hmz.flows import BashEnvMixin, EnvCommandTimeout, EnvUnavailable, ShellEnvMixin
+from hmz.flows import (
+    BashEnvMixin,
+    EnvCommandTimeout,
+    EnvUnavailable,
+    GitEnvMixin,
+    GitRepoEnvMixin,
+    ShellEnvMixin,
+)
 from hmz.plugins import MACHINE_MIXINS, Completed, Fence, Machine, Process, Resources, Workspace
 from hmz_driver_fake._commands import Command, CommandResult, as_argv, run_builtin
 from hmz_driver_fake._disk import Disk, resolve
@@ -63,6 +70,8 @@ class FakeEnvDriver:
         self.capabilities = ENV_MIXINS if capabilities is None else frozenset(capabilities)
         if BashEnvMixin in self.capabilities:
             self.capabilities |= {ShellEnvMixin}
+        if {ShellEnvMixin, GitEnvMixin} <= self.capabilities:
+            self.capabilities |= {GitRepoEnvMixin}
         self.commands: list[Command] = []
         """Every argv and script that was run, here or in a folder derived from here."""
         self._run = run or {}
@@ -85,6 +94,12 @@ class FakeEnvDriver:
     def files(self) -> dict[str, bytes]:
         """A copy of what the workdir holds now, by relative path."""
         return self._disk.under(self.workdir)
+
+    @property
+    def branches(self) -> dict[str, dict[str, bytes]]:
+        """The files of each branch that a flow has made, by relative path."""
+        history = self._folders.history
+        return {name: dict(history.files(tip)) for name, tip in history.branches.items()}
 
     def text(self, path: _Path) -> str:
         """Return a file's text. Raises `EnvFileNotFound` if there is no such file."""

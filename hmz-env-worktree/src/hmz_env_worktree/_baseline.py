@@ -7,22 +7,21 @@ from typing import Self
 
 from hmz.flows import EnvFileNotFound, WorktreeError
 from hmz_env_worktree._checkout import is_top, submodules
-from hmz_env_worktree._git import Git
+from hmz_env_worktree._git import PATHS_PER_COMMAND, Git
 from hmz_env_worktree._paths import digest, shell
 
 _IGNORED = "!! "
 # Written by merely running a check.
-_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 # Print the files under the other arguments that have changed since the first was written.
 _CHANGED_SINCE = f"""
 cd "$1" && stamp=$2 && shift 2 || exit
 for path do
     test -e "./$path" || continue
-    find "./$path" \\( -name .git {" ".join(f"-o -name {name}" for name in _CACHES)} \\) -prune \\
+    find "./$path" \\( -name .git {" ".join(f"-o -name {name}" for name in CACHES)} \\) -prune \\
         -o ! -type d -cnewer "$stamp" -print0 || exit
 done
 """
-PATHS_PER_COMMAND = 500
 
 
 async def own_folder(git: Git) -> str:
@@ -94,7 +93,7 @@ async def _status(git: Git) -> list[str]:
     return [
         entry
         for entry in await git.entries("status", *options, "--ignore-submodules=dirty")
-        if not (entry.startswith(_IGNORED) and set(entry[3:].split("/")).intersection(_CACHES))
+        if not (entry.startswith(_IGNORED) and set(entry[3:].split("/")).intersection(CACHES))
     ]
 
 

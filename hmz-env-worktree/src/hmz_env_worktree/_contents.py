@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hmz_env_worktree._baseline import PATHS_PER_COMMAND, Baseline
+from hmz_env_worktree._baseline import Baseline
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._nested import Nested, find_nested
 
@@ -24,9 +24,7 @@ class Contents(NamedTuple):
         visited = {head, *(await git("rev-list", "--walk-reflogs", "HEAD")).split()}
         changes = await (await Baseline.load(git) or Baseline()).changes(git)
         async with git.staging_all() as staged:
-            for start in range(0, len(changes.made), PATHS_PER_COMMAND):
-                made = changes.made[start : start + PATHS_PER_COMMAND]
-                await staged("reset", "--quiet", head, "--", *made)
+            await staged.for_paths(changes.made, "reset", "--quiet", head)
             tree = await staged("write-tree")
             found = await find_nested(staged, tree)
         not_work = {*changes.made, *changes.untouched_submodules}

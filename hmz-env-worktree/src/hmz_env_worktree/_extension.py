@@ -1,4 +1,4 @@
-"""Implements the worktree, snapshot, temporary clone and scratch mixins on any machine."""
+"""Implements the git, temporary clone and scratch mixins on any machine."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -7,11 +7,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
+from hmz.flows import EnvError
 from hmz.plugins import EnvExtension, EnvUse, Machine, Services, Workspace, run_shielded
-from hmz_env_worktree._paths import absolute, digest
+from hmz_env_worktree._branches import advance
+from hmz_env_worktree._git import Git
+from hmz_env_worktree._paths import absolute, digest, safe_name
+from hmz_env_worktree._repository import Repository
 from hmz_env_worktree._snapshots import Snapshots
 from hmz_env_worktree._temporary import TemporaryFolders
-from hmz_env_worktree._worktrees import Worktrees, remote_worktrees
+from hmz_env_worktree._worktrees import Options, Worktrees, remote_worktrees
 
 
 class _MachineFolders(NamedTuple):
@@ -24,17 +28,62 @@ class WorktreeExtension(EnvExtension):
         super().__init__(services)
         self._machines: dict[Machine, _MachineFolders] = {}
         self._request_counts: Counter[str] = Counter()
-        self._snapshot_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def derive_worktree(self, use: EnvUse, *, ref: str | None, dir: str | None) -> Workspace:
+    async def derive_worktree(
+        self,
+        use: EnvUse,
+        *,
+        ref: str | None,
+        dir: str | None,
+        branch: str = "",
+        merge: str = "",
+        temporary: bool = False,
+    ) -> Workspace:
         workspace, worktrees = use.workspace, self._folders_for(use).worktrees
-        # Count before any await, so that concurrent requests get the same names on resume.
-        request = digest(use.call, workspace.backend, workspace.provider, workspace.workdir, ref)
-        self._request_counts[request] += 1
-        name = f"{request}-{self._request_counts[request]}"
+        place = (workspace.backend, workspace.provider, workspace.workdir)
+        if branch:
+            name = f"{safe_name(branch).partition('.')[0]}-{digest(*place, branch)}"
+        else:
+            # Count before any await, so that concurrent requests get the same names on resume.
+            request = digest(use.call, *place, ref, *filter(None, (merge, temporary)))
+            self._request_counts[request] += 1
+            name = f"{request}-{self._request_counts[request]}"
         folder = absolute(workspace, dir) if dir else f"{worktrees.store}/{name}"
         saved_as = f"refs/hmz/work/{self.services.run}/{name}"
-        return await worktrees.open(workspace, ref, folder, saved_as)
+        options = Options(branch, merge, temporary)
+        return await worktrees.open(workspace, ref, folder, saved_as, options)
+
+    async def remove_worktree(self, use: EnvUse, workdir: str) -> str | None:
+        return await run_shielded(self._folders_for(use).worktrees.remove(workdir))
+
+    async def head(self, use: EnvUse) -> str:
+        async with self._repository(use) as repository:
+            return await repository.resolve("HEAD")
+
+    async def commit_of(self, use: EnvUse, ref: str) -> str | None:
+        async with self._repository(use) as repository:
+            return await repository.git.commit_of(ref)
+
+    async def commit(self, use: EnvUse, message: str) -> str | None:
+        async with self._repository(use) as repository:
+            return await run_shielded(repository.commit(message))
+
+    async def diff(self, use: EnvUse, base: str | None, ref: str | None) -> str:
+        async with self._repository(use) as repository:
+            return await repository.diff(base, ref)
+
+    async def merge(self, use: EnvUse, ref: str, *, keep_conflicts: bool) -> str:
+        async with self._repository(use) as repository:
+            return await run_shielded(repository.merge(ref, keep_conflicts=keep_conflicts))
+
+    async def shelve(self, use: EnvUse) -> str | None:
+        async with self._repository(use) as repository:
+            return await run_shielded(repository.shelve())
+
+    async def advance(self, use: EnvUse, branch: str, ref: str) -> None:
+        async with self._repository(use) as repository:
+            await run_shielded(advance(repository.git, branch, await repository.resolve(ref)))
 
     async def snapshot(self, use: EnvUse, name: str | None) -> str:
         async with self._snapshots(use) as snapshots:
@@ -99,6 +148,14 @@ class WorktreeExtension(EnvExtension):
         return self._machines[machine]
 
     @asynccontextmanager
+    async def _repository(self, use: EnvUse) -> AsyncIterator[Repository]:
+        workspace, worktrees = use.workspace, self._folders_for(use).worktrees
+        git = Git(workspace.machine, workspace.workdir, EnvError)
+        checkout = await git.checkout()
+        async with self._locks[checkout.top]:
+            yield worktrees.repository(git.at(checkout.top), workspace.workdir, checkout.subfolder)
+
+    @asynccontextmanager
     async def _snapshots(self, use: EnvUse) -> AsyncIterator[Snapshots]:
-        async with self._snapshot_locks[use.workspace.workdir]:
+        async with self._locks[use.workspace.workdir]:
             yield Snapshots(use.workspace, self.services)

@@ -5,7 +5,7 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -56,6 +56,7 @@ _ADD_ERROR = re.compile(
     re.M,
 )
 _LOCK_WAITS = (0.05, 0.1, 0.2, 0.4, *[1] * 15)
+PATHS_PER_COMMAND = 500
 
 
 class Checkout(NamedTuple):
@@ -84,8 +85,11 @@ class Git:
         """Return a `Git` for `git_folder`. Set GIT_DIR, which `safe.bareRepository` requires."""
         return replace(self, folder=git_folder, variables={"GIT_DIR": git_folder})
 
+    def with_settings(self, *settings: str) -> Self:
+        return replace(self, settings=(*self.settings, *settings))
+
     def allowing_local_clones(self) -> Self:
-        return replace(self, settings=(*self.settings, "protocol.file.allow=always"))
+        return self.with_settings("protocol.file.allow=always")
 
     def with_pathspec_magic(self) -> Self:
         return replace(self, variables={**self.variables, "GIT_LITERAL_PATHSPECS": "0"})
@@ -110,6 +114,11 @@ class Git:
         if paths:
             await self("update-index", option, "-z", "--stdin", input="\0".join([*paths, ""]))
 
+    async def for_paths(self, paths: Sequence[str], *arguments: str) -> None:
+        """Run a command on `paths`, if there are any, a few hundred at a time."""
+        for start in range(0, len(paths), PATHS_PER_COMMAND):
+            await self(*arguments, "--", *paths[start : start + PATHS_PER_COMMAND])
+
     async def checkout(self) -> Checkout:
         query = ("rev-parse", "--show-toplevel", "--show-prefix", "--git-common-dir")
         found = await self(*query, tolerate="not a git repository")
@@ -125,13 +134,22 @@ class Git:
             return None
         return await self.try_run("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}")
 
-    async def commit(self, tree: str, parent: str | None, message: str) -> str:
-        """Create a commit without moving any ref. The author is git's user if set, else hmz."""
+    async def is_ancestor(self, older: str, newer: str) -> bool:
+        return await self.try_run("merge-base", "--is-ancestor", older, newer) is not None
+
+    async def with_author(self) -> Self:
+        """Return a `Git` that can commit. The author is git's user if set, else hmz."""
         is_known = await self.try_run("var", "GIT_AUTHOR_IDENT") and await self.try_run(
             "var", "GIT_COMMITTER_IDENT"
         )
-        git = self if is_known else replace(self, variables=_FALLBACK_AUTHOR)
-        parents = ("-p", parent) if parent else ()
+        return self if is_known else replace(self, variables=_FALLBACK_AUTHOR)
+
+    async def commit(
+        self, tree: str, parent: str | None, message: str, merged: Sequence[str] = ()
+    ) -> str:
+        """Create a commit without moving any ref. `merged` are its further parents."""
+        git = await self.with_author()
+        parents = [word for one in (parent, *merged) if one for word in ("-p", one)]
         return await git("commit-tree", "--no-gpg-sign", *parents, tree, input=f"{message}\n")
 
     @asynccontextmanager

@@ -8,9 +8,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from hmz.flows import EnvError, WorktreeError
 from hmz.plugins import KeptWork, Services, Workspace, forget_work, keep_work, run_shielded
+from hmz_env_worktree import _branches as branches
 from hmz_env_worktree._baseline import Baseline
 from hmz_env_worktree._checkout import check_out, was_never_checked_out
 from hmz_env_worktree._contents import Contents
@@ -18,12 +20,24 @@ from hmz_env_worktree._diffstat import diffstat_of
 from hmz_env_worktree._git import Checkout, Git
 from hmz_env_worktree._helper import Helper
 from hmz_env_worktree._nested import save_nested
-from hmz_env_worktree._paths import has_files, parents, real_path, remove_if_empty, run_store
+from hmz_env_worktree._paths import has_files, parents, real_path, remove_if_empty, run_store, shell
+from hmz_env_worktree._repository import Repository
 from hmz_env_worktree._setup import SetUp, Target
 
 log = logging.getLogger("hmz.env.worktree")
 
 _REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+class Options(NamedTuple):
+    """The arguments of `derive_worktree` that are named alike."""
+
+    branch: str = ""
+    merge: str = ""
+    temporary: bool = False
+
+
+_PLAIN = Options()
 
 
 @dataclass
@@ -39,6 +53,12 @@ class Worktree:
     """The commit that was last saved."""
     is_removed: bool = False
     """Whether this run removed it. Whatever is in its folder now is someone else's."""
+    branch: str = ""
+    """The branch that it was made for."""
+    is_released: bool = False
+    """Whether the run's end took it off that branch, which the user may since have moved."""
+    is_disposable: bool = False
+    """Whether it holds no work, being temporary, or half made or half removed in hmz's folder."""
 
     @property
     def depth(self) -> int:
@@ -77,11 +97,14 @@ class Worktrees:
         }
         self._abandoned_refs = f"refs/hmz/left/{services.run}"
         self._handed_out: set[str] = set()
+        self._removed: set[str] = set()
         self._warned: set[str] = set()
         # git fails if it finds a worktree that another git is still creating.
         self._lock = asyncio.Lock()
 
-    async def open(self, source: Workspace, start: str | None, folder: str, ref: str) -> Workspace:
+    async def open(
+        self, source: Workspace, start: str | None, folder: str, ref: str, options: Options = _PLAIN
+    ) -> Workspace:
         """Create or reuse a worktree at `folder`, set it up, and return `source` moved into it.
 
         A new worktree starts from the revision `start`. Its work is later saved to `ref`.
@@ -89,12 +112,20 @@ class Worktrees:
         git = self._git.at(source.workdir)
         checkout = await git.checkout()
         target = Target(source, checkout, folder)
-        created = None
+        created, branch = None, options.branch
         try:
             async with self._lock:
+                if branch:
+                    await self._check_branch(git, branch, folder)
+                    start = await branches.tip_of(git, branch) or start
                 known = None if folder in self._handed_out else self._open_worktrees.get(folder)
+                if known and known.is_disposable:
+                    await self._remove(known)
                 if not await has_files(self._machine, folder):
-                    created = known or await self._plan(git, checkout, start, folder, ref)
+                    # A branch says where its worktree starts, whatever an earlier one held.
+                    created = None if branch else known
+                    created = created or await self._plan(git, checkout, start, folder, ref)
+                    created.branch = branch
                     await run_shielded(self._add(created))
                 elif known is None or known.is_removed or not await self._is_intact(known):
                     raise WorktreeError(
@@ -102,13 +133,57 @@ class Worktrees:
                     )
                 elif await was_never_checked_out(git.at(folder)):
                     created = known
+                worktree = self._open_worktrees[folder]
+                if worktree.branch != branch:
+                    raise WorktreeError(
+                        f"{folder} was made for another branch: name another folder"
+                    )
+                if branch and await branches.current_branch(git.at(folder)) != branch:
+                    await branches.refuse_if_checked_out(git, branch)
                 self._handed_out.add(folder)
-            variables = await self._prepare(self._open_worktrees[folder], target, bool(created))
+            variables = await self._prepare(worktree, target, bool(created), options.merge)
+            if branch:
+                async with self._lock:
+                    await run_shielded(self._take_branch(worktree, is_new=bool(created)))
+            worktree.is_disposable = options.temporary
+            self._write_pin(worktree)
         except BaseException:
             if created:
                 await run_shielded(self._discard(created))
             raise
         return replace(source, workdir=target.workdir, variables=variables)
+
+    async def remove(self, workdir: str) -> str | None:
+        """Remove the worktree that `workdir` is in. Return the ref that holds its work, if any."""
+        async with self._lock:
+            folders = {*self._handed_out, *self._removed}
+            around = [one for one in folders if PurePosixPath(workdir).is_relative_to(one)]
+            if not around:
+                raise WorktreeError(f"{workdir} is not a worktree from this run's derive_worktree")
+            folder = max(around, key=len)
+            if folder not in self._handed_out or not (worktree := self._open_worktrees.get(folder)):
+                return None
+            for other in self._open_worktrees.values():
+                if other is not worktree and other.depends_on([folder]):
+                    raise WorktreeError(f"{folder} holds the worktree {other.folder}: remove that")
+            work = await self._finalize(worktree, force=True)
+            del self._open_worktrees[folder], self._services.pins[self._pin_prefix + folder]
+            forget_work(self._services, folder, self._place)
+            self._handed_out.remove(folder)
+            self._removed.add(folder)
+        return work.branch or None if work else None
+
+    def repository(self, top: Git, workdir: str, subfolder: str) -> Repository:
+        """Return the checkout at `top`, whose `subfolder` is `workdir`."""
+        path = PurePosixPath(workdir)
+        folder = [path, *path.parents][: subfolder.count("/") + 1][-1]
+        for own in self._handed_out:
+            if path.is_relative_to(own) and not folder.is_relative_to(own):
+                # Without its `.git`, git has found a repository above it.
+                raise WorktreeError(f"{own} is no longer a worktree of its repository")
+        if worktree := self._open_worktrees.get(str(folder)):
+            return Repository(top, self._abandoned_refs, worktree.branch, worktree.base)
+        return Repository(top, self._abandoned_refs)
 
     async def finalize(self, within: str = "/") -> bool:
         """Remove the unchanged worktrees that depend on `within`, and save and report the rest.
@@ -141,6 +216,31 @@ class Worktrees:
     async def aclose(self) -> None:
         await self.finalize()
         await remove_if_empty(self._machine, self.store)
+
+    async def _check_branch(self, git: Git, branch: str, folder: str) -> None:
+        await branches.check_name(git, branch)
+        if folder in self._handed_out:
+            raise WorktreeError(
+                f"the branch {branch!r} cannot be checked out in {folder}, which this run is "
+                "using: use that worktree, or remove it first"
+            )
+
+    async def _take_branch(self, worktree: Worktree, *, is_new: bool) -> None:
+        git = self._git.at(worktree.folder)
+        if not (is_new or worktree.is_released):
+            # The run was killed, or an agent left the branch. The next commit returns to it.
+            return
+        tip = await branches.tip_of(git, worktree.branch)
+        if not is_new and tip and tip != await git.commit_of("HEAD"):
+            await git("checkout", "--quiet", "--detach", tip)
+        await branches.attach(git, worktree.branch, self._abandoned_refs)
+        worktree.is_released = False
+
+    async def _release_branch(self, worktree: Worktree, git: Git) -> None:
+        if current := await branches.current_branch(git):
+            worktree.is_released = current == worktree.branch
+            self._write_pin(worktree)
+            await branches.detach(git)
 
     async def _plan(
         self, git: Git, checkout: Checkout, start: str | None, folder: str, ref: str
@@ -190,7 +290,7 @@ class Worktrees:
     async def _add(self, worktree: Worktree) -> None:
         git = self._git.in_repository(worktree.repository)
         self._open_worktrees[worktree.folder] = worktree
-        worktree.is_removed = False
+        worktree.is_removed, worktree.is_disposable = False, self._is_in_store(worktree)
         self._write_pin(worktree)
         start = await git.commit_of(worktree.saved) if worktree.saved else None
         # Use --force, because a worktree that was deleted by hand is still registered.
@@ -198,7 +298,9 @@ class Worktrees:
         await git("worktree", "add", *options, worktree.folder, start or worktree.base)
         log.debug("created the worktree %s at %s", worktree.folder, start or worktree.base)
 
-    async def _prepare(self, worktree: Worktree, target: Target, is_new: bool) -> dict[str, str]:
+    async def _prepare(
+        self, worktree: Worktree, target: Target, is_new: bool, merge: str
+    ) -> dict[str, str]:
         """Finish whatever the worktree still needs, and return its variables."""
         git = self._git.at(worktree.folder)
         if is_new:
@@ -208,6 +310,8 @@ class Worktrees:
                     "the commit that the worktree needs: run `git fetch` in it",
                     "warning",
                 )
+            if merge:
+                await Repository(git, self._abandoned_refs).merge(merge)
         await self._refuse_symlinks(target)
         await self._machine.make_folder(target.workdir)
         has_work = not is_new or bool(worktree.saved)
@@ -243,9 +347,22 @@ class Worktrees:
     async def _remove(self, worktree: Worktree) -> None:
         # Use --force, because git takes submodules and what the set-up made for work.
         git = self._git.in_repository(worktree.repository)
-        await git("worktree", "remove", "--force", worktree.folder)
-        worktree.is_removed = True
+        if self._is_in_store(worktree):
+            worktree.is_disposable = True
+            self._write_pin(worktree)
+            # git refuses to remove one that it was killed while making or removing.
+            folder, action = worktree.folder, f"remove {worktree.folder}"
+            await shell(
+                self._machine, 'rm -rf "$1"', folder, action=action, error_type=WorktreeError
+            )
+            await git.try_run("worktree", "remove", "--force", "--force", folder)
+        else:
+            await git("worktree", "remove", "--force", worktree.folder)
+        worktree.is_removed, worktree.is_disposable = True, False
         self._write_pin(worktree)
+
+    def _is_in_store(self, worktree: Worktree) -> bool:
+        return PurePosixPath(worktree.folder).parent == PurePosixPath(self.store)
 
     async def _is_intact(self, worktree: Worktree) -> bool:
         """Return True if the folder is still a worktree of its repository.
@@ -258,13 +375,17 @@ class Worktrees:
             return False
         return not checkout.subfolder and checkout.repository == worktree.repository
 
-    async def _finalize(self, worktree: Worktree) -> KeptWork | None:
-        """Remove the worktree, or save its work. Return None if it is gone."""
+    async def _finalize(self, worktree: Worktree, *, force: bool = False) -> KeptWork | None:
+        """Save and return the worktree's work. Remove it if it has none, or with `force`."""
         git, folder = self._git.at(worktree.folder), worktree.folder
+        if worktree.is_disposable or (force and not await has_files(self._machine, folder)):
+            await self._remove(worktree)
         if worktree.is_removed or not await has_files(self._machine, folder):
             return None
         if not await self._is_intact(worktree):
             raise WorktreeError("it is no longer a worktree of its repository")
+        if worktree.branch:
+            await self._release_branch(worktree, git)
         contents = await Contents.of(git, worktree.base)
         if not contents.has_work or await was_never_checked_out(git):
             await self._remove(worktree)
@@ -283,7 +404,10 @@ class Worktrees:
         if unsaved:
             notes.append(f"the work in {', '.join(unsaved)} is only there, and will not be merged")
         if tip != worktree.base:
-            branch = (await self._save(worktree, git, tip, head)).removeprefix("refs/heads/")
+            if worktree.branch and tip == await branches.tip_of(git, worktree.branch):
+                branch = worktree.branch
+            else:
+                branch = (await self._save(worktree, git, tip, head)).removeprefix("refs/heads/")
             diffstat = await diffstat_of(git, worktree.base, tip)
         elif left:
             notes.append(
@@ -291,6 +415,10 @@ class Worktrees:
             )
         elif not unsaved:
             notes.append("with nothing to merge: only ignored files, submodules or undone changes")
+        if force and unsaved:
+            raise WorktreeError(f"{folder} is kept: no ref holds the work in {', '.join(unsaved)}")
+        if force:
+            await self._remove(worktree)
         return KeptWork(
             folder=folder, host=self._place, branch=branch, diffstat=diffstat, note="; ".join(notes)
         )
@@ -315,10 +443,7 @@ class Worktrees:
         ref, numbers = worktree.ref, count(2)
         while taken := await git.commit_of(ref):
             is_same = await git.try_run("diff-tree", "--quiet", taken, tip) is not None
-            if (
-                is_same
-                and await git.try_run("merge-base", "--is-ancestor", head, taken) is not None
-            ):
+            if is_same and await git.is_ancestor(head, taken):
                 break
             ref = f"{worktree.ref}-{next(numbers)}"
         else:

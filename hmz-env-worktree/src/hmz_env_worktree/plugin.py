@@ -2,6 +2,7 @@
 
 from hmz.flows import (
     GitEnvMixin,
+    GitRepoEnvMixin,
     GitWorktreeEnvMixin,
     ScratchDirEnvMixin,
     TemporaryClonedDirEnvMixin,
@@ -27,6 +28,7 @@ def hmz_env_extensions() -> list[EnvExtensionSpec]:
             mixins=(
                 GitWorktreeEnvMixin,
                 GitEnvMixin,
+                GitRepoEnvMixin,
                 TemporaryClonedDirEnvMixin,
                 ScratchDirEnvMixin,
             ),

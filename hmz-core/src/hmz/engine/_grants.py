@@ -18,12 +18,15 @@ from hmz.flows import (
     CPUEnvMixin,
     Env,
     Flow,
+    GitEnvMixin,
+    GitRepoEnvMixin,
     GPUEnvMixin,
     HarnessMismatch,
     MemoryEnvMixin,
     MissingRole,
     PermissionTooNarrow,
     RequirementError,
+    ShellEnvMixin,
 )
 from hmz.plugins import (
     AgentRole,
@@ -151,6 +154,9 @@ class Granter:
         source = given._handle if isinstance(given, Env) else given
         if isinstance(source, GrantedEnv):
             workspace, mixins = source.workspace, source.declared.mixins
+            # Such a caller can run git anyway, and may predate the mixin that its callee uses.
+            if {ShellEnvMixin, GitEnvMixin} <= mixins:
+                mixins |= extensions.supported_mixins(workspace) & {GitRepoEnvMixin}
         elif source is None or isinstance(source, Workspace):
             workspace = source or self._engine.local
             mixins = extensions.supported_mixins(workspace)

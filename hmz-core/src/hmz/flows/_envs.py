@@ -132,20 +132,102 @@ class FilesEnvMixin(EnvMixin):
 
 
 class GitWorktreeEnvMixin(EnvMixin):
-    """Grants `derive_worktree`."""
+    """Grants `derive_worktree` and `remove_worktree`."""
 
-    async def derive_worktree(self, *, ref: str | None = None, dir: _Path | None = None) -> Self:
-        """Return this environment in a new detached worktree, which is kept if it holds work.
+    async def derive_worktree(
+        self,
+        *,
+        ref: str | None = None,
+        dir: _Path | None = None,
+        branch: str | None = None,
+        merge: str | None = None,
+        temporary: bool = False,
+    ) -> Self:
+        """Return this environment in a new worktree, which is kept if it holds work.
 
         Args:
             ref: The commit to start from. The default is HEAD.
             dir: Where to put it. The default is a folder of hmz's.
+            branch: The branch to check out until the run ends, which is created at `ref` if it is
+                missing. A resumed run finds the worktree by it. The default is a detached HEAD.
+            merge: A commit to merge before the worktree is set up.
+            temporary: Keep nothing of it, as suits one that only runs a check.
 
         Raises:
-            WorktreeError: It could not be created.
+            WorktreeError: It could not be created, or `branch` is checked out elsewhere.
+            MergeConflict: `merge` conflicts with `ref`. No worktree is left.
+            ValueError: A temporary worktree was given a `dir` or a `branch`.
         """
+        if temporary and (dir is not None or branch):
+            raise ValueError("a temporary worktree takes no dir or branch: leave one of them out")
         folder = None if dir is None else os.fspath(dir)
-        return await self._derive("derive_worktree", ref=ref, dir=folder)
+        # Pass only what is used, since an older extension takes none of these.
+        options = {"branch": branch, "merge": merge, "temporary": temporary}
+        used = {name: value for name, value in options.items() if value}
+        return await self._derive("derive_worktree", ref=ref, dir=folder, **used)
+
+    async def remove_worktree(self, tree: Env) -> str | None:
+        """Remove a derived worktree, with its ignored files. Return the ref of any work it held.
+
+        Raises:
+            WorktreeError: It is not from `derive_worktree`, or has work that no ref can hold.
+        """
+        ref: str | None = await self._forward("remove_worktree", str(tree.workdir))
+        return ref
+
+
+class GitRepoEnvMixin(EnvMixin):
+    """Grants commits and merges in the whole checkout. They run no hook, and are not signed.
+
+    Each method raises `EnvError` if git fails, and finishes what it has begun if it is cancelled.
+    """
+
+    async def head(self) -> str:
+        """Return the commit that is checked out."""
+        return str(await self._forward("head"))
+
+    async def commit_of(self, ref: str) -> str | None:
+        """Return the commit that `ref` names, or None if it names none."""
+        commit: str | None = await self._forward("commit_of", ref)
+        return commit
+
+    async def commit(self, message: str) -> str | None:
+        """Commit all changes, which concludes a merge. Return the commit, or None if none.
+
+        In a worktree that was derived for a branch, it goes there even if an agent has left it.
+
+        Raises:
+            MergeConflict: A conflict is unresolved, a file has gained conflict markers, or a rebase
+                is unfinished. Nothing is committed.
+        """
+        commit: str | None = await self._forward("commit", message)
+        return commit
+
+    async def diff(self, base: str | None = None, ref: str | None = None) -> str:
+        """Return the patch from where the work forked from `base`, as a pull request shows it.
+
+        Args:
+            base: The default is HEAD.
+            ref: The work. The default is the files as they are, untracked ones included.
+        """
+        return str(await self._forward("diff", base, ref))
+
+    async def merge(self, ref: str, *, keep_conflicts: bool = False) -> str:
+        """Merge `ref`, by a fast-forward where that is possible, and return the new `head()`.
+
+        Raises:
+            MergeConflict: The merge is undone, unless `keep_conflicts` leaves it for `commit`.
+        """
+        return str(await self._forward("merge", ref, keep_conflicts=keep_conflicts))
+
+    async def shelve(self) -> str | None:
+        """Undo the uncommitted changes and any merge. Return the ref that keeps them, or None."""
+        ref: str | None = await self._forward("shelve")
+        return ref
+
+    async def advance(self, branch: str, ref: str) -> None:
+        """Create `branch` at `ref`, or fast-forward it. It must not be checked out anywhere."""
+        await self._forward("advance", branch, ref)
 
 
 class GitEnvMixin(EnvMixin):

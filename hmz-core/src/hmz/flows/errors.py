@@ -19,8 +19,10 @@ FlowException
   EnvError
     EnvUnavailable  EnvConnectionError(ConnectionError)  EnvCommandTimeout(TimeoutError)
     EnvFileNotFound(FileNotFoundError)  EnvPermissionDenied(PermissionError)
-    EnvCommandFailed  WorktreeError  TempCloneBusy  ScratchError  RewindError
+    EnvCommandFailed  WorktreeError  TempCloneBusy  ScratchError  RewindError  MergeConflict
 """
+
+from collections.abc import Iterable
 
 
 class FlowException(Exception):
@@ -218,7 +220,15 @@ class EnvPermissionDenied(EnvError, PermissionError):
 
 
 class WorktreeError(EnvError):
-    """A git worktree could not be made."""
+    """A git worktree could not be made or removed."""
+
+
+class MergeConflict(EnvError):
+    """A merge conflicts, or a conflict is still unresolved. `files` are from the checkout's top."""
+
+    def __init__(self, *args: object, files: Iterable[str] = ()) -> None:
+        super().__init__(*args)
+        self.files = list(files)
 
 
 class TempCloneBusy(EnvError):

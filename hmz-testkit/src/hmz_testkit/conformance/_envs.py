@@ -210,6 +210,22 @@ class EnvSuite:
             with pytest.raises(flows.WorktreeError):
                 await repository.derive_worktree(ref="no-such-ref")
 
+    async def test_work_on_branches_is_committed_and_merged(self, harness: EnvHarness) -> None:
+        async with harness.running(flows.GitWorktreeEnvMixin, flows.GitRepoEnvMixin) as (box, _):
+            repository = await _repository(box)
+            first, second = [await repository.derive_worktree(branch=name) for name in "ab"]
+            for tree, text in ((first, b"two\n"), (second, b"three\n")):
+                await tree.write("tracked", text)
+                assert f"+{text.decode()}" in await tree.diff()
+                assert await tree.commit(_AWKWARD_NAME) == await tree.head()
+            with pytest.raises(flows.MergeConflict) as conflict:
+                await second.merge("a")
+            assert (conflict.value.files, await second.read("tracked")) == (["tracked"], b"three\n")
+            assert await repository.remove_worktree(first) == "a"
+            assert not await _exists(box, first.workdir)
+            await repository.merge("a")
+            assert await _output(repository, "git log -1 --format=%s") == _AWKWARD_NAME
+
     async def test_a_rewind_restores_all_but_ignored_files(self, harness: EnvHarness) -> None:
         async with harness.running(flows.GitEnvMixin) as (box, _):
             repository = await _repository(box)

@@ -17,6 +17,7 @@ ENV_DISTRIBUTIONS = {
 MIXIN_DISTRIBUTIONS = {
     "GitWorktreeEnvMixin": "hmz-env-worktree",
     "GitEnvMixin": "hmz-env-worktree",
+    "GitRepoEnvMixin": "hmz-env-worktree",
     "TemporaryClonedDirEnvMixin": "hmz-env-worktree",
     "ScratchDirEnvMixin": "hmz-env-worktree",
 }
