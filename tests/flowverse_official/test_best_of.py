@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from hmz import flows
 from hmz.flows import HarnessKilled, OutputSchemaError, PermissionKind
 from hmz.sdk import fakes
 
@@ -34,6 +35,29 @@ async def test_the_judge_is_read_only_and_sees_only_what_passed():
 async def test_a_failed_attempt_does_not_stop_the_others(capsys):
     assert await best_of({"agent": [HarnessKilled, "ok", "ok"]}, checkout(failing={2}))
     assert "attempt 3 wins" in capsys.readouterr().out
+
+
+async def test_the_attempts_go_to_each_agent_in_turn():
+    agents = {name: fakes.FakeAgentDriver() for name in ("agent", "agent2")}
+    assert await best_of(agents, checkout())
+    assert [len(agent.prompts) for agent in agents.values()] == [2, 1]
+
+
+async def test_a_caller_that_predates_the_repository_mixin_can_hand_on_its_workspace():
+    class Old(flows.LocalEnv, flows.BashEnvMixin, flows.GitEnvMixin, flows.GitWorktreeEnvMixin): ...
+
+    class Envs(flows.EnvCollection):
+        workspace: Old
+
+    class Agents(flows.AgentCollection):
+        agent: flows.Agent
+
+    @flows.flow(agents=Agents, envs=Envs, params=flows.FlowParams)
+    async def caller(task, *, agents, envs, params, ctx):
+        callee = flows.load("@official/best_of")
+        return await callee(task, agents=agents, envs=envs, params={"check": "check"})
+
+    assert await fakes.run_fake(caller, "task", local=checkout()) == "best_of/abc"
 
 
 async def test_with_no_attempt_passing_it_gives_up():

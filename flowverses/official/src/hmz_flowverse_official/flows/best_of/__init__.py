@@ -1,6 +1,7 @@
 """Runs several attempts in parallel. A check filters them, and a judge picks among the rest."""
 
 import asyncio
+from itertools import cycle
 from typing import Any, Literal, NotRequired
 
 from pydantic import Field, create_model
@@ -13,7 +14,7 @@ from hmz.flows import (
     EnvError,
     FlowContext,
     FlowParams,
-    GitEnvMixin,
+    GitRepoEnvMixin,
     GitWorktreeEnvMixin,
     HarnessError,
     LocalEnv,
@@ -35,10 +36,14 @@ class Judge(Agent):
 
 class Agents(AgentCollection):
     agent: Agent
+    # The attempts go to each agent that is given in turn.
+    agent2: NotRequired[Agent]
+    agent3: NotRequired[Agent]
+    agent4: NotRequired[Agent]
     judge: NotRequired[Judge]
 
 
-class Workspace(LocalEnv, BashEnvMixin, GitEnvMixin, GitWorktreeEnvMixin):
+class Workspace(LocalEnv, BashEnvMixin, GitRepoEnvMixin, GitWorktreeEnvMixin):
     """A git checkout. The flow does not change its files."""
 
 
@@ -52,13 +57,12 @@ class Params(FlowParams):
     timeout: float = Field(default=1800, ge=0, description="Seconds for each check; 0 is no limit")
 
 
-async def git(workspace: Workspace, *arguments: str) -> str:
-    # Disable hooks and fsmonitor: the agents could have set them, and `exec` is not fenced.
-    safe_options = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor="]
-    status, output, stderr = await workspace.exec(["git", *safe_options, *arguments])
-    if status:
-        raise EnvError(f"git {arguments[0]} failed: {stderr}")
-    return output.strip()
+async def passes(tree: Workspace, number: str, params: Params) -> bool:
+    status, *streams = await tree.exec(params.check, timeout=params.timeout)
+    last_line = "".join(streams).strip().rpartition("\n")[2]
+    failure = f"failed the check with status {status}: {last_line[-200:]}"
+    print(f"attempt {number} {failure if status else 'passed'}")
+    return not status
 
 
 @flow(agents=Agents, envs=Envs, params=Params, resumable=True)
@@ -66,30 +70,35 @@ async def best_of(
     task: str, *, agents: Agents, envs: Envs, params: Params, ctx: FlowContext
 ) -> str | bool:
     """Make n attempts at once, each in a worktree, and leave the best that passes on a branch."""
-    agent, workspace, state = agents["agent"], envs["workspace"], ctx.state
+    workspace, state = envs["workspace"], ctx.state
     assert state is not None
     trees = {number: await workspace.derive_worktree() for number in range(1, params.n + 1)}
+    others = (agents.get("agent2"), agents.get("agent3"), agents.get("agent4"))
+    makers = cycle([agents["agent"], *filter(None, others)])
     diffs: dict[int, str] = {}
 
-    async def attempt(number: int, tree: Workspace) -> None:
+    # A call of its own, so that each view names the attempt and says whether it passed.
+    @flow(agents=Agents, envs=Envs, params=Params, hidden=True)
+    async def attempt(
+        number: str, *, agents: Agents, envs: Envs, params: Params, ctx: FlowContext
+    ) -> bool:
+        agent, tree = agents["agent"], envs["workspace"]
+        if number not in state:
+            await agent.run(task, session=await agent.spawn(), env=tree)
+            # Commit before the check, which may create files of its own.
+            await tree.commit(task.strip().partition("\n")[0][:72])
+            state[number] = await tree.head()
+        return await passes(tree, number, params)
+
+    async def make(number: int, agent: Agent) -> None:
+        maker, tree, label = {"agent": agent}, {"workspace": trees[number]}, f"attempt {number}"
         try:
-            if str(number) not in state:
-                await agent.run(task, session=await agent.spawn(), env=tree)
-                # Snapshot before the check, which may create files of its own.
-                state[str(number)] = await tree.snapshot(task.strip().partition("\n")[0][:72])
-            status, *streams = await tree.exec(params.check, timeout=params.timeout)
+            if await attempt(str(number), agents=maker, envs=tree, params=params, label=label):
+                diffs[number] = await workspace.diff("HEAD", state[str(number)])
         except (HarnessError, EnvError) as error:
             print(f"attempt {number} failed: {error}")
-            return
-        if status:
-            last_line = "".join(streams).strip().rpartition("\n")[2]
-            print(f"attempt {number} failed the check with status {status}: {last_line[-200:]}")
-        else:
-            print(f"attempt {number} passed")
-            span = f"HEAD...{state[str(number)]}"
-            diffs[number] = await git(workspace, "diff", "--no-ext-diff", "--no-textconv", span)
 
-    await asyncio.gather(*(attempt(number, tree) for number, tree in trees.items()))
+    await asyncio.gather(*map(make, trees, makers))
     # Prefer attempts that changed something: an empty one may pass the check trivially.
     passed = sorted([number for number in diffs if diffs[number]] or diffs)
     if not passed:
@@ -104,7 +113,10 @@ async def best_of(
         session = await judge.spawn()
         pick = await judge.run(prompt, session=session, env=workspace, output_schema=schema)
         winner = pick.attempt
-    branch = f"best_of/{await git(workspace, 'rev-parse', '--short', state[str(winner)])}"
-    await git(workspace, "branch", "--force", branch, state[str(winner)])
+    work = state[str(winner)]
+    _, short, _ = await workspace.exec(["git", "rev-parse", "--short", work])
+    branch = f"best_of/{short.strip() or work[-7:]}"
+    await workspace.advance(branch, work)
+    ctx.artifact("branch", branch)
     print(f"attempt {winner} wins; to merge it: git merge {branch}")
     return branch
