@@ -5,9 +5,11 @@ import sys
 
 import pytest
 
+WITH_GIT = ("bash", "git", "sh", "ls", "cp", "mv", "rm", "rmdir", "find", "sed", "test")
 
-@pytest.mark.parametrize("programs", [("bash", "git"), ("bash",)])
-def test_the_demo_fixes_the_file_in_two_rounds(tmp_path, programs):
+
+@pytest.mark.parametrize("programs", [pytest.param(WITH_GIT, marks=pytest.mark.slow), ("bash",)])
+def test_the_demo_fixes_the_file_in_two_rounds_and_then_does_a_backlog(tmp_path, programs):
     (tmp_path / "bin").mkdir()
     for program in (*programs, "cat", "dirname", "mkdir"):
         (tmp_path / "bin" / program).symlink_to(shutil.which(program))
@@ -27,3 +29,6 @@ def test_the_demo_fixes_the_file_in_two_rounds(tmp_path, programs):
     [folder] = tmp_path.glob("hmz-demo-*")
     assert subprocess.check_output([sys.executable, "check.py"], cwd=folder) == b"ok\n"
     assert (folder / ".git").exists() is ("git" in programs)
+    said = demo.stdout + demo.stderr
+    assert ("2 of 3 merged" if "git" in programs else "needs git") in said
+    assert ("it conflicts with" in said) is ("git" in programs)

@@ -1,4 +1,4 @@
-"""The demo's files, and the `demo` model, which has built-in scripts that fix their two bugs."""
+"""The demo's files, and the `demo` model, which has built-in scripts for the demo's tasks."""
 
 import json
 
@@ -19,13 +19,33 @@ for numbers, expected in ([1, 2, 3], 2), ([9, 1, 5], 5), ([4, 1, 3, 2], 2.5):
 print("ok")
 """,
 }
+BACKLOG = """\
+- [ ] Add mean()
+- [ ] Add spread()
+- [ ] Make median() faster
+"""
+_MEAN = "\n\ndef mean(numbers):\n    return sum(numbers) / len(numbers)\n"
+_SPREAD = "\n\ndef spread(numbers):\n    return max(numbers) - min(numbers)\n"
+_LAST_LINE = "    return numbers[middle]\n"
+_SORT = "    numbers = sorted(numbers)\n"
 
 
 def script_for(prompt: str) -> str:
-    """Return the script that fixes the first bug, or the second once the check has reported it."""
+    """Return the script for a task, which depends on what the prompt says has gone wrong."""
+    if "There are conflicts" in prompt:
+        markers = "/^[<>]\\{7\\} /d; s/^=======$/\\\n/"
+        keep_both = f"sed '{markers}' stats.py > both && mv both stats.py"
+        return f"[[sleep: 0.3]] [[bash: {keep_both}]] [[say: Kept both new functions.]]"
+    for name, function in (("mean()", _MEAN), ("spread()", _SPREAD)):
+        if prompt.startswith(f"Add {name}"):
+            return _edit_script(_LAST_LINE, _LAST_LINE + function, f"Added {name}.")
+    if prompt.startswith("Make median() faster"):
+        if "not accepted" in prompt:
+            return "[[sleep: 0.3]] [[say: It cannot be both right and faster.]]"
+        return _edit_script(_SORT, "", "Sorting was the slow part, so I took it out.")
     if "should be 2.5" in prompt:
         return _edit_script(
-            "    return numbers[middle]\n",
+            _LAST_LINE,
             "    if len(numbers) % 2 == 0:\n"
             "        return (numbers[middle - 1] + numbers[middle]) / 2\n"
             "    return numbers[middle]\n",
@@ -33,7 +53,7 @@ def script_for(prompt: str) -> str:
         )
     return _edit_script(
         "    middle =",
-        "    numbers = sorted(numbers)\n    middle =",
+        f"{_SORT}    middle =",
         "median() never sorted its input. It does now, so that should be all.",
     )
 

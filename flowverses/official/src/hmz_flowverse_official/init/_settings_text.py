@@ -17,6 +17,9 @@ def settings_text(found: Survey, agent: str, *, users_agent: str | None) -> str:
         "[flows.until.params]  # the work is done once this command exits 0",
         _line("check", found.check, example="your test command"),
         "",
+        "[flows.backlog.params]  # a task is merged only if this command then exits 0",
+        _line("check", found.check, example="your test command"),
+        "",
         "[worktree]  # makes a new worktree ready, for -e workspace=worktree",
         _line("setup", found.setup, example="your install command"),
     ]
