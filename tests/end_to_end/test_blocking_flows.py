@@ -123,7 +123,7 @@ def test_sigterm_interrupts_it_and_its_cleanup_runs_whole(user, block):
 @pytest.mark.parametrize(
     "body",
     [
-        "subprocess.run(['sleep', '601'])",
+        "await start_an_agent()\nsubprocess.run(['sleep', '601'])",
         "async def one(): time.sleep(600)\nawait asyncio.gather(one(), one(), one())",
         "try:\n    time.sleep(600)\nexcept BaseException:\n    raise SystemExit(0)",
     ],

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import inspect
+import logging
 import os
 import signal
 import threading
@@ -10,6 +11,10 @@ import traceback
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+
+from hmz.flows import BudgetExceeded, EnvConnectionError, FlowCancelled
+
+logger = logging.getLogger("hmz.run")
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _CANCEL_SECONDS = 1.0
@@ -111,6 +116,7 @@ def run_with_signals(
 ) -> None:
     """Run `main`. Unlike `asyncio.run`, give up on a task that ignores cancellation."""
     loop = asyncio.new_event_loop()
+    loop.set_exception_handler(_report_unless_from_stopping)
     try:
         with signals.handled():
             _run_until_done(loop.create_task(main))
@@ -123,6 +129,14 @@ def run_with_signals(
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(task))
         loop.set_exception_handler(lambda *_: None)
         loop.close()
+
+
+def _report_unless_from_stopping(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Keep quiet about a task that a flow never awaited, if hmz itself is what ended it."""
+    if isinstance(context.get("exception"), FlowCancelled | BudgetExceeded | EnvConnectionError):
+        logger.debug("%s", context["message"], exc_info=context["exception"])
+    else:
+        loop.default_exception_handler(context)
 
 
 def _cancel_remaining(loop: asyncio.AbstractEventLoop) -> None:
