@@ -7,6 +7,8 @@ import pytest
 from hmz.flows import CostExceeded
 from hmz.sdk import Hmz
 
+pytestmark = pytest.mark.slow
+
 
 def last_work():
     *_, ended = Hmz().runs.events("last")
