@@ -126,6 +126,14 @@ async def test_a_cache_lasts_and_is_shared_only_by_a_projects_worktrees(boxes):
 
 
 @pytest.mark.slow
+async def test_pnpm_gets_a_writable_store_unless_the_workdir_uses_another(box):
+    install = "mkdir -p $PNPM_HOME $YARN_GLOBAL_FOLDER node_modules; seq 20000 >$state"
+    state = "set -eu; state=node_modules/.modules.yaml"
+    assert await box.run_fenced(f"{state}; {install}; echo storeDir: $PNPM_HOME >>$state") == ""
+    assert await box.run_fenced(f"{state}; test -d $PNPM_HOME; echo storeDir: ~ >$state") == ""
+    assert await box.run_fenced('[ -z "$PNPM_HOME" ]', workdir=box.work / "sub") == ""
+
+
 async def test_a_cache_that_the_user_made_writable_is_not_moved(box):
     script = '[ -z "$CARGO_HOME$GOPATH$GOMODCACHE" ]'
     assert await box.run_fenced(script, writable=("~/.cargo", "~/go")) == ""

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 
 from .folders import user_cache
-from .paths import is_within
+from .paths import is_within, path_and_parents, read_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +23,9 @@ _CACHES = {
     "PRE_COMMIT_HOME": "",
     "npm_config_cache": ".npm",
     "YARN_CACHE_FOLDER": "",
+    "YARN_GLOBAL_FOLDER": ".yarn/berry",
+    # pnpm's store is in here.
+    "PNPM_HOME": "",
     "BUN_INSTALL_CACHE_DIR": ".bun/install/cache",
     "CARGO_HOME": ".cargo",
     "GOCACHE": "",
@@ -35,6 +38,8 @@ _CACHES = {
 _INSTALLED_IN_CACHE = ("ms-playwright", "Cypress", "huggingface")
 _CARGO_SETTINGS = ("config", "config.toml")
 _CARGO_LOGINS = ("credentials", "credentials.toml")
+# The file names its store last, after every package.
+_PNPM_STATE_BYTES = 16 << 20
 
 
 def project_name(path: str) -> str:
@@ -76,6 +81,8 @@ def move(
     }
     if "npm_config_cache" in moved and "NPM_CONFIG_CACHE" in variables:
         moved["NPM_CONFIG_CACHE"] = moved["npm_config_cache"]
+    if _uses_another_pnpm_store(workdir, folder):
+        moved.pop("PNPM_HOME", None)
     if "GOPATH" in moved:
         moved["GOPATH"] += f":{usual['GOPATH']}"
     if "XDG_CACHE_HOME" in moved:
@@ -100,6 +107,16 @@ def _cargo_home(moved: str, usual: str, workdir: str) -> str:
         moved += "_with_settings"
     _link_into(moved, [*settings, *_existing(usual, _CARGO_LOGINS)])
     return moved
+
+
+def _uses_another_pnpm_store(workdir: str, folder: str) -> bool:
+    """Return True if pnpm has installed here from a store outside `folder`.
+
+    With any other store, pnpm would want to delete that `node_modules`.
+    """
+    files = (f"{one}/node_modules/.modules.yaml" for one in path_and_parents(workdir))
+    state = read_text(next(filter(os.path.isfile, files), ""), _PNPM_STATE_BYTES)
+    return bool(state) and folder not in state
 
 
 def _existing(folder: str, names: Iterable[str]) -> list[str]:

@@ -27,12 +27,12 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def read_text(path: str) -> str:
-    """Return the first 64 KiB of a regular file, stripped, or "" if it cannot be read."""
+def read_text(path: str, size: int = 65536) -> str:
+    """Return the first `size` bytes of a regular file, stripped, or "" if it cannot be read."""
     if not os.path.isfile(path):
         return ""
     try:
         with open(path, "rb") as file:
-            return os.fsdecode(file.read(65536)).strip()
+            return os.fsdecode(file.read(size)).strip()
     except OSError:
         return ""
