@@ -187,6 +187,8 @@ async def test_a_role_may_have_attributes_of_its_own(define):
     class Role(Agent):
         _permission: Permission
         _greeting = "hello"
+        writable = False
+        harness = "any"
         READ_ONLY = READ_ONLY
 
         def skills(self):

@@ -10,6 +10,8 @@ from hmz.flows.errors import FlowDefinitionError
 # How alike two names must be. A role may keep attributes of its own, so this is strict, unless the
 # value shows what was meant.
 _SIMILARITY, _SIMILARITY_FOR_A_PERMISSION = 0.82, 0.5
+# Without these a role may do more, not less.
+_RESTRICTIONS = ("_permission", "_hosts")
 
 
 def check_attributes(label: str, role: str, role_type: type, base: type, marker: type) -> None:
@@ -42,6 +44,9 @@ def _meant(cls: type, name: str, value: object, unset: Collection[str]) -> str |
         return None
     if callable(value) or hasattr(value, "__get__"):
         return None
+    # A public name such as `instructions` may be the flow's own, and older than ours.
+    if not name.startswith("_") and not _is_permission(value):
+        unset = [one for one in unset if one in _RESTRICTIONS]
     # Python stores `__permission` as `_Reader__permission`.
     plain = name.removeprefix(f"_{cls.__name__.lstrip('_')}__").strip("_").lower()
     by_plain_name = {one.strip("_"): one for one in unset}
