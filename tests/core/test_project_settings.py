@@ -89,6 +89,7 @@ def test_the_stricter_limit_holds(write_project, write_settings, mine, theirs):
     ("text", "message"),
     [
         ('writable = ["~/"]', "writable: only your own"),
+        ("flows.greet.params.budget.cost = 1", "a [budget] table"),
         ("fence = false", "fence: only your own"),
         ("silence = 1", "silence: only your own"),
         ('accounts.a.KEY = "x"', "accounts: only your own"),

@@ -129,6 +129,8 @@ def read_params(flow: Flow[Any], given: Mapping[str, object]) -> FlowParams:
                 hint = suggest(
                     key, [*known, "budget.cost", "budget.duration", "budget.output_tokens"]
                 )
+                if key.partition(".")[0] == "budget":
+                    hint = "write -p budget.cost=USD, or a [budget] table in the settings"
                 raise ParamsError(f"{flow.title} has no param {key!r}: {hint}") from None
             if isinstance(text := given.get(key), str):
                 with suppress(ValueError, RecursionError):
