@@ -55,9 +55,12 @@ def test_the_tests_pass_the_script_runs_and_the_flows_are_well_typed(project):
 
 @pytest.mark.slow
 def test_the_settings_and_the_table_are_true(sealed):
-    (settings,) = blocks("toml", [ROOT / "docs/reference.md"])
-    (sealed.hmz_home / "config.toml").write_text(settings)
-    assert json.loads(sealed.hmz("doctor", "--json").stdout)[0]["status"] == "ok"
+    projects, users = blocks("toml", [ROOT / "docs/reference.md"])
+    (sealed.project / ".hmz").mkdir(exist_ok=True)
+    (sealed.project / ".hmz/config.toml").write_text(projects)
+    (sealed.hmz_home / "config.toml").write_text(users)
+    findings = json.loads(sealed.hmz("doctor", "--json").stdout)
+    assert [one["status"] for one in findings if "config.toml" in str(one)] == ["ok", "ok"]
     assert blocks("text", [ROOT / "docs/drivers.md"]) == [sealed.hmz("drivers").stdout]
 
 
