@@ -43,6 +43,7 @@ async def test_a_capped_goal_is_reported_and_dropped(claude, sealed):
 
     await claude(work)
     assert about_goals(claude) == ["agent: claude stopped with the goal not met: scripted"]
+    assert [bool(reason) for reason in claude.seen("turn_ended", "cut_short")] == [True, False]
 
 
 @pytest.mark.parametrize("forked", [False, True])

@@ -22,7 +22,7 @@ async def test_a_subscriptions_limit_comes_with_its_reset_time(sealed):
 
 @pytest.mark.parametrize(("status", "resets_at"), [("rejected", 1800), ("allowed_warning", None)])
 def test_only_a_limit_that_refused_has_a_reset_time(status, resets_at):
-    translator = MessageTranslator(Mock(), schema=None)
+    translator = MessageTranslator(Mock(), schema=None, has_subscription=lambda: True)
     limit = {"status": status, "resetsAt": 1800}
     translator.handle({"type": "rate_limit_event", "rate_limit_info": limit})
     translator.handle({"type": "assistant", "error": "rate_limit"})

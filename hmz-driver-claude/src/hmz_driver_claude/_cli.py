@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from hmz.flows.errors import FlowException, HarnessKilled
@@ -20,6 +20,7 @@ from hmz.plugins import (
     one_line,
     suppress_and_log,
 )
+from hmz_driver_claude._cost_summary import read_cost_summary
 from hmz_driver_claude._messages import ModelUsage, ResultUsage, UsageReply
 from hmz_driver_claude._usage import UsageTracker
 from hmz_driver_claude._user_settings import SettingsMonitor
@@ -31,8 +32,10 @@ _KNOWN_TYPES = {
     *("command_lifecycle", "control_request", "control_response", "control_cancel_request"),
 }
 
-# With a subscription this also fetches the plan's limits. `detached` stops that blocking stdin.
+# With a subscription this also fetches the plan's limits, from a page that throttles, so the cost
+# summary is read in its place where possible. `detached` stops the fetch from blocking stdin.
 _GET_USAGE = {"subtype": "get_usage", "skip_behaviors": True, "detached": True}
+_GET_COST_SUMMARY = {"subtype": "get_session_cost"}
 _BASELINE_REQUEST_ID = "baseline"
 _EXIT_SECONDS = 1.0
 _STATUS_SECONDS = 5.0
@@ -61,6 +64,7 @@ class Cli:
         on_session_id: Callable[[str], None],
     ) -> None:
         self.usage = UsageTracker()
+        self.has_subscription = False
         self.waiter = Waiter(lambda: self.lines.failure)
         self.lines = JsonLines(
             process,
@@ -78,6 +82,8 @@ class Cli:
         self._has_sent_anything = False
         self._usage_requests: set[str] = set()
         self._is_awaiting_baseline = False
+        self._reads_cost_summary = False
+        self._streaming_model = ""
         self._has_warned_of_usage = False
         self._runs_skill_commands = True
 
@@ -119,6 +125,8 @@ class Cli:
     def send_prompt(self, text: str, *, is_command: bool = False) -> None:
         """Send a user message. A leading slash is plain text unless `is_command`."""
         id = str(uuid.uuid4())
+        if not text.replace("\ufeff", "").strip():
+            text = ""  # The CLI drops a prompt of only whitespace, but sends an empty one.
         message: Json = {"type": "user", "uuid": id, "message": {"role": "user", "content": text}}
         if not is_command and text.lstrip().startswith("/"):
             message["text_not_typed"] = True
@@ -142,9 +150,11 @@ class Cli:
 
     async def refresh_usage(self) -> None:
         """Return once all spend so far has been passed to the handler, or the process has died."""
-        id = str(next(self._ids))
-        self._usage_requests.add(id)
         with suppress_and_log(logger, "asking for usage", FlowException):
+            if self._reads_cost_summary and await self._read_cost_summary():
+                return
+            id = str(next(self._ids))
+            self._usage_requests.add(id)
             await self.lines.request(id, _control_request(id, _GET_USAGE))
 
     async def wait_until(self, condition: Callable[[], bool]) -> None:
@@ -161,13 +171,31 @@ class Cli:
             self.interrupt()
         await self.lines.aclose(_EXIT_SECONDS)
 
+    async def _read_cost_summary(self) -> bool:
+        """Report the rounded totals and return True, unless the summary is unreadable."""
+        id = str(next(self._ids))
+        reply = await self.lines.request(id, _control_request(id, _GET_COST_SUMMARY))
+        totals = None
+        match reply:
+            case {"response": {"text": str(text)}}:
+                totals = read_cost_summary(text)
+        if totals is None:
+            logger.debug("asking for exact usage, since the cost summary is unreadable: %r", reply)
+            self._reads_cost_summary = False
+            return False
+        self._pass_on(self.usage.advance_rounded(totals))
+        return True
+
     def _receive(self, message: Json) -> None:
         self._has_sent_anything = True
         match message:
             case {"type": "control_response", "response": {"request_id": id} as reply}:
-                if id in self._usage_requests:
-                    self._receive_usage(id, reply)
-                self.lines.settle(id, reply)
+                self._receive_reply(id, reply)
+            case {"event": {"type": "message_start", "message": {"model": str(model)}}}:
+                self._streaming_model = model
+            case {"event": {"type": "message_delta", "usage": {"output_tokens": int(tokens)}}}:
+                if self._reads_cost_summary:
+                    self._pass_on(self.usage.add_streamed(self._streaming_model, tokens))
             # A result that reports a failure to start may have no totals.
             case {"type": "result"} if "modelUsage" in message or not message.get("is_error"):
                 self._report(ResultUsage.parse(message, cli="claude", what="usage").by_model)
@@ -183,6 +211,14 @@ class Cli:
         self._settings.handle(message)
         self.handler.handle(message)
         self.waiter.wake()
+
+    def _receive_reply(self, id: str, reply: Json) -> None:
+        match reply:
+            case _ if id in self._usage_requests:
+                self._receive_usage(id, reply)
+            case {"response": {"account": {"subscriptionType": str()}}}:
+                self.has_subscription = self._reads_cost_summary = True
+        self.lines.settle(id, reply)
 
     def _receive_usage(self, id: str, reply: Json) -> None:
         self._usage_requests.remove(id)
@@ -206,8 +242,11 @@ class Cli:
         if self._is_awaiting_baseline:
             self.usage.set_baseline(by_model)
         else:
-            for spend in self.usage.advance(by_model):
-                self.handler.spent(spend)
+            self._pass_on(self.usage.advance(by_model))
+
+    def _pass_on(self, spends: Iterable[Spend]) -> None:
+        for spend in spends:
+            self.handler.spent(spend)
 
 
 def _control_request(id: str, request: Json) -> Json:

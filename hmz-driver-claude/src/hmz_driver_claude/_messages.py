@@ -36,6 +36,12 @@ class ResultUsage(WireMessage):
     by_model: dict[str, ModelUsage] = Field(alias="modelUsage")
 
 
+class PromptEnding(WireMessage):
+    """Why a prompt never reached the model."""
+
+    kind: str
+
+
 class Result(WireMessage):
     """The outcome in a `result` message. A provider's failure has the subtype "success" too."""
 
@@ -46,6 +52,8 @@ class Result(WireMessage):
     errors: list[str] | None = None
     api_error_status: int | None = None
     startup_failure_reason: str | None = None
+    terminal_reason: str | None = None
+    prompt_ending: PromptEnding | None = None
 
     @property
     def is_success(self) -> bool:

@@ -5,15 +5,16 @@ import logging
 import uuid
 from dataclasses import dataclass
 
-from hmz.flows.errors import SessionError
+from hmz.flows.errors import SessionError, SessionLost
 from hmz.plugins import Completed, Json, Machine, strip_control_codes
 
 logger = logging.getLogger("hmz.driver.claude")
 
+_NOT_FOUND = 3
 # Arguments: the state folder and a session id. Transcripts are large, so these run on the machine.
 _FIND = """
 for file in "$1"/projects/*/"$2".jsonl; do [ -f "$file" ] && [ ! -L "$file" ] && found=$file; done
-[ -n "$found" ] || { echo "it has no transcript in $1" >&2; exit 1; }
+[ -n "$found" ] || { echo "it has no transcript in $1" >&2; exit 3; }
 """
 _COPY = r"""
 umask 077
@@ -38,7 +39,8 @@ class Transcripts:
         done = await self._run(_COPY, session, copy)
         if done.status:
             reason = strip_control_codes(done.stderr.decode(errors="replace")).strip()
-            raise SessionError(f"Claude Code's session {session} cannot be forked: {reason}")
+            error = SessionLost if done.status == _NOT_FOUND else SessionError
+            raise error(f"Claude Code's session {session} cannot be forked: {reason}")
         return copy
 
     async def goal(self, session: str) -> "GoalStatus":

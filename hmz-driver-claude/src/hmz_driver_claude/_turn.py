@@ -35,7 +35,7 @@ class Turn:
         self._usage = UsageReporter(listener, "claude")
         self._listener = listener
         self._services = services
-        self._translator = MessageTranslator(listener, schema)
+        self._translator = MessageTranslator(listener, schema, lambda: cli.has_subscription)
         self._callbacks = Callbacks(cli, listener, self.status)
         self._pending_requests: dict[str, asyncio.Task[None]] = {}
         self._streaming_reply_id: str | None = None

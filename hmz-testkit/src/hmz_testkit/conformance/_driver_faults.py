@@ -24,14 +24,16 @@ class FaultTests:
     ) -> None:
         """A permanent provider error raises its own type, and is not retried."""
         failures = {401: HarnessRefused, 404: ModelUnavailable, 400: HarnessUnrecoverable}
+        text = "API Error: 401 Unauthorized. Rate limit reached."
         async with harness.running() as live:
             for status, failure in failures.items():
+                said = harness.seen(events.Said)
                 with pytest.raises(failure):
                     await live.turn(f"[[tokens: 33]] [[bash: true]] [[fail: {status}]]")
+                assert harness.seen(events.Said) == said, "an error was reported as the agent's"
+                # After each one, because the engine backs off once turns fail in a row.
+                assert await live.turn(f"[[say: {text}]]") == text
             assert not harness.seen(events.Retrying)
-            assert not harness.seen(events.Said), "an error was reported as the agent's message"
-            text = "API Error: 401 Unauthorized. Rate limit reached."
-            assert await live.turn(f"[[say: {text}]]") == text
 
     async def test_a_passing_failure_is_retried_in_the_same_conversation(
         self, harness: DriverHarness

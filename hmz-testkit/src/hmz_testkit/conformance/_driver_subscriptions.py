@@ -62,6 +62,7 @@ class SubscriptionTests:
             vendor_hosts.limit_resets_at = None
             assert await live.turn("[[say: reset]]") == "reset"
 
-            vendor_hosts.missing_models.add(harness.sealed.model.agent_requests[-1].model)
+            # Every model, because a CLI may try others when it was not given one.
+            vendor_hosts.fail = lambda request: vendor.missing_model(request.model)
             with pytest.raises(ModelUnavailable):
                 await live.turn("[[say: missing]]")
