@@ -28,6 +28,8 @@ def pytest_addoption(parser):
         metavar="'NAME ...'",
         help="run what --quick leaves out: all if empty, else the tests that need only these names",
     )
+    parser.addoption("--soak-rounds", type=int, default=0, help="the default meets each fault once")
+    parser.addoption("--soak-seed", type=int, default=0, help="chooses the soak's faults")
 
 
 def needs(item, known):
