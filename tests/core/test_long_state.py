@@ -45,6 +45,7 @@ def install_stored(name, project):
     return runs.path(file.stem)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("item", ITEMS)
 @pytest.mark.parametrize("shape", GROWING)
 async def test_the_record_grows_with_what_is_new_and_readers_get_whole_values(

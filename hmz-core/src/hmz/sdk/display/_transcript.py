@@ -22,6 +22,13 @@ _SUMMARY_INPUTS = (
     "skill",
 )
 _STRUCTURE = (events.CallStarted, events.CallEnded, events.SessionOpened, events.SessionClosed)
+# Trying every case on these would slow the transcript of a long run.
+_FREQUENT_AND_UNSHOWN = (
+    events.Spent,
+    events.StateWritten,
+    events.SessionOpened,
+    events.SessionClosed,
+)
 _PROMPT_REASONS = {
     "steer": "steered",
     "stop_hook": "told to continue",
@@ -56,6 +63,8 @@ class Transcript:
         self._summary.add(event)
         if isinstance(event, _STRUCTURE):
             self.labels.add(event)
+        if isinstance(event, _FREQUENT_AND_UNSHOWN):
+            return
         match event:
             case events.RunStarted():
                 self.started = event
