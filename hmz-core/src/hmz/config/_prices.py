@@ -1,9 +1,27 @@
-"""Pricing usage."""
+"""Pricing usage. Every published rate comes from genai-prices, which names its own sources."""
 
+import re
 from collections.abc import Mapping
 
 from hmz.config._settings import Price
 from hmz.plugins import Spend
+
+_SERVICE_TIER = re.compile(r"(.+) \((.+)\)")
+# The names that subscriptions use, and the models that they stand for.
+_PUBLISHED_NAMES = {
+    # Kimi Code 2.1.0's model catalogue puts both in the family kimi-k3.
+    "k3": "kimi-k3",
+    "k3-256k": "kimi-k3",
+    # https://www.kimi.com/code/docs/en/kimi-code/error-reference.html, as of 2026-11-28.
+    "k3.1-pro": "kimi-k3.1-pro",
+    "k3.1-pro-highspeed": "kimi-k3.1-pro-highspeed",
+    "kimi-for-coding": "kimi-k2.7-code",
+    "kimi-for-coding-highspeed": "kimi-k2.7-code-highspeed",
+    # Qwen Code 0.24.4's list of models describes it as Qwen 3.7 Max.
+    "coder-model": "qwen3.7-max",
+}
+# opencode 1.19.5's model catalogue lists these at $0. It uses them when no provider is set up.
+_FREE_MODELS = re.compile(r"opencode/(big-pickle|.+-free)")
 
 
 def price(table: Mapping[str, Price], spend: Spend) -> float | None:
@@ -17,7 +35,9 @@ def price(table: Mapping[str, Price], spend: Spend) -> float | None:
             + spend.cache_read_tokens * cache_read
             + spend.cache_write_tokens * cache_write
         ) / 1e6
-    return spend.cost if spend.cost is not None else _published_price(spend)
+    if spend.cost is not None:
+        return spend.cost
+    return 0.0 if _FREE_MODELS.fullmatch(spend.model) else _published_price(spend)
 
 
 def _published_price(spend: Spend) -> float | None:
@@ -32,7 +52,26 @@ def _published_price(spend: Spend) -> float | None:
         cache_read_tokens=spend.cache_read_tokens,
         cache_write_tokens=spend.cache_write_tokens,
     )
+    tiered = _SERVICE_TIER.fullmatch(spend.model)
+    provider, name = _listing(tiered[1] if tiered else spend.model)
+    context = {"service_tier": tiered[2]} if tiered else None
     try:
-        return float(genai_prices.calc_price(usage, spend.model.rpartition("/")[2]).total_price)
+        found = genai_prices.calc_price(usage, name, provider_id=provider, price_context=context)
     except (LookupError, ValueError):
         return None
+    # genai-prices gives the standard rate for a tier that it does not know.
+    if context and all(one.when != context for one in found.model.price_variants or ()):
+        return None
+    return float(found.total_price)
+
+
+def _listing(model: str) -> tuple[str | None, str]:
+    """Return the provider and name under which genai-prices lists `model`. None lets it choose."""
+    name = model.rpartition("/")[2].lower()
+    name = _PUBLISHED_NAMES.get(name, name)
+    if name.startswith("qwen"):
+        # It has no prices from Alibaba itself.
+        return "openrouter", f"qwen/{name}"
+    if re.match(r"(global\.|us\.|eu\.)?openai\.", name):
+        return "aws", name
+    return None, name

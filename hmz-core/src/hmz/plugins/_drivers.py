@@ -118,6 +118,7 @@ class Spend:
     """
 
     model: str = ""
+    """With its service tier, unless that is the standard one: `"gpt-5.5 (priority)"`."""
     input_tokens: int = 0
     """Excluding cache reads and writes."""
     output_tokens: int = 0
