@@ -17,6 +17,7 @@ from hmz.flows import (
     HarnessRefused,
     HarnessThrottled,
     HarnessUnrecoverable,
+    ModelUnavailable,
 )
 from hmz.plugins import (
     Cost,
@@ -32,9 +33,11 @@ from hmz.plugins import (
     UsageReporter,
     Waiter,
     WireMessage,
+    failure_for_plan,
     failure_for_status,
     failure_to_start,
     inline_root_ref,
+    no_proxy_for_loopback,
     one_line,
     reduce_schema,
     strict_schema,
@@ -148,6 +151,30 @@ async def test_a_server_may_define_either_name_for_retiring(pool, bases, name):
 )
 def test_an_http_status_chooses_the_error(status, kind):
     assert type(failure_for_status(status, "no")) is kind
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ("403 You've reached your weekly (7-day) usage limit.", HarnessThrottled),
+        ("The usage limit has been reached", HarnessThrottled),
+        ("401 Your current subscription does not have access to k3.", ModelUnavailable),
+        ("401 The API Key appears to be invalid", type(None)),
+    ],
+)
+def test_a_plans_limits_are_known_by_their_words(message, kind):
+    assert type(failure_for_plan(message)) is kind
+
+
+@pytest.mark.parametrize(
+    ("exempt", "expected"),
+    [("", "127.0.0.1,localhost,::1"), (".corp", ".corp,127.0.0.1,localhost,::1"), ("*", "*")],
+)
+def test_loopback_joins_the_hosts_that_bypass_a_proxy(exempt, expected):
+    variables = {"HTTP_PROXY": "http://proxy", "NO_PROXY": exempt}
+    variables |= no_proxy_for_loopback(variables)
+    assert variables["no_proxy"] == variables["NO_PROXY"] == expected
+    assert no_proxy_for_loopback({"NO_PROXY": exempt}) == {}
 
 
 def test_a_suppressed_error_is_logged_and_others_pass(caplog):

@@ -1,6 +1,10 @@
+import shutil
+from functools import partial
+
 import pytest
 
 from hmz_testkit.conformance import CliUnderTest, DriverSuite, tool
+from hmz_testkit.vendors import KIMI
 
 pytestmark = pytest.mark.real
 
@@ -11,9 +15,20 @@ def ask(question, options):
     return tool("AskUserQuestion", questions=[asked])
 
 
+def add_prompt_hook(config, command):
+    with config.open("a") as file:
+        file.write(f'[[hooks]]\nevent = "UserPromptSubmit"\ncommand = "{command}"\n')
+
+
+def exceed_step_limit(sealed):
+    sealed.export(KIMI_LOOP_MAX_STEPS_PER_TURN="2")
+    return "[[bash: echo 1]] [[bash: echo 2]] [[bash: echo 3]]"
+
+
 class TestKimi(DriverSuite):
     @pytest.fixture
-    def cli(self):
+    def cli(self, sealed):
+        home = sealed.home / ".kimi-code"
         return CliUnderTest(
             "kimi",
             write=lambda path, text: tool("Write", path=path, content=text),
@@ -22,4 +37,12 @@ class TestKimi(DriverSuite):
             notify=ask("Which sea?", ["Kara", "Laptev"]),
             unknown_event={"method": "event", "params": {"type": "novelty", "session_id": "x"}},
             reports_failed_tools=True,
+            vendor=KIMI,
+            add_prompt_hook=partial(add_prompt_hook, home / "config.toml"),
+            trip_guard=partial(exceed_step_limit, sealed),
+            delete_transcripts=partial(shutil.rmtree, home / "sessions"),
+            marks_truncation=True,
+            compacts=True,
+            takes_any_prompt=True,
+            avoids_proxy=True,
         )

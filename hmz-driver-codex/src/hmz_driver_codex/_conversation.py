@@ -135,7 +135,8 @@ class CodexConversation(Conversation):
     async def _start(self, server: Server, settings: Json, hooks: Set[HookKind]) -> SessionThreads:
         # Passing `cwd` would make Codex mark that folder as trusted in the user's config.toml.
         reply = await server.call("thread/start", experimentalRawEvents=True, **settings)
-        return SessionThreads(server, reply["thread"]["id"], UsageTracker(reply["model"]), hooks)
+        usage_tracker = UsageTracker(reply["model"], reply.get("serviceTier"))
+        return SessionThreads(server, reply["thread"]["id"], usage_tracker, hooks)
 
     async def _resume(self, server: Server, settings: Json, hooks: Set[HookKind]) -> SessionThreads:
         id, _, _ = self._parse_id()
@@ -163,6 +164,7 @@ class CodexConversation(Conversation):
             threads.unregister()
             raise
         threads.main.usage_tracker.model = reply["model"]
+        threads.main.usage_tracker.service_tier = reply.get("serviceTier")
         return threads
 
     @property

@@ -35,12 +35,10 @@ class CodexDriver(Driver):
         return conversation
 
     async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
-        if setup.model:
-            return setup.model
         launcher = Launcher.of(setup, machine)
         server = await Server.take(self._pool, launcher, self.services, self._warnings)
         try:
-            return await (await UserConfig.read(server)).default_model()
+            return await (await UserConfig.read(server)).billed_model(setup.model)
         finally:
             self._pool.give_back(server)
 

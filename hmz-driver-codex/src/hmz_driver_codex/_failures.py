@@ -9,8 +9,9 @@ from hmz.flows.errors import (
     HarnessUnrecoverable,
     ModelUnavailable,
     SessionError,
+    SessionLost,
 )
-from hmz.plugins import RpcError, failure_for_status, one_line
+from hmz.plugins import RpcError, failure_for_plan, failure_for_status, one_line
 from hmz_driver_codex._messages import RateLimits, TurnError
 
 _ERROR_BY_CAUSE: dict[str, type[HarnessError]] = {
@@ -25,11 +26,14 @@ _ERROR_BY_CAUSE: dict[str, type[HarnessError]] = {
     "serverOverloaded": HarnessDropped,
     "unauthorized": HarnessRefused,
 }
+_GUARDS = ("sessionBudgetExceeded", "tooManyDenials")
+# Its cause is only "other".
+_OUTPUT_LIMIT = "reason: max_output_tokens"
 # Every failure to load a thread has the same error code, so only the text tells them apart.
 _LOAD_ERROR_BY_TEXT: dict[str, type[HarnessError]] = {
-    "no rollout found": SessionError,
-    "invalid session id": SessionError,
-    "invalid thread id": SessionError,
+    "no rollout found": SessionLost,
+    "invalid session id": SessionLost,
+    "invalid thread id": SessionLost,
     "is archived": SessionError,
     "already has an active writer": HarnessContended,
     "is closing": HarnessContended,
@@ -43,7 +47,7 @@ def translate_failure(
     text = error.additional_details or error.message or "the turn failed"
     message = f"codex: {one_line(text)}"
     if (details := error.http_details) is not None:
-        return failure_for_status(details["httpStatusCode"], message)
+        return failure_for_plan(message) or failure_for_status(details["httpStatusCode"], message)
     match error.codex_error_info:
         case "usageLimitExceeded":
             return HarnessThrottled(message, resets_at=rate_limits.resets_at)
@@ -51,7 +55,14 @@ def translate_failure(
             return _ERROR_BY_CAUSE[cause](message)
         case "other" if missing_key and missing_key in text:
             return HarnessRefused(message)
-    return HarnessUnrecoverable(message)
+    return failure_for_plan(message) or HarnessUnrecoverable(message)
+
+
+def reason_cut_short(error: TurnError) -> str:
+    """Return why the answer is unfinished, or "" if `error` is a failure and not a limit."""
+    if _OUTPUT_LIMIT in error.message:
+        return "it reached the output limit"
+    return one_line(error.message) if error.codex_error_info in _GUARDS else ""
 
 
 def should_let_codex_retry(error: TurnError) -> bool:

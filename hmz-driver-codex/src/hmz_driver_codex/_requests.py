@@ -59,6 +59,7 @@ class RequestHandler:
     async def _approve(self, call: ToolCall, params: Json) -> Json:
         reason = await self._reason_to_refuse(call, params["threadId"])
         if self._status.is_stopping:
+            await self._threads.drain()
             # Unlike "decline", this does not lead to another model request.
             return {"decision": "cancel"}
         if reason is None:

@@ -30,7 +30,7 @@ _HANDLED_NOTIFICATIONS = {
     *("turn/started", "turn/completed", "error", "model/rerouted", "account/rateLimits/updated"),
     *("item/started", "item/completed", "item/agentMessage/delta", "rawResponse/completed"),
     *("thread/closed", "thread/goal/updated", "thread/goal/cleared", "thread/tokenUsage/updated"),
-    "mcpServer/startupStatus/updated",
+    *("hook/completed", "mcpServer/startupStatus/updated"),
 }
 
 _INITIALIZE_PARAMS = {
@@ -41,6 +41,7 @@ _INITIALIZE_PARAMS = {
     },
 }
 _EXIT_SECONDS = 1.0
+_USAGE_PAGE_SECONDS = 10
 
 
 class ThreadOwner(Protocol):
@@ -72,6 +73,8 @@ class Server:
         self.owners: dict[str, ThreadOwner] = {}
         self.failure: Exception | None = None
         self.rate_limits = RateLimits()
+        self.message_count = 0
+        """How many notifications it has sent, apart from streamed text."""
         self._process: Process | None = None
         self._rpc: JsonRpc
         self._relay: asyncio.Task[HookRelay] | None = None
@@ -110,6 +113,14 @@ class Server:
         with suppress_and_log(logger, method, FlowException):
             return await self.call(method, **params) or {}
         return {}
+
+    async def read_limit_reset(self) -> float | None:
+        """Return when the account's exhausted limits reset, if its usage page says."""
+        with suppress_and_log(logger, "reading the usage page", FlowException, TimeoutError):
+            async with asyncio.timeout(_USAGE_PAGE_SECONDS):
+                limits = (await self.call("account/rateLimits/read")).get("rateLimits")
+            return RateLimits.parse(limits, cli="codex", what="rate limits").resets_at
+        return None
 
     def interrupt(self, thread: str, turn: str) -> None:
         self.services.spawn(self.try_call("turn/interrupt", threadId=thread, turnId=turn))
@@ -177,6 +188,7 @@ class Server:
             owner.wake()
 
     def _on_notification(self, method: str, params: Json) -> None:
+        self.message_count += not method.lower().endswith("delta")
         if method not in _HANDLED_NOTIFICATIONS:
             logger.debug("skipped a %r notification", method)
         match method, params:

@@ -7,6 +7,7 @@ from hmz.flows import HookKind, PermissionKind
 from hmz.plugins import Json, SessionSetup
 from hmz_driver_codex._hook_relay import AFTER_RESPONSE, BEFORE_TOOL
 from hmz_driver_codex._server import Server
+from hmz_driver_codex._usage import billed_name
 
 HOOKS_ENABLED_AT_LOAD = (HookKind.PRE_TOOL_USE, HookKind.ASK_USER)
 
@@ -44,11 +45,18 @@ class UserConfig:
         """In its own sandbox Codex asks no permission, so only its tool hook shows each call."""
         return {*wanted, HookKind.PRE_TOOL_USE} if self.keeps_sandbox else wanted
 
-    async def default_model(self) -> str | None:
-        if model := self.values.get("model"):
+    async def billed_model(self, chosen: str | None) -> str | None:
+        """Return the name that `chosen`, or else the default model, will be priced under."""
+        model, tier = chosen or self.values.get("model"), self.values.get("service_tier")
+        if model and not tier:
             return str(model)
-        models = (await self.server.call("model/list"))["data"]
-        return next((one["model"] for one in models if one["isDefault"]), None)
+        tier = "priority" if tier == "fast" else tier
+        for one in (await self.server.call("model/list", includeHidden=True))["data"]:
+            if one["model"] == model if model else one["isDefault"]:
+                # Codex leaves out a tier that the model does not offer, other than flex.
+                offered = ["flex", *(offer["id"] for offer in one.get("serviceTiers") or ())]
+                return billed_name(one["model"], tier if tier in offered else None)
+        return model or None
 
     async def thread_settings(self, setup: SessionSetup, hooks: Set[HookKind]) -> Json:
         relay = await self.server.hook_relay()

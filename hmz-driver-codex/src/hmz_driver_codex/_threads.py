@@ -22,6 +22,8 @@ from hmz_driver_codex._usage import UsageTracker
 logger = logging.getLogger("hmz.driver.codex")
 
 _UNLOAD_SECONDS = 20
+# The running total comes once the previous response's tools have finished.
+_BEFORE_A_REQUEST = ("turn/started", "thread/tokenUsage/updated")
 
 
 @dataclass(eq=False)
@@ -33,6 +35,8 @@ class Thread:
     last_started: str | None = None
     goal: str | None = None
     """The status of its goal."""
+    awaits_response: bool = False
+    """Whether its turn may have sent a model request whose usage has not been reported."""
     ran_commands: bool = False
     is_closed: bool = False
     name: str = ""
@@ -72,7 +76,8 @@ class SessionThreads:
 
     def __getitem__(self, id: str) -> Thread:
         """Return the thread with this id. An unknown id is a new subagent's."""
-        return self._by_id.get(id) or self._add(id, UsageTracker(self.main.usage_tracker.model))
+        main = self.main.usage_tracker
+        return self._by_id.get(id) or self._add(id, UsageTracker(main.model, main.service_tier))
 
     @property
     def are_idle(self) -> bool:
@@ -82,6 +87,13 @@ class SessionThreads:
         if self.main.goal is not None:
             await self.server.try_call("thread/goal/clear", threadId=self.main.id)
             self.main.goal = None
+
+    async def drain(self) -> None:
+        """Wait briefly for the usage of the responses that Codex has already been sent."""
+        await self.waiter.drain(
+            lambda: not any(one.running and one.awaits_response for one in self._by_id.values()),
+            lambda: self.server.message_count,
+        )
 
     async def stop(self) -> None:
         """Interrupt every thread and wait for it. End the turn first, so that none restarts."""
@@ -124,7 +136,10 @@ class SessionThreads:
         spend = self._update_state(thread, method, params)
         if self.handler is not None:
             if spend is not None:
+                thread.awaits_response = False
                 self.handler.spent(spend)
+            elif method in _BEFORE_A_REQUEST and not self.handler.status.is_stopping:
+                thread.awaits_response = True
             self.handler.handle(thread, method, params)
         self.wake()
 
@@ -142,6 +157,8 @@ class SessionThreads:
             # Its first response arrived before its parent announced it, with its model.
             thread.usage_tracker.model = response.model or thread.usage_tracker.model
         spend = thread.usage_tracker.on_hook(response.turn_id, response.token_usage)
+        thread.awaits_response = False
+        self.wake()
         if spend is not None and self.handler is not None:
             self.handler.spent(spend)
         if self.handler is None or self.handler.status.is_stopping:

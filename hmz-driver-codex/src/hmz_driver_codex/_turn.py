@@ -6,7 +6,13 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
-from hmz.flows.errors import FlowException, HarnessDropped, HarnessError, HarnessUnrecoverable
+from hmz.flows.errors import (
+    FlowException,
+    HarnessDropped,
+    HarnessError,
+    HarnessThrottled,
+    HarnessUnrecoverable,
+)
 from hmz.plugins import (
     Answer,
     Json,
@@ -15,10 +21,11 @@ from hmz.plugins import (
     TurnListener,
     TurnStatus,
     UsageReporter,
+    one_line,
     strict_schema,
     suppress_and_log,
 )
-from hmz_driver_codex._failures import should_let_codex_retry, translate_failure
+from hmz_driver_codex._failures import reason_cut_short, should_let_codex_retry, translate_failure
 from hmz_driver_codex._messages import ErrorNotification, TurnCompleted, TurnError, TurnResult
 from hmz_driver_codex._requests import RequestHandler, message_item
 from hmz_driver_codex._threads import SessionThreads, Thread
@@ -27,6 +34,7 @@ from hmz_driver_codex._translator import MessageTranslator
 logger = logging.getLogger("hmz.driver.codex")
 
 _SCHEMA_INSTRUCTION = "End with a message of JSON alone, valid under this schema:"
+_CARRY_ON = "Your context was full and has been compacted. Carry on with my last request."
 _MAX_OBJECTIVE_CHARACTERS = 4000
 _TRUNCATION_NOTE = "… (cut short: the whole objective is in the user's last message)"
 
@@ -58,28 +66,39 @@ class Turn:
         self._retried_errors: list[TurnError] = []
         """The errors since the model last replied."""
         self._is_answered = False
+        self._has_replied = False
+        self._has_hit_usage_limit = False
+        self._cut_short = ""
+        self._blocked_because = ""
+        self._may_compact = True
+        """False from a full context until the agent has done more work, so that it cannot spin."""
+        self._strict_schema: Json | None = None
+        self._sending: asyncio.Task[None]
 
     async def run(self) -> Answer:
         """Send the prompt and return the answer. On failure or cancellation, stop Codex first."""
         # An interrupted goal may have started one more round.
         await self._threads.stop()
         self._threads.handler = self
-        sending = self._server.services.spawn(self._send())
+        self._spawn_send(self._send_prompt())
         try:
             await self._threads.waiter.until(self._is_done)
             if self.status.failure is not None:
                 raise self.status.failure
             await asyncio.gather(*self._hook_tasks)
         except asyncio.CancelledError:
-            await self._stop(sending)
+            await self._threads.drain()
+            await self._stop()
             await self._threads.end_commands()
             raise
-        except Exception:
-            await self._stop(sending)
+        except Exception as error:
+            await self._stop()
+            if isinstance(error, HarnessThrottled) and self._has_hit_usage_limit:
+                error.resets_at = error.resets_at or await self._server.read_limit_reset()
             raise
-        await self._stop(sending)
+        await self._stop()
         self._usage.warn_if_nothing_reported()
-        return Answer(self._translator.answer)
+        return Answer(self._translator.answer, cut_short=self._cut_short)
 
     async def steer(self, text: str) -> bool:
         with suppress_and_log(logger, "steering", FlowException):
@@ -94,6 +113,7 @@ class Turn:
         return False
 
     def spent(self, spend: Spend) -> None:
+        self._has_replied = True
         self._usage.report(spend)
 
     def handle(self, thread: Thread, method: str, params: Json) -> None:
@@ -112,32 +132,52 @@ class Turn:
                     self._on_retry(notification.error)
             case "item/completed", {"item": {"type": "commandExecution" | "fileChange"}}:
                 self._retried_errors.clear()
+                self._may_compact = True
+            case "item/completed", {"item": {"type": "agentMessage"}}:
+                self._has_replied = True
+            case "hook/completed", {
+                "run": {"eventName": "userPromptSubmit", "status": "blocked" | "stopped"} as run
+            }:
+                reasons = " ".join(entry["text"] for entry in run.get("entries") or ())
+                self._blocked_because = one_line(reasons) or "it gave no reason"
             case "rawResponse/completed", _:
                 self._retried_errors.clear()
 
     def _is_done(self) -> bool:
         return self.status.failure is not None or (self._is_answered and self._threads.are_idle)
 
-    async def _send(self) -> None:
-        text, schema = self._prompt.argument, None
+    def _spawn_send(self, request: Coroutine[Any, Any, object]) -> None:
+        async def send() -> None:
+            try:
+                await request
+            except FlowException as error:
+                if self._server.failure is None:
+                    self.status.failure = HarnessUnrecoverable(f"codex: {error}")
+                    self._threads.wake()
+
+        self._sending = self._server.services.spawn(send())
+
+    async def _send_prompt(self) -> None:
+        text = self._prompt.argument
         is_goal = self._prompt.command == "goal"
         if self._prompt.output_schema is not None:
             full_schema = self._prompt.output_schema.model_json_schema()
             # Codex starts a goal's turns itself, so they cannot be given a schema.
-            if is_goal or (schema := strict_schema(full_schema)) is None:
+            self._strict_schema = None if is_goal else strict_schema(full_schema)
+            if self._strict_schema is None:
                 text += f"\n\n{_SCHEMA_INSTRUCTION}\n{json.dumps(full_schema)}"
-        try:
-            if is_goal:
-                await self._set_goal(text)
-            else:
-                await self._start(text, schema)
-        except FlowException as error:
-            if self._server.failure is None:
-                self.status.failure = HarnessUnrecoverable(f"codex: {error}")
-                self._threads.wake()
+        await (self._set_goal(text) if is_goal else self._start(text))
 
-    async def _start(self, text: str, schema: Json | None) -> None:
-        before = self._main.last_started
+    async def _carry_on(self) -> None:
+        """Start another Codex turn, which compacts a full context before its first request."""
+        if self._prompt.command == "goal":
+            self._main.goal = "active"
+            await self._server.call("thread/goal/set", threadId=self._main.id, status="active")
+        else:
+            await self._start(_CARRY_ON)
+
+    async def _start(self, text: str) -> None:
+        before, schema = self._main.last_started, self._strict_schema
         await self._server.call(
             "turn/start", threadId=self._main.id, input=_input(text), outputSchema=schema
         )
@@ -159,13 +199,27 @@ class Turn:
     def _on_turn_completed(self, turn: TurnResult) -> None:
         goal = self._main.goal if self._prompt.command == "goal" else None
         if turn.status != "completed":
-            self._fail(turn.error or TurnError(message=f"the turn ended as {turn.status!r}"))
+            self._on_error(turn.error or TurnError(message=f"the turn ended as {turn.status!r}"))
+        elif self._blocked_because and not self._has_replied:
+            self.status.failure = HarnessUnrecoverable(
+                f"codex: a UserPromptSubmit hook blocked the prompt: {self._blocked_because}"
+            )
         elif goal == "active":
             self._listener.round_ended()
         else:
             self._is_answered = True
             if goal not in (None, "complete"):
                 self._listener.notice(f"codex stopped with the goal not met: {goal}", "warning")
+
+    def _on_error(self, error: TurnError) -> None:
+        if error.codex_error_info == "contextWindowExceeded" and self._may_compact:
+            self._may_compact = False
+            self._listener.notice("codex is compacting its full context")
+            self._spawn_send(self._carry_on())
+        elif self._has_replied and (reason := reason_cut_short(error)):
+            self._is_answered, self._cut_short = True, reason
+        else:
+            self._fail(error)
 
     def _on_retry(self, error: TurnError) -> None:
         self._retried_errors.append(error)
@@ -176,6 +230,7 @@ class Turn:
 
     def _fail(self, error: TurnError) -> None:
         self.status.failure = self._translate(error)
+        self._has_hit_usage_limit = error.codex_error_info == "usageLimitExceeded"
         # Codex gives a broken stream's cause only while it is retrying. The last error is "other".
         if error.codex_error_info == "other" and self._retried_errors:
             earlier = self._translate(self._retried_errors[-1])
@@ -201,10 +256,10 @@ class Turn:
         if (answer := await self._listener.ask(title, question.get("options") or ())) is not None:
             await self.steer(f"You asked: {title}\nThe answer: {answer}")
 
-    async def _stop(self, sending: asyncio.Task[None]) -> None:
+    async def _stop(self) -> None:
         self.status.end()
         self._threads.wake()
-        await asyncio.wait([sending])
+        await asyncio.wait([self._sending])
         await self._threads.stop()
 
 

@@ -4,6 +4,11 @@ from hmz.plugins import Spend
 from hmz_driver_codex._messages import TokenUsage, UsageUpdated
 
 
+def billed_name(model: str, service_tier: str | None) -> str:
+    """Return the name that `model` is priced under."""
+    return model if service_tier in (None, "auto", "default") else f"{model} ({service_tier})"
+
+
 class UsageTracker:
     """Removes duplicates from Codex's usage reports.
 
@@ -17,8 +22,9 @@ class UsageTracker:
     the response's own usage, so the total is only used to recognise repeats.
     """
 
-    def __init__(self, model: str = "", total: int = 0) -> None:
+    def __init__(self, model: str = "", service_tier: str | None = None, total: int = 0) -> None:
         self.model = model
+        self.service_tier = service_tier
         self.total = total
         """All the tokens that the thread has used, including those inherited through a fork."""
         self._has_hook = False
@@ -57,7 +63,7 @@ class UsageTracker:
             return None
         read, written = usage.cached_input_tokens, usage.cache_write_input_tokens
         return Spend(
-            model=self.model,
+            model=billed_name(self.model, self.service_tier),
             input_tokens=max(usage.input_tokens - read - written, 0),
             output_tokens=usage.output_tokens,
             cache_read_tokens=read,

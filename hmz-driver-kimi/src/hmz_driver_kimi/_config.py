@@ -11,6 +11,7 @@ from hmz_driver_kimi._installation import check_installation
 
 # Kimi's alias for the model that the KIMI_MODEL_NAME variable names.
 _ENV_MODEL_ALIAS = "__kimi_env_model__"
+_SUBSCRIPTION_PROVIDER = "managed:kimi-code"
 
 
 def kimi_home(setup: SessionSetup, machine: Machine) -> str:
@@ -26,6 +27,8 @@ class Models:
 
     chosen: str
     names: Mapping[str, str]
+    is_subscription: bool
+    """Whether the chosen model is served under a Kimi Code login."""
 
     def name_of(self, alias: str) -> str:
         return self.names.get(alias, alias)
@@ -54,4 +57,5 @@ async def read_models(setup: SessionSetup, machine: Machine) -> Models:
     aliases = {name: alias for alias, name in names.items()} | {alias: alias for alias in names}
     if wanted not in aliases:
         raise ModelUnavailable(f"{file} has no model {wanted!r}: {suggest(wanted, aliases)}")
-    return Models(aliases[wanted], names)
+    provider = config.get("models", {}).get(aliases[wanted], {}).get("provider")
+    return Models(aliases[wanted], names, provider == _SUBSCRIPTION_PROVIDER)

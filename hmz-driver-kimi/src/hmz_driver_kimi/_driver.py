@@ -2,7 +2,7 @@
 
 import re
 
-from hmz.flows.errors import SessionError
+from hmz.flows.errors import SessionLost
 from hmz.plugins import (
     Answer,
     Conversation,
@@ -31,7 +31,7 @@ class KimiDriver(Driver):
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         if setup.resume is not None and not _SESSION_ID.fullmatch(setup.resume):
-            raise SessionError(f"{setup.resume!r} is not the id of a Kimi Code session")
+            raise SessionLost(f"{setup.resume!r} is not the id of a Kimi Code session")
         conversation = KimiConversation(setup, machine, self._pool, self.services, self._warnings)
         await conversation.load(fork=setup.fork)
         return conversation

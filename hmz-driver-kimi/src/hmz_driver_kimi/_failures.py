@@ -1,23 +1,33 @@
-"""Translating Kimi's failures into hmz's errors, by their fields and never their text."""
+"""Translating Kimi's failures into hmz's errors, never by what the agent said."""
 
 import time
 
 from hmz.flows.errors import (
+    HarnessContended,
     HarnessDropped,
     HarnessError,
     HarnessRefused,
     HarnessThrottled,
     HarnessUnrecoverable,
     ModelUnavailable,
-    SessionError,
+    SessionLost,
 )
-from hmz.plugins import failure_for_status, one_line
+from hmz.plugins import failure_for_plan, failure_for_status, one_line
 from hmz_driver_kimi._messages import HttpReply, Retry, TurnError
 
 # The engine does the retrying, but Kimi reports a Retry-After only if it has an attempt left.
 MAX_ATTEMPTS = 2
 
-_NO_SUCH_SESSION, _SESSION_BUSY = 40401, 40901
+_ERROR_BY_REPLY_CODE: dict[object, type[HarnessError]] = {
+    40401: SessionLost,
+    40901: HarnessContended,
+}
+# A login that cannot be renewed has the code "internal", whatever the cause.
+_ERROR_BY_NAME: dict[str, type[HarnessError]] = {
+    "OAuthConnectionError": HarnessDropped,
+    "OAuthUnauthorizedError": HarnessRefused,
+    "RetryableRefreshError": HarnessDropped,
+}
 # Kimi's own first backoff is under a second, so a longer one is the provider's Retry-After.
 _MAX_BACKOFF_SECONDS = 2
 _ERROR_BY_CODE: dict[str, type[HarnessError]] = {
@@ -39,8 +49,10 @@ _ERROR_BY_CODE: dict[str, type[HarnessError]] = {
 
 def translate_turn_error(error: TurnError) -> HarnessError:
     message = _message(error.message or error.code or "the turn failed")
-    if error.code in _ERROR_BY_CODE:
-        return _ERROR_BY_CODE[error.code](message)
+    if failure := failure_for_plan(message):
+        return failure
+    if kind := _ERROR_BY_NAME.get(error.name) or _ERROR_BY_CODE.get(error.code):
+        return kind(message)
     status = error.details.status_code if error.details else None
     return failure_for_status(status, message) if status else HarnessUnrecoverable(message)
 
@@ -53,14 +65,13 @@ def failure_instead_of_retry(retry: Retry) -> HarnessError | None:
         return HarnessThrottled(message, resets_at=time.time() + delay)
     # Kimi's retry continues a half-written message, so the answer would lack its first half.
     if retry.agent_id == "main" and retry.max_attempts == MAX_ATTEMPTS:
-        return failure_for_status(retry.status_code, message)
+        return failure_for_plan(message) or failure_for_status(retry.status_code, message)
     return None
 
 
 def translate_http_error(reply: HttpReply) -> HarnessError:
-    is_about_session = reply.code in (_NO_SUCH_SESSION, _SESSION_BUSY)
     message = _message(reply.msg or reply.message or f"a request failed with code {reply.code}")
-    return (SessionError if is_about_session else HarnessUnrecoverable)(message)
+    return _ERROR_BY_REPLY_CODE.get(reply.code, HarnessUnrecoverable)(message)
 
 
 def _message(text: str) -> str:

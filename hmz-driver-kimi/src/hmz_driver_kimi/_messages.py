@@ -1,5 +1,6 @@
 """Kimi's usage, result and error messages, as types."""
 
+from datetime import datetime
 from typing import Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
@@ -54,6 +55,7 @@ class _ErrorDetails(_Message):
 
 class TurnError(_Message):
     code: str = ""
+    name: str = ""
     message: str = ""
     details: _ErrorDetails | None = None
 
@@ -63,6 +65,25 @@ class TurnResult(_Message):
 
     reason: str
     error: TurnError | None = None
+    stop_reason: str | None = None
+    """The guard that ended a completed turn, if one did."""
+
+
+class _LimitWindow(_Message):
+    used_ratio: float
+    reset_at: datetime | None = None
+
+
+class Quota(_Message):
+    """A subscription's limits, from its usage page."""
+
+    usages: dict[str, _LimitWindow]
+
+    @property
+    def resets_at(self) -> float | None:
+        """When the last of the exhausted limits resets."""
+        resets = [one.reset_at for one in self.usages.values() if one.used_ratio >= 1]
+        return max((one.timestamp() for one in resets if one), default=None)
 
 
 class Retry(_Message):

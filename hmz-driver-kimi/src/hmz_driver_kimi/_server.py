@@ -24,6 +24,7 @@ from hmz.plugins import (
     SessionSetup,
     SetupWarnings,
     failure_to_start,
+    no_proxy_for_loopback,
     place_skills,
     suppress_and_log,
 )
@@ -31,7 +32,7 @@ from hmz_driver_kimi._commands import SessionCommands
 from hmz_driver_kimi._config import kimi_home
 from hmz_driver_kimi._failures import MAX_ATTEMPTS, translate_http_error
 from hmz_driver_kimi._installation import check_installation, installed_files
-from hmz_driver_kimi._messages import HttpReply
+from hmz_driver_kimi._messages import HttpReply, Quota
 
 logger = logging.getLogger("hmz.driver.kimi")
 
@@ -40,9 +41,11 @@ _HANDLED_EVENTS = {
     *("turn.started", "turn.ended", "prompt.completed", "prompt.aborted", "prompt.steered"),
     *("turn.step.completed", "turn.step.interrupted", "turn.step.retrying", "goal.updated"),
     *("event.approval.requested", "event.question.requested", "mcp.server.status"),
+    *("hook.result", "turn.step.started"),
 }
 _START_SECONDS = 120
 _STATUS_SECONDS = 5
+_USAGE_PAGE_SECONDS = 10
 # Kimi's memory grows with every session that it loads, even after the session is archived.
 _MAX_SESSIONS = 200
 _DEFAULT_VARIABLES = {"KIMI_LOOP_MAX_ATTEMPTS_PER_STEP": str(MAX_ATTEMPTS)}
@@ -80,6 +83,8 @@ class Server:
         self.subscribers: dict[str, Subscriber] = {}
         self.loaded: set[str] = set()
         """Every session that this server has ever loaded."""
+        self.message_count = 0
+        """How many events it has sent, apart from streamed text."""
         self.commands = SessionCommands(machine)
         self._services = services
         self._warnings = warnings
@@ -117,6 +122,14 @@ class Server:
             for one in servers:
                 if one["status"] == "error":
                     self._warnings.mcp_server_failed(one["name"], one.get("last_error"))
+
+    async def read_limit_reset(self) -> float | None:
+        """Return when the subscription's exhausted limits reset, if its usage page says."""
+        with suppress_and_log(logger, "reading the usage page", FlowException, TimeoutError):
+            async with asyncio.timeout(_USAGE_PAGE_SECONDS):
+                page = await self.get("/oauth/usage")
+            return Quota.parse(page.get("quota"), cli="kimi", what="usage limits").resets_at
+        return None
 
     async def get(self, path: str) -> Any:
         return _unwrap(await self._call("http", {"path": path}))
@@ -190,6 +203,7 @@ class Server:
         if method == "log":  # The relay's diagnostics, which are in the wire log by now.
             return
         type = event.get("type", "")
+        self.message_count += not type.endswith(".delta")
         if type not in _HANDLED_EVENTS:
             logger.debug("skipped a %r event", type)
         match type, event.get("payload"):
@@ -214,10 +228,11 @@ async def _start_relay(setup: SessionSetup, machine: Machine, home: str) -> Proc
     await asyncio.gather(*(machine.write(f"{folder}/{f.name}", f.read_bytes()) for f in files))
     hides_system = setup.fence.permission.system is PermissionKind.NONE
     cache = {"NODE_COMPILE_CACHE": f"{home}/cache/hmz-node"}
+    variables = {**_DEFAULT_VARIABLES, **cache, **setup.variables, **_REQUIRED_VARIABLES}
     return await setup.launch(
         machine,
         ["node", f"{folder}/relay.mjs"],
-        variables={**_DEFAULT_VARIABLES, **cache, **setup.variables, **_REQUIRED_VARIABLES},
+        variables=variables | no_proxy_for_loopback({**machine.variables, **setup.variables}),
         readable=await installed_files(setup, machine) if hides_system else (),
         writable=[home],
     )

@@ -5,7 +5,7 @@ import logging
 import posixpath
 
 from hmz.flows import HookKind, PermissionKind
-from hmz.flows.errors import FlowException, UnsupportedOperation
+from hmz.flows.errors import FlowException, HarnessThrottled, UnsupportedOperation
 from hmz.plugins import (
     TURN_STOPPED,
     Answer,
@@ -103,6 +103,11 @@ class Session:
         except asyncio.CancelledError:
             await self.server.commands.end(self.id, closing=False)
             raise
+        except HarnessThrottled as error:
+            # A subscription's error does not say when its limit resets.
+            if error.resets_at is None and self._models.is_subscription:
+                error.resets_at = await self.server.read_limit_reset()
+            raise
         finally:
             self._turn = None
 
@@ -129,6 +134,8 @@ class Session:
             case "agent.status.updated", {"usage": usage} if usage is not None:
                 update = StatusUpdate.parse(payload, cli="kimi", what="usage")
                 for spend in self._usage_tracker.advance(update):
+                    if self._turn is not None:
+                        self._turn.awaiting_usage.discard(update.agent_id)
                     if self._usage is not None:
                         self._usage.report(spend)
             case "turn.started", _ if self._turn is None:

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Coroutine
 from typing import Any
 
-from hmz.flows.errors import FlowException, HarnessKilled, HarnessUnrecoverable, SessionError
+from hmz.flows.errors import FlowException, HarnessKilled, HarnessUnrecoverable
 from hmz.plugins import (
     TURN_STOPPED,
     Answer,
@@ -17,6 +17,7 @@ from hmz.plugins import (
     TurnListener,
     TurnStatus,
     Waiter,
+    one_line,
     suppress_and_log,
 )
 from hmz_driver_kimi._approvals import PendingApprovals
@@ -43,6 +44,8 @@ class Turn:
         self._services = services
         self._status = TurnStatus()
         self.waiter = Waiter(lambda: server.failure)
+        self.awaiting_usage: set[str] = set()
+        """The agents that have sent a model request whose usage has not been reported."""
         self._translator = MessageTranslator(listener)
         self._approvals = PendingApprovals(listener, services)
         self._has_stopped = asyncio.Event()
@@ -53,6 +56,8 @@ class Turn:
         self._goal: Json | None = None
         self._round_reported = False
         self._result: TurnResult | None = None
+        self._hit_output_limit = False
+        self._blocked_because = "it gave no reason"
 
     async def run(self, preface: str, prompt: Prompt, settings: Json) -> Answer:
         try:
@@ -64,6 +69,11 @@ class Turn:
                 raise copy.copy(failure)
             await self._report_goal()
             return self._answer()
+        except asyncio.CancelledError:
+            await self.waiter.drain(
+                lambda: not self.awaiting_usage or self._is_idle, lambda: self._server.message_count
+            )
+            raise
         finally:
             try:
                 with suppress_and_log(logger, "stopping the turn", FlowException):
@@ -103,6 +113,12 @@ class Turn:
                     self._result = self._result or _parse_result(payload)
             case "prompt.steered", {"promptIds": ids}:
                 self._pending_prompts.difference_update(ids)
+            case "turn.step.started", {"agentId": agent} if not self._status.is_stopping:
+                self.awaiting_usage.add(agent)
+            case "turn.step.completed", {"agentId": "main"}:
+                self._hit_output_limit = payload.get("finishReason") == "max_tokens"
+            case "hook.result", {"blocked": True, "content": reason}:
+                self._blocked_because = one_line(reason)
             case "turn.step.retrying", _ if self._status.failure is None:
                 retry = Retry.parse(payload, cli="kimi", what="retry")
                 self._status.failure = failure_instead_of_retry(retry)
@@ -180,16 +196,25 @@ class Turn:
 
     def _answer(self) -> Answer:
         result = self._result or TurnResult(reason="aborted")
+        text, error = self._translator.last_message, result.error or TurnError()
         match result.reason:
+            case "completed" if result.stop_reason:
+                return Answer(text, cut_short=f"kimi stopped it ({result.stop_reason})")
+            case "completed" if self._hit_output_limit:
+                return Answer(text, cut_short="it reached the output limit")
             case "completed":
-                return Answer(self._translator.last_message)
+                return Answer(text)
+            case "failed" if error.code == "loop.max_steps_exceeded":
+                return Answer(text, cut_short="it reached kimi's max_steps_per_turn")
             case "failed":
-                raise translate_turn_error(result.error or TurnError())
+                raise translate_turn_error(error)
             case "blocked":
-                raise SessionError("a UserPromptSubmit hook in kimi's settings refused the prompt")
+                raise HarnessUnrecoverable(
+                    f"kimi: a UserPromptSubmit hook blocked the prompt: {self._blocked_because}"
+                )
             # The agent may give its own goal a deadline.
             case "cancelled" if self._goal is not None:
-                return Answer(self._translator.last_message)
+                return Answer(text)
         raise HarnessKilled(f"kimi ended the turn early (reason: {result.reason})")
 
     def _end_round(self) -> None:

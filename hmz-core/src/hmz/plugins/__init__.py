@@ -7,6 +7,7 @@ from hmz._utils.text import near_match, strip_control_codes, suggest, without_cr
 from hmz.flows._roles import AgentRole, EnvRole, Resources
 from hmz.plugins import events, limits
 from hmz.plugins._driver_kit.failures import (
+    failure_for_plan,
     failure_for_status,
     failure_to_start,
     one_line,
@@ -17,6 +18,7 @@ from hmz.plugins._driver_kit.json_rpc import JsonRpc, RpcError
 from hmz.plugins._driver_kit.keychains import keychain_folders
 from hmz.plugins._driver_kit.marked_processes import end_marked
 from hmz.plugins._driver_kit.messages import Cost, TokenCount, UnreadableMessage, WireMessage
+from hmz.plugins._driver_kit.proxies import no_proxy_for_loopback
 from hmz.plugins._driver_kit.schemas import inline_root_ref, reduce_schema, strict_schema
 from hmz.plugins._driver_kit.server_pool import ServerPool, SharedServer
 from hmz.plugins._driver_kit.setup_warnings import SetupWarnings
@@ -145,6 +147,7 @@ __all__ = [
     "end_marked",
     "env_shortfall",
     "events",
+    "failure_for_plan",
     "failure_for_status",
     "failure_to_start",
     "finish",
@@ -160,6 +163,7 @@ __all__ = [
     "limits",
     "mark_process",
     "near_match",
+    "no_proxy_for_loopback",
     "one_line",
     "place_skills",
     "reduce_schema",

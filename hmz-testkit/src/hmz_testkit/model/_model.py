@@ -23,7 +23,7 @@ class ScriptedModel:
     Attributes:
         requests: Every request received, oldest first.
         output_tokens: The tokens served to agents and to Claude Code's goal judge, including
-            replies that were dropped midway.
+            replies that were dropped midway and the summary that follows an overflow.
         default_script: The script for prompts that hold none, or a function that returns one
             for a request.
     """
@@ -35,6 +35,7 @@ class ScriptedModel:
         self._record = record or self.requests.append
         self._tries: Counter[tuple[str, int]] = Counter()
         self._limit_resets: dict[tuple[str, int], int] = {}
+        self._has_overflowed = False
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
@@ -67,6 +68,8 @@ class ScriptedModel:
             self._count_tokens(verdict)
             return _response(api, verdict, request)
         if not request.tools:
+            if self._has_overflowed:
+                self._count_tokens(Step())
             return _response(api, Step(), request)
         script, done = script_progress(request)
         if not script:
@@ -91,6 +94,7 @@ class ScriptedModel:
             return _error(step.status, "scripted_error", f"scripted HTTP {step.status}", headers)
         refusals = step.failures + step.overflows
         if tries <= refusals:
+            self._has_overflowed = True
             return api.overflow(bool(request.body.get("stream")))
         self._count_tokens(step)
         return _response(api, step, request, dropped=tries <= refusals + step.drops)
@@ -98,6 +102,7 @@ class ScriptedModel:
     def _count_tokens(self, step: Step) -> None:
         with self._lock:
             self.output_tokens += step.tokens
+            self._has_overflowed = False
 
 
 def _response(api: ApiFormat, step: Step, request: ModelRequest, dropped: bool = False) -> Reply:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -30,6 +31,12 @@ _ERROR_BY_STATUS: dict[int | None, type[HarnessError]] = {
     408: HarnessDropped,
     429: HarnessThrottled,
 }
+# In the words of Kimi's and ChatGPT's subscriptions, which other CLIs can also sign in to.
+_PLAN_ERROR_BY_TEXT: dict[str, type[HarnessError]] = {
+    r"(reached|hit) your .{0,20}(usage|request) limit|usage limit has been": HarnessThrottled,
+    r"subscription does not have access to|plan supports only": ModelUnavailable,
+    r"model is not supported when using": ModelUnavailable,
+}
 
 
 def one_line(words: object) -> str:
@@ -46,6 +53,15 @@ def failure_for_status(status: int | None, message: str) -> HarnessError:
     """
     default = HarnessDropped if status and status >= 500 else HarnessUnrecoverable
     return _ERROR_BY_STATUS.get(status, default)(message)
+
+
+def failure_for_plan(message: str) -> HarnessError | None:
+    """Return the error if a provider's message tells of a plan's usage limit or missing model.
+
+    Try it before `failure_for_status`: these can have the status of a bad login or a bad request.
+    """
+    kinds = (kind for text, kind in _PLAN_ERROR_BY_TEXT.items() if re.search(text, message))
+    return next((kind(message) for kind in kinds), None)
 
 
 async def failure_to_start(process: Process, ending: HarnessKilled) -> HarnessError:

@@ -4,6 +4,10 @@ import asyncio
 import copy
 from collections.abc import Callable
 
+_QUIET_SECONDS = 0.5
+# In all, half of the time that the engine gives a cancelled turn.
+_MAX_DRAIN_ROUNDS = 5
+
 
 class Waiter:
     """Let any number of tasks wait until a condition holds or the process dies.
@@ -54,3 +58,18 @@ class Waiter:
             await self.until(lambda: timed_out or condition())
         finally:
             timer.cancel()
+
+    async def drain(self, is_counted: Callable[[], object], messages: Callable[[], int]) -> None:
+        """Let a busy CLI report the replies that it has received, which an interrupt would drop.
+
+        Returns once `is_counted()` is true, the process has died or gone quiet, or after 2.5 s.
+
+        Args:
+            is_counted: Returns True if no model request is waiting for its usage.
+            messages: Returns how many messages the process has sent, apart from streamed text.
+        """
+        for _ in range(_MAX_DRAIN_ROUNDS):
+            before = messages()
+            await self.until_or_timeout(lambda: is_counted() or self._get_failure(), _QUIET_SECONDS)
+            if messages() == before:
+                return
