@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from hmz.flows import HarnessThrottled, ModelUnavailable, PreToolUseHookResult
+from hmz.flows import Budget, HarnessThrottled, ModelUnavailable, PreToolUseHookResult
 from hmz_driver_acp._cli import Cli
 from hmz_testkit.conformance import CliUnderTest, DriverHarness, tool
 
@@ -132,3 +132,23 @@ async def test_opencode_leaves_a_long_wait_for_a_limit_to_hmz(sealed):
         assert raised.value.resets_at == pytest.approx(time.time() + 90000, abs=600)
         assert await stage.turn("[[say: later]]") == "later"
         assert harness.model.was_told("Beluga.")
+
+
+@pytest.mark.real("qwen")
+async def test_qwens_default_model_is_priced_and_its_full_context_is_compacted(sealed):
+    configure(sealed.home / ".qwen/settings.json", model={})
+    harness = DriverHarness(CliUnderTest("qwen"), sealed)
+    async with harness.running(Budget(cost=5), exact=False) as live:
+        # Qwen keeps a summary only if the provider's counts say that it saves room.
+        await live.turn("[[input: 90000]] [[repeat: 20000]] [[say: tusk ]]")
+        sealed.model.default_script = answer = "[[say: through]]"
+        assert await live.turn(f"[[overflow: 1]] {answer}") == "through"
+    assert live.run.usage.cost > 0
+
+
+@pytest.mark.real("opencode")
+async def test_opencode_with_no_provider_of_its_own_passes_a_cost_budgets_check(sealed):
+    (sealed.home / ".config/opencode/opencode.json").write_text('{"autoupdate": false}')
+    sealed.unset("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+    async with DriverHarness(CliUnderTest("opencode"), sealed).running(Budget(cost=1)) as live:
+        assert live.run.usage.cost == 0

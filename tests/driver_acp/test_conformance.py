@@ -1,3 +1,7 @@
+import json
+import shutil
+from functools import partial
+
 import pytest
 
 from hmz_testkit.conformance import CliUnderTest, DriverSuite, tool
@@ -11,10 +15,23 @@ UNKNOWN_EVENT = {
 }
 
 
+def add_qwen_prompt_hook(settings, command):
+    hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": command}]}]}
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"hooks": hooks}))
+
+
+def exceed_qwen_tool_limit(settings):
+    values = json.loads(settings.read_text())
+    values["model"]["maxToolCallsPerTurn"] = 2
+    settings.write_text(json.dumps(values))
+    return " ".join(f"[[bash: echo {number}]]" for number in range(4))
+
+
 @pytest.mark.real("qwen")
 class TestQwen(DriverSuite):
     @pytest.fixture
     def cli(self, sealed):
+        home = sealed.home / ".qwen"
         return CliUnderTest(
             "qwen",
             write=lambda path, line: tool("write_file", file_path=str(path), content=line),
@@ -24,6 +41,11 @@ class TestQwen(DriverSuite):
             unknown_event=UNKNOWN_EVENT,
             concurrent_turns=CONCURRENT_TURNS,
             reports_failed_tools=True,
+            add_prompt_hook=partial(add_qwen_prompt_hook, home / "settings.json"),
+            trip_guard=partial(exceed_qwen_tool_limit, home / "settings.json"),
+            delete_transcripts=partial(shutil.rmtree, home / "projects"),
+            takes_any_prompt=True,
+            avoids_proxy=True,
         )
 
 
@@ -40,4 +62,9 @@ class TestOpencode(DriverSuite):
             unknown_event=UNKNOWN_EVENT,
             concurrent_turns=CONCURRENT_TURNS,
             reports_failed_tools=True,
+            delete_transcripts=partial(shutil.rmtree, sealed.home / ".local/share/opencode"),
+            marks_truncation=True,
+            compacts=True,
+            takes_any_prompt=True,
+            avoids_proxy=True,
         )

@@ -7,9 +7,10 @@ from typing import Any
 
 from hmz.flows.errors import (
     FlowException,
+    HarnessDropped,
     HarnessKilled,
     HarnessMissing,
-    SessionError,
+    SessionLost,
     UnsupportedOperation,
 )
 from hmz.plugins import (
@@ -25,12 +26,18 @@ from hmz.plugins import (
     failure_to_start,
     suppress_and_log,
 )
-from hmz_driver_acp._failures import AUTH_REQUIRED, error_text, translate_failure
+from hmz_driver_acp._failures import (
+    AUTH_REQUIRED,
+    error_text,
+    is_loop_guard,
+    says_session_is_gone,
+    translate_failure,
+)
 from hmz_driver_acp._messages import BridgeUsage, PromptResult, RequestUsage, SessionTotals
 from hmz_driver_acp._options import ConfigOptions
 from hmz_driver_acp._profile import Profile
 from hmz_driver_acp._resume_token import ResumeToken
-from hmz_driver_acp._turn import CANCELLED, Turn
+from hmz_driver_acp._turn import CANCELLED, LOOP_DETECTED, Turn
 from hmz_driver_acp._usage import UsageTracker
 
 logger = logging.getLogger("hmz.driver.acp")
@@ -91,6 +98,11 @@ class Cli:
         self.warn_of_failed_servers()
         return warning
 
+    @property
+    def model(self) -> str:
+        """The session's model, or "" if the CLI does not name it."""
+        return self._usage_tracker.model
+
     def warn_of_failed_servers(self) -> None:
         """Pass on the failed MCP servers of a CLI that names them only on stderr."""
         if pattern := self._profile.failed_servers_pattern:
@@ -107,6 +119,8 @@ class Cli:
         try:
             reply = await self.rpc.call("session/prompt", params)
         except RpcError as error:
+            if is_loop_guard(error):
+                return LOOP_DETECTED
             status = self.turn.http_status if self.turn else None
             raise translate_failure(self._profile.name, error, status) from None
         return PromptResult.parse(reply, cli=self._profile.name, what="result").stop_reason
@@ -166,8 +180,25 @@ class Cli:
                 )
                 return None
             message = f"{name} cannot resume the session {source.session}: {error_text(error)}"
-            raise SessionError(message) from None
+            if says_session_is_gone(error) or await self._is_unlisted(source, capabilities):
+                raise SessionLost(message) from None
+            raise HarnessDropped(message) from None
         return session | reply
+
+    async def _is_unlisted(self, source: ResumeToken, capabilities: Json) -> bool:
+        """Return True if the CLI can list its sessions, and `source` is not among them."""
+        if (capabilities.get("sessionCapabilities") or {}).get("list") is None:
+            return False
+        params = {"cwd": source.workdir}
+        with suppress_and_log(logger, "listing sessions", RpcError):
+            while True:
+                page = await self.rpc.call("session/list", params)
+                if any(one["sessionId"] == source.session for one in page["sessions"]):
+                    return False
+                if not page.get("nextCursor"):
+                    return True
+                params["cursor"] = page["nextCursor"]
+        return False
 
     def _on_notification(self, method: str, params: Json) -> None:
         match method, params:
@@ -197,8 +228,11 @@ class Cli:
             case "_hmz/before_tool" if turn:
                 _, refusal = await turn.tools.check(params["toolCall"])
                 return {"refusal": refusal}
+            case "_hmz/before_request" if turn:
+                turn.awaits_usage = True
+                return {"refusal": None}
             case "_hmz/before_tool" | "_hmz/before_request":
-                return {"refusal": None if turn else TURN_STOPPED}
+                return {"refusal": TURN_STOPPED}
         raise RpcError(f"hmz does not serve {method}", code=RpcError.METHOD_NOT_FOUND)
 
     def _on_bridge_usage(self, params: Json) -> None:
@@ -210,7 +244,7 @@ class Cli:
 
     def _report(self, spend: Spend | None) -> None:
         if self.turn:
-            self.turn.usage.report(spend)
+            self.turn.spent(spend)
 
 
 def _resume_method(capabilities: Json, *, fork: bool) -> str | None:

@@ -56,6 +56,14 @@ class AcpDriver(Driver):
         cli = await self.start(setup, machine, source, fork=setup.fork)
         return AcpConversation(self, setup, machine, cli, bool(source and source.has_replies))
 
+    async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
+        if setup.model:
+            return setup.model
+        # Only an open session says which model the CLI's settings and login select.
+        cli = await self.start(setup, machine, None)
+        await run_shielded(cli.aclose())
+        return cli.model or None
+
     async def start(
         self,
         setup: SessionSetup,
@@ -148,12 +156,14 @@ class AcpConversation(Conversation):
                 raise turn.status.failure
         except (asyncio.CancelledError, HarnessThrottled):
             turn.status.end()
-            await run_shielded(self._interrupt(prompting))
+            await run_shielded(self._interrupt(turn, prompting))
             raise
         await self._cli.report_remaining_usage()
         return prompting.result()
 
-    async def _interrupt(self, prompting: asyncio.Task[str]) -> None:
+    async def _interrupt(self, turn: Turn, prompting: asyncio.Task[str]) -> None:
+        # The process serves no other session, so nothing shows that it is busy.
+        await turn.waiter.drain(lambda: prompting.done() or not turn.awaits_usage, lambda: 0)
         self._cli.cancel()
         await asyncio.wait([prompting], timeout=_CANCEL_SECONDS)
         # The CLI's own cancel misses detached commands, and may arrive during the next prompt.

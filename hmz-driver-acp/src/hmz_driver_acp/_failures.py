@@ -1,17 +1,28 @@
 """Translating ACP error replies into hmz's errors, never by what the agent said."""
 
 import re
+from http import HTTPStatus
 
-from hmz.flows.errors import HarnessDropped, HarnessError, HarnessRefused, HarnessUnrecoverable
-from hmz.plugins import RpcError, failure_for_status, one_line
+from hmz.flows.errors import (
+    HarnessDropped,
+    HarnessError,
+    HarnessRefused,
+    HarnessThrottled,
+    HarnessUnrecoverable,
+)
+from hmz.plugins import RpcError, failure_for_plan, failure_for_status, one_line
 
 AUTH_REQUIRED = -32000
+_RESOURCE_NOT_FOUND = -32002
 
 # ACP has no field for an HTTP status, but the providers' SDKs start their messages with it.
 _STATUS = re.compile(r"([45]\d\d)\b")
 _BROKEN_CONNECTION = re.compile(
     r"(?i)connection|cannot connect|socket|fetch failed|terminated|timed out|stream ended|ECONN"
+    r"|refresh failed: 5\d\d"
 )
+_QUOTA = re.compile(r"(?i)quota (has been )?(exceeded|exhausted)|exceeded your current quota")
+_NO_SESSION = re.compile(r"(?i)(unknown|no such) session|session\b.{0,80}(not found|not exist)")
 
 
 def error_text(error: RpcError) -> str:
@@ -20,10 +31,24 @@ def error_text(error: RpcError) -> str:
     return one_line(details or error).removeprefix("Internal error: ")
 
 
+def says_session_is_gone(error: RpcError) -> bool:
+    return error.code == _RESOURCE_NOT_FOUND or bool(_NO_SESSION.search(error_text(error)))
+
+
+def is_loop_guard(error: RpcError) -> bool:
+    """Return True if Qwen ended the turn because of repeated or too many tool calls."""
+    return isinstance(error.data, dict) and error.data.get("code") == "LOOP_DETECTED"
+
+
 def translate_failure(cli: str, error: RpcError, status: int | None = None) -> HarnessError:
     """Return the error for a reply. `status` is the HTTP status, if it was reported separately."""
     text = error_text(error)
     message = f"{cli}: {text}"
+    if failure := failure_for_plan(message):
+        return failure
+    # Qwen uses this HTTP status as an error code.
+    if error.code == HTTPStatus.TOO_MANY_REQUESTS or _QUOTA.search(text):
+        return HarnessThrottled(message)
     if error.code == AUTH_REQUIRED:
         return HarnessRefused(message)
     if status is None and (found := _STATUS.match(text)):

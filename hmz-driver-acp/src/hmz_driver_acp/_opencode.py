@@ -7,7 +7,15 @@ from urllib.parse import quote
 
 from hmz.flows import PermissionKind
 from hmz.flows.errors import EnvFileNotFound, EnvPermissionDenied, HarnessMissing
-from hmz.plugins import Driver, Json, Machine, Services, SessionSetup, place_skills
+from hmz.plugins import (
+    Driver,
+    Json,
+    Machine,
+    Services,
+    SessionSetup,
+    no_proxy_for_loopback,
+    place_skills,
+)
 from hmz_driver_acp._driver import AcpDriver
 from hmz_driver_acp._profile import Launch, Profile, place_file
 
@@ -55,7 +63,8 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
     folders = [f"{variables.get(name) or default}/opencode" for name, default in _FOLDERS.items()]
     return Launch(
         argv=("opencode", "acp"),
-        variables={**added, _CONFIG: json.dumps(config)},
+        # Its ACP server is a client of its own HTTP server.
+        variables={**added, **no_proxy_for_loopback(variables), _CONFIG: json.dumps(config)},
         writable=folders,
     )
 

@@ -39,6 +39,8 @@ class Profile:
     """The method that returns the session's token totals, including requests with no update."""
     failed_servers_pattern: str | None = None
     """A regular expression for stderr, whose group 1 lists the MCP servers that did not start."""
+    blocked_prompt_prefix: str | None = None
+    """How the CLI's own message begins when a hook in its settings has blocked the prompt."""
     has_bridge: bool = False
     """Whether `prepare` loads hmz's plugin into the CLI. If it does not load, opening fails."""
 

@@ -59,6 +59,7 @@ def driver(services: Services) -> Driver:
         reports_usage=True,
         totals_method="qwen/status/session/stats",
         failed_servers_pattern=r"MCP server\(s\) failed to start: (.*?)\. Continuing",
+        blocked_prompt_prefix="✗ **UserPromptSubmit blocked**: ",
     )
     return AcpDriver(services, profile)
 

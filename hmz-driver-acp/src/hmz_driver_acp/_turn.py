@@ -8,6 +8,7 @@ from hmz.plugins import (
     Answer,
     Json,
     Services,
+    Spend,
     TurnListener,
     TurnStatus,
     UsageReporter,
@@ -21,7 +22,13 @@ from hmz_driver_acp._tools import ToolCalls
 logger = logging.getLogger("hmz.driver.acp")
 
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
-_TRUNCATED = ("max_tokens", "max_turn_requests")
+LOOP_DETECTED = "_loop_detected"
+"""A stop reason of our own, for what Qwen reports as an error."""
+_CUT_SHORT_BY_STOP_REASON = {
+    "max_tokens": "it reached the output limit",
+    "max_turn_requests": "it reached the CLI's limit on requests in a turn",
+    LOOP_DETECTED: "the CLI stopped it for repeated or too many tool calls",
+}
 
 
 class Turn:
@@ -39,7 +46,11 @@ class Turn:
         self.waiter = Waiter(lambda: None)
         self.http_status: int | None = None
         """The HTTP status of the provider's failure, if the CLI reports it separately."""
+        self.awaits_usage = profile.reports_usage
+        """Whether the CLI may have sent a model request whose usage it has yet to report."""
         self._profile = profile
+        self._has_spent = False
+        self._hit_output_limit = False
         self._chunks: list[str] = []
         self._message_id: str | None = None
         self._last_text = ""
@@ -49,6 +60,12 @@ class Turn:
     @property
     def has_replies(self) -> bool:
         return bool(self._used_tools or self._last_text)
+
+    def spent(self, spend: Spend | None) -> None:
+        if spend is not None:
+            self._has_spent, self.awaits_usage = True, False
+            self.usage.report(spend)
+            self.waiter.wake()
 
     def handle(self, method: str, params: Json) -> None:
         cli = self._profile.name
@@ -68,6 +85,8 @@ class Turn:
                 )
                 self.status.failure = HarnessThrottled(message, resets_at=resets_at)
                 self.waiter.wake()
+            case "_hmz/spent" | "_hmz/truncated", _:
+                self._hit_output_limit = method == "_hmz/truncated"
             case "_hmz/restarted", _:
                 self._chunks.clear()
 
@@ -97,24 +116,27 @@ class Turn:
 
     def answer(self, stop_reason: str) -> Answer:
         """Return the turn's answer, or raise if it has none."""
+        self._raise_if_not_sent(stop_reason)
         cli, text = self._profile.name, self.end_message()
+        if stop_reason == "end_turn" and self._hit_output_limit:
+            stop_reason = "max_tokens"
         if stop_reason == "cancelled":
             raise HarnessDropped(f"{cli} cancelled the turn, though hmz did not ask it to")
         if stop_reason == "refusal":
             raise HarnessUnrecoverable(f"{cli}: the model refused to continue")
         if stop_reason != "end_turn":
-            if not text:
+            if not self.has_replies:
                 raise HarnessUnrecoverable(f"{cli} stopped with no answer: {stop_reason}")
-            if stop_reason not in _TRUNCATED:
+            if stop_reason not in _CUT_SHORT_BY_STOP_REASON:
                 raise HarnessUnrecoverable(f"{cli} stopped for an unknown reason: {stop_reason}")
-            self.listener.notice(f"{cli} cut its answer short: {stop_reason}", "warning")
-        if not text and not (self._used_tools and self._profile.reports_failures):
+        cut_short = _CUT_SHORT_BY_STOP_REASON.get(stop_reason, "")
+        if not (text or cut_short or (self._used_tools and self._profile.reports_failures)):
             raise HarnessDropped(
                 f"{cli} ended the turn with no answer: its provider may be failing"
             )
         if self._profile.reports_usage or self._profile.has_bridge:
             self.usage.warn_if_nothing_reported()
-        return Answer(self._last_text)
+        return Answer(self._last_text, cut_short=cut_short)
 
     def end_message(self) -> str:
         """Report the message that has been streaming, and return its text."""
@@ -125,6 +147,19 @@ class Turn:
         self._last_text = text
         self.listener.said(text)
         return text
+
+    def _raise_if_not_sent(self, stop_reason: str) -> None:
+        """Raise if the only message is the CLI's own, saying why the model was never asked."""
+        if self._has_spent or not self._profile.reports_usage:
+            return
+        cli, prefix = self._profile.name, self._profile.blocked_prompt_prefix
+        text = one_line("".join(self._chunks))
+        if prefix and text.startswith(prefix):
+            raise HarnessUnrecoverable(
+                f"{cli}: a UserPromptSubmit hook blocked the prompt: {text.removeprefix(prefix)}"
+            )
+        if stop_reason == "max_tokens" and text:
+            raise HarnessUnrecoverable(f"{cli}: {text}")
 
     def _on_update(self, update: Json) -> None:
         meta = update.get("_meta") or {}
@@ -140,6 +175,8 @@ class Turn:
                 if kind == "tool_call":
                     self.end_message()
                 self._used_tools = True
+                if self._profile.reports_usage:
+                    self.awaits_usage = update.get("status") in ("completed", "failed")
                 self.tools.update(update)
             case _:
                 logger.debug("skipped a %r update", update.get("sessionUpdate"))

@@ -79,7 +79,7 @@ export default async function bridge({ client }, { offline, skills, instructions
     }
   }
 
-  function reportUsage({ sessionID, tokens, cost }) {
+  function reportUsage({ sessionID, tokens, cost, reason }) {
     usingTools.delete(sessionID)
     notify("_hmz/spent", {
       model: models.get(sessionID),
@@ -91,6 +91,7 @@ export default async function bridge({ client }, { offline, skills, instructions
       // opencode gives 0 for a model that it has no price for. hmz warns if this field is absent.
       cost: typeof cost === "number" ? cost || null : undefined,
     })
+    if (reason === "length" && sessionID === mainSession) notify("_hmz/truncated")
   }
 
   // opencode counts a reply only once its tools have ended, and never if the session is aborted first.
