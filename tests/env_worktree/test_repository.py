@@ -43,6 +43,21 @@ async def test_a_branch_is_free_after_a_stop_and_found_again_with_its_changes(pr
     assert "refs/heads/work" not in project.sh("git worktree list --porcelain")
 
 
+async def test_the_locks_of_a_killed_git_do_not_block_a_resumed_run(project):
+    async def first(workspace):
+        tree = await workspace.derive_worktree(branch="work")
+        await sh(tree, "git checkout --detach; touch new $(git rev-parse --git-path index).lock")
+        raise KeyError
+
+    async def second(workspace):
+        await (await workspace.derive_worktree(branch="work")).commit("Work")
+
+    with pytest.raises(KeyError):
+        await project.run(first, resumable=True)
+    await project.run(second, resumable=True, resume=True)
+    assert project.sh("git diff --name-only HEAD work") == "new"
+
+
 async def test_a_branch_that_is_in_use_or_badly_named_is_refused(project):
     async def body(workspace):
         await workspace.derive_worktree(branch="mine")
@@ -92,6 +107,7 @@ async def test_commits_and_merges_need_no_identity_and_run_no_hook_or_signer(for
         assert await tree.commit("# -m $(x)") == await tree.head()
         await tree.merge("theirs")
         assert "b/a" not in await tree.diff("theirs")
+        assert await workspace.remove_worktree(tree) == name
 
     await forked.run(lambda workspace: asyncio.gather(*(work(workspace, one) for one in "xy")))
     assert forked.sh("git log --first-parent -2 --format=%s y") == "Merge theirs\n# -m $(x)"

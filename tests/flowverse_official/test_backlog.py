@@ -93,6 +93,7 @@ async def test_an_unresolved_conflict_and_a_red_merge_never_land(night):
     assert await night.run("f=one", "f=two", "left", "right") is False
     assert night.column("status") == ["merged", "conflict", "merged", "failed"]
     assert night.here.branches["night"] == {"start": b"", "f": b"one\n", "left": b"\n"}
+    assert night.column("reason")[3].startswith("merged with night, the check failed")
     assert any("merged with night, the check failed" in one for one in night.coder.prompts)
 
 

@@ -54,6 +54,14 @@ async def attach(git: Git, branch: str, abandoned_refs: str) -> None:
     await git("symbolic-ref", "HEAD", f"refs/heads/{branch}")
 
 
+async def remove_locks(git: Git, branch: str) -> None:
+    """Remove what a killed git leaves in a worktree. Call it only when nothing is running there."""
+    locked = ("index", "HEAD", f"refs/heads/{branch}")
+    paths = await git("rev-parse", *(word for name in locked for word in ("--git-path", name)))
+    locks = [f"{path}.lock" for path in paths.split("\n")]
+    await git.machine.run(["rm", "-f", "--", *locks], cwd=git.folder)
+
+
 async def detach(git: Git) -> None:
     """Free the branch that is checked out. Unlike `git checkout`, this keeps a merge going."""
     if head := await git.commit_of("HEAD"):

@@ -15,8 +15,9 @@ class Nested(NamedTuple):
 
 async def find_nested(staged: Git, tree: str) -> list[Nested]:
     """Return non-empty nested repositories. `tree` was written from the index of `staged`."""
-    without_commit = await staged.entries("ls-files", "--others", "--exclude-standard")
-    found = [Nested(path.rstrip("/"), None) for path in without_commit]
+    # git lists a repository that has no commit as a folder.
+    unstaged = await staged.entries("ls-files", "--others", "--exclude-standard")
+    found = [Nested(path.rstrip("/"), None) for path in unstaged if path.endswith("/")]
     async for path, commit in submodules(staged, tree):
         if await has_files(staged.machine, f"{staged.folder}/{path}"):
             found.append(Nested(path, commit))

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hmz.flows import EnvError, EnvFileNotFound, MergeConflict
-from hmz_env_worktree._baseline import CACHES, Baseline
+from hmz_env_worktree._baseline import Baseline
 from hmz_env_worktree._branches import attach
+from hmz_env_worktree._contents import tree_of_work
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._paths import shell
 
@@ -122,17 +123,10 @@ class Repository:
             await attach(git, self.branch, self.abandoned_refs)
 
     async def _current_tree(self) -> str:
-        """Return a tree of the files, without Python's caches or what the set-up made."""
-        git, left_out = self.git, await self._made_by_setup()
-        async with git.staging_all() as staged:
-            head = await self._tree_of(await git.commit_of("HEAD"))
-            added = await staged.entries(
-                "diff-index", "--cached", "--name-only", "--diff-filter=A", head
-            )
-            caches = [path for path in added if set(path.split("/")).intersection(CACHES)]
-            await staged.update_index("--force-remove", caches)
-            await staged.for_paths(left_out, "reset", "--quiet", head)
-            return await staged("write-tree")
+        head = await self._tree_of(await self.git.commit_of("HEAD"))
+        made = await self._made_by_setup()
+        async with self.git.staging_all() as staged:
+            return await tree_of_work(staged, head, made)
 
     async def _made_by_setup(self) -> list[str]:
         baseline = await Baseline.load(self.git)

@@ -17,16 +17,15 @@ from hmz_env_worktree._baseline import Baseline
 from hmz_env_worktree._checkout import check_out, was_never_checked_out
 from hmz_env_worktree._contents import Contents
 from hmz_env_worktree._diffstat import diffstat_of
-from hmz_env_worktree._git import Checkout, Git
+from hmz_env_worktree._git import Git
 from hmz_env_worktree._helper import Helper
 from hmz_env_worktree._nested import save_nested
 from hmz_env_worktree._paths import has_files, parents, real_path, remove_if_empty, run_store, shell
 from hmz_env_worktree._repository import Repository
 from hmz_env_worktree._setup import SetUp, Target
+from hmz_env_worktree._start import StartingCommits
 
 log = logging.getLogger("hmz.env.worktree")
-
-_REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 class Options(NamedTuple):
@@ -98,7 +97,7 @@ class Worktrees:
         self._abandoned_refs = f"refs/hmz/left/{services.run}"
         self._handed_out: set[str] = set()
         self._removed: set[str] = set()
-        self._warned: set[str] = set()
+        self._starts = StartingCommits(services, self._host)
         # git fails if it finds a worktree that another git is still creating.
         self._lock = asyncio.Lock()
 
@@ -123,9 +122,9 @@ class Worktrees:
                     await self._remove(known)
                 if not await has_files(self._machine, folder):
                     # A branch says where its worktree starts, whatever an earlier one held.
-                    created = None if branch else known
-                    created = created or await self._plan(git, checkout, start, folder, ref)
-                    created.branch = branch
+                    if not (created := None if branch else known):
+                        base = await self._starts.choose(git, checkout, start)
+                        created = Worktree(folder, checkout.repository, base, ref, branch=branch)
                     await run_shielded(self._add(created))
                 elif known is None or known.is_removed or not await self._is_intact(known):
                     raise WorktreeError(
@@ -229,6 +228,7 @@ class Worktrees:
         git = self._git.at(worktree.folder)
         if not (is_new or worktree.is_released):
             # The run was killed, or an agent left the branch. The next commit returns to it.
+            await branches.remove_locks(git, worktree.branch)
             return
         tip = await branches.tip_of(git, worktree.branch)
         if not is_new and tip and tip != await git.commit_of("HEAD"):
@@ -241,51 +241,6 @@ class Worktrees:
             worktree.is_released = current == worktree.branch
             self._write_pin(worktree)
             await branches.detach(git)
-
-    async def _plan(
-        self, git: Git, checkout: Checkout, start: str | None, folder: str, ref: str
-    ) -> Worktree:
-        base = await self._resolve(git, start)
-        await self._warn_about_checkout(git, checkout, start)
-        await self._warn_if_empty(git, checkout, base)
-        return Worktree(folder, checkout.repository, base, ref)
-
-    async def _resolve(self, git: Git, start: str | None) -> str:
-        if commit := await git.commit_of(start or "HEAD"):
-            return commit
-        if start and await git.commit_of("HEAD"):
-            raise WorktreeError(f"{start!r} is not a branch, tag or commit in {git.folder}")
-        raise WorktreeError(f"{git.folder} has no commit to start a worktree from: commit first")
-
-    async def _warn_about_checkout(self, git: Git, checkout: Checkout, start: str | None) -> None:
-        if start not in (None, "", "HEAD") or checkout.top in self._warned:
-            return
-        self._warned.add(checkout.top)
-        # A run reads its flows and settings from the checkout, committed or not.
-        paths = (":/", ":(top,exclude,glob)**/.hmz/**")
-        status = ("status", "--porcelain", "--untracked-files=all", "--", *paths)
-        if await git.with_pathspec_magic()(*status):
-            self._services.notify(
-                f"uncommitted changes in {self._host}{checkout.top} are not in the worktree, "
-                "which starts from its last commit",
-                "warning",
-            )
-        if names := [name for name in _REDIRECTING_VARIABLES if name in self._machine.variables]:
-            self._services.notify(
-                f"an agent's git commands will not use its worktree: unset {', '.join(names)}",
-                "warning",
-            )
-
-    async def _warn_if_empty(self, git: Git, checkout: Checkout, base: str) -> None:
-        if not checkout.subfolder or git.folder in self._warned:
-            return
-        if await git.try_run("cat-file", "-e", f"{base}:{checkout.subfolder}") is None:
-            self._warned.add(git.folder)
-            self._services.notify(
-                f"{self._host}{git.folder} starts empty in the worktree, because the starting "
-                f"commit of {checkout.top} has no such folder",
-                "warning",
-            )
 
     async def _add(self, worktree: Worktree) -> None:
         git = self._git.in_repository(worktree.repository)

@@ -138,7 +138,8 @@ class Job:
             # What the check wrote is not the task's work.
             await self.tree.shelve()
         if failure:
-            self.retry("failed", f"the check {failure}")
+            merged = f"merged with {self.shared.into}, " if self.progress.has_caught_up else ""
+            self.retry("failed", f"{merged}the check {failure}")
         else:
             self.save(step="review")
 
@@ -182,7 +183,7 @@ class Job:
             await self.tree.merge(self.into, keep_conflicts=True)
         except MergeConflict as conflict:
             feedback += f" There are conflicts in {', '.join(conflict.files)}.{RESOLVE}"
-        self.save(step="code", feedback=feedback)
+        self.save(step="code", feedback=feedback, has_caught_up=True)
 
     async def publish(self) -> None:
         with suppress(WorktreeError):

@@ -32,6 +32,8 @@ class Progress(BaseModel):
     round: int = 1
     feedback: str = ""
     """What the coder must put right in this round."""
+    has_caught_up: bool = False
+    """Whether other tasks' work has been merged into its branch."""
     answer: str = ""
     """The start of the coder's last answer."""
     commit: str = ""

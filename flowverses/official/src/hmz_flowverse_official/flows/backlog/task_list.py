@@ -10,12 +10,13 @@ from typing import Protocol
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from hmz.flows import EnvError, EnvFileNotFound, InputError
+from hmz.flows import EnvError, EnvFileNotFound, EnvPermissionDenied, InputError
 
 from .checklist import boxes, is_in_open_block, marked_lines
 
 _AFTER_LINE = re.compile(r"[\s>*_`+-]*(after)[\s*_]*:[\s*_]*(.*?)[\s*_`.]*", re.IGNORECASE)
 _AFTER_IN_TITLE = re.compile(r"[\s,;]+[(\[]?(after: *#?\d[\d#, ]*)[)\]]?$", re.IGNORECASE)
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
 _JSON = re.compile(r"\s*(\{|\[\s*(\{|\"|\d|\]\s*$))")
 _FRONT_MATTER = re.compile(r"---\n.*?\n---\n", re.DOTALL)
 
@@ -45,18 +46,21 @@ async def read_tasks(given: str, *folders: Folder) -> list[Task]:
     Raises:
         InputError: The list is missing, malformed or empty, or its tasks wait in a circle.
     """
-    if "\n" not in (path := given.strip()):
-        for folder in folders:
-            with suppress(EnvFileNotFound):
-                return _checked(await _read_path(folder, path), path)
-        if not (_JSON.match(_clean(path)) or boxes(_clean(path))):
-            raise InputError(f"there is no file or folder {path!r}: give a task list, or its path")
-    return _checked(_parse(_clean(given)), "the list")
+    text, path = _clean(given), given.strip()
+    if "\n" in path or _JSON.match(text) or boxes(text):
+        return _checked(_parse(text), "the list")
+    for folder in folders:
+        with suppress(EnvFileNotFound):
+            return _checked(await _read_path(folder, path), path)
+    raise InputError(f"there is no file or folder {path!r}: give a task list, or its path")
 
 
 async def _read_path(folder: Folder, path: str) -> list[Task]:
     try:
-        return _parse(await _read_text(folder, path))
+        text = await _read_text(folder, path)
+        return _from_json(text) if path.lower().endswith(".json") else _parse(text)
+    except (EnvFileNotFound, EnvPermissionDenied):
+        raise
     except EnvError:
         status, listed, _ = await folder.exec(["ls", re.sub(r"^(?!/)", "./", path) + "/"])
         if status:
@@ -75,7 +79,7 @@ async def _read_text(folder: Folder, path: str) -> str:
 
 
 def _clean(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", re.sub("[\0\u200b\ufeff]", "", text))
+    return re.sub(r"\r\n?", "\n", _INVISIBLE.sub("", text))
 
 
 def _parse(text: str) -> list[Task]:
@@ -125,6 +129,8 @@ def _from_json(text: str) -> list[Task]:
         raise InputError(
             f"{place}: {detail['msg']}. Give JSON as `gh issue list --json number,title,body` does"
         ) from None
+    if len({issue.number is None for issue in issues}) > 1:
+        raise InputError("only some tasks have a `number`: give one to each, or to none")
     return [
         _task(issue.number or position, _clean(issue.title), _clean(issue.body or ""), None)
         for position, issue in enumerate(issues, 1)
