@@ -67,7 +67,7 @@ async def test_a_context_that_stays_full_is_an_error(codex):
     async with codex.running(exact=False) as live:
         with pytest.raises(HarnessUnrecoverable, match="context window"):
             await live.turn("Hello.")
-    assert len(codex.sealed.model.agent_requests) == 2
+    assert len(codex.sealed.model.agent_requests) == 3
 
 
 async def test_a_goal_goes_on_after_a_full_context(codex):

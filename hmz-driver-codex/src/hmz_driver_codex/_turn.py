@@ -1,7 +1,6 @@
 """One turn, from its prompt until the thread and its subagents are idle."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Coroutine
 from typing import Any
@@ -22,21 +21,19 @@ from hmz.plugins import (
     TurnStatus,
     UsageReporter,
     one_line,
-    strict_schema,
     suppress_and_log,
 )
 from hmz_driver_codex._failures import reason_cut_short, should_let_codex_retry, translate_failure
 from hmz_driver_codex._messages import ErrorNotification, TurnCompleted, TurnError, TurnResult
-from hmz_driver_codex._requests import RequestHandler, message_item
+from hmz_driver_codex._requests import RequestHandler
+from hmz_driver_codex._sender import PromptSender, text_input
 from hmz_driver_codex._threads import SessionThreads, Thread
 from hmz_driver_codex._translator import MessageTranslator
 
 logger = logging.getLogger("hmz.driver.codex")
 
-_SCHEMA_INSTRUCTION = "End with a message of JSON alone, valid under this schema:"
-_CARRY_ON = "Your context was full and has been compacted. Carry on with my last request."
-_MAX_OBJECTIVE_CHARACTERS = 4000
-_TRUNCATION_NOTE = "… (cut short: the whole objective is in the user's last message)"
+# In a row, with no command or edit between them.
+_MAX_COMPACTIONS = 2
 
 
 class Turn:
@@ -62,6 +59,7 @@ class Turn:
         )
         requests = RequestHandler(threads, listener, self._translator, self.status)
         self.answer, self.check_tool = requests.answer, requests.check_tool
+        self._sender = PromptSender(threads, prompt, self.status)
         self._hook_tasks: set[asyncio.Task[None]] = set()
         self._retried_errors: list[TurnError] = []
         """The errors since the model last replied."""
@@ -70,17 +68,14 @@ class Turn:
         self._has_hit_usage_limit = False
         self._cut_short = ""
         self._blocked_because = ""
-        self._may_compact = True
-        """False from a full context until the agent has done more work, so that it cannot spin."""
-        self._strict_schema: Json | None = None
-        self._sending: asyncio.Task[None]
+        self._compactions = 0
 
     async def run(self) -> Answer:
         """Send the prompt and return the answer. On failure or cancellation, stop Codex first."""
         # An interrupted goal may have started one more round.
         await self._threads.stop()
         self._threads.handler = self
-        self._spawn_send(self._send_prompt())
+        self._sender.send()
         try:
             await self._threads.waiter.until(self._is_done)
             if self.status.failure is not None:
@@ -107,7 +102,10 @@ class Turn:
             )
             if (turn := self._main.running) and not self.status.is_stopping:
                 await self._server.call(
-                    "turn/steer", threadId=self._main.id, expectedTurnId=turn, input=_input(text)
+                    "turn/steer",
+                    threadId=self._main.id,
+                    expectedTurnId=turn,
+                    input=text_input(text),
                 )
                 return True
         return False
@@ -132,7 +130,7 @@ class Turn:
                     self._on_retry(notification.error)
             case "item/completed", {"item": {"type": "commandExecution" | "fileChange"}}:
                 self._retried_errors.clear()
-                self._may_compact = True
+                self._compactions = 0
             case "item/completed", {"item": {"type": "agentMessage"}}:
                 self._has_replied = True
             case "hook/completed", {
@@ -145,56 +143,6 @@ class Turn:
 
     def _is_done(self) -> bool:
         return self.status.failure is not None or (self._is_answered and self._threads.are_idle)
-
-    def _spawn_send(self, request: Coroutine[Any, Any, object]) -> None:
-        async def send() -> None:
-            try:
-                await request
-            except FlowException as error:
-                if self._server.failure is None:
-                    self.status.failure = HarnessUnrecoverable(f"codex: {error}")
-                    self._threads.wake()
-
-        self._sending = self._server.services.spawn(send())
-
-    async def _send_prompt(self) -> None:
-        text = self._prompt.argument
-        is_goal = self._prompt.command == "goal"
-        if self._prompt.output_schema is not None:
-            full_schema = self._prompt.output_schema.model_json_schema()
-            # Codex starts a goal's turns itself, so they cannot be given a schema.
-            self._strict_schema = None if is_goal else strict_schema(full_schema)
-            if self._strict_schema is None:
-                text += f"\n\n{_SCHEMA_INSTRUCTION}\n{json.dumps(full_schema)}"
-        await (self._set_goal(text) if is_goal else self._start(text))
-
-    async def _carry_on(self) -> None:
-        """Start another Codex turn, which compacts a full context before its first request."""
-        if self._prompt.command == "goal":
-            self._main.goal = "active"
-            await self._server.call("thread/goal/set", threadId=self._main.id, status="active")
-        else:
-            await self._start(_CARRY_ON)
-
-    async def _start(self, text: str) -> None:
-        before, schema = self._main.last_started, self._strict_schema
-        await self._server.call(
-            "turn/start", threadId=self._main.id, input=_input(text), outputSchema=schema
-        )
-        # Codex refuses an interrupt until the turn has started, and the turn would then keep going.
-        await self._threads.waiter.until(
-            lambda: self._main.last_started != before or self.status.failure
-        )
-
-    async def _set_goal(self, objective: str) -> None:
-        thread = self._main.id
-        if len(objective) > _MAX_OBJECTIVE_CHARACTERS:
-            full_objective = message_item("user", objective)
-            await self._server.call("thread/inject_items", threadId=thread, items=[full_objective])
-            room = _MAX_OBJECTIVE_CHARACTERS - len(_TRUNCATION_NOTE)
-            objective = objective[:room] + _TRUNCATION_NOTE
-        self._main.goal = "active"
-        await self._server.call("thread/goal/set", threadId=thread, objective=objective)
 
     def _on_turn_completed(self, turn: TurnResult) -> None:
         goal = self._main.goal if self._prompt.command == "goal" else None
@@ -212,10 +160,13 @@ class Turn:
                 self._listener.notice(f"codex stopped with the goal not met: {goal}", "warning")
 
     def _on_error(self, error: TurnError) -> None:
-        if error.codex_error_info == "contextWindowExceeded" and self._may_compact:
-            self._may_compact = False
+        if (
+            error.codex_error_info == "contextWindowExceeded"
+            and self._compactions < _MAX_COMPACTIONS
+        ):
+            self._compactions += 1
             self._listener.notice("codex is compacting its full context")
-            self._spawn_send(self._carry_on())
+            self._sender.carry_on()
         elif self._has_replied and (reason := reason_cut_short(error)):
             self._is_answered, self._cut_short = True, reason
         else:
@@ -259,9 +210,5 @@ class Turn:
     async def _stop(self) -> None:
         self.status.end()
         self._threads.wake()
-        await asyncio.wait([self._sending])
+        await self._sender.wait()
         await self._threads.stop()
-
-
-def _input(text: str) -> list[Json]:
-    return [{"type": "text", "text": text}]

@@ -85,6 +85,8 @@ def _anthropic_overflow(streams: bool) -> Reply:
 
 
 def _responses_item(step: Step) -> Json:
+    if step.is_compaction:
+        return {"type": "compaction", "id": _new_id("cmp"), "encrypted_content": step.text}
     if not step.tool:
         content = [{"type": "output_text", "text": step.full_text}]
         return {"type": "message", "id": _new_id("msg"), "role": "assistant", "content": content}

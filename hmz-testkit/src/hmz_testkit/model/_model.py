@@ -10,7 +10,7 @@ from typing import Self
 
 from hmz_testkit.model._api_formats import ApiFormat, api_format_for
 from hmz_testkit.model._http import EVENT_STREAM, Reply, Server
-from hmz_testkit.model._requests import ModelRequest, goal_verdict, script_progress
+from hmz_testkit.model._requests import ModelRequest, compaction, goal_verdict, script_progress
 from hmz_testkit.model._script import ScriptError, Step, parse
 
 
@@ -64,9 +64,9 @@ class ScriptedModel:
         api = api_format_for(request.path)
         if api is None:  # A token-counting endpoint.
             return Reply.json({"input_tokens": Step.input})
-        if verdict := goal_verdict(request):
-            self._count_tokens(verdict)
-            return _response(api, verdict, request)
+        if unscripted := goal_verdict(request) or compaction(request):
+            self._count_tokens(unscripted)
+            return _response(api, unscripted, request)
         if not request.tools:
             if self._has_overflowed:
                 self._count_tokens(Step())

@@ -79,6 +79,12 @@ def goal_verdict(request: ModelRequest) -> Step | None:
     return Step(text=json.dumps({"parts": [], "failing": "none", "reason": "scripted", **verdict}))
 
 
+def compaction(request: ModelRequest) -> Step | None:
+    """Return the reply if Codex asks OpenAI to compact its history, or else None."""
+    is_asked = any(item.get("type") == "compaction_trigger" for item in _items(request))
+    return Step(is_compaction=True) if is_asked else None
+
+
 def _items(request: ModelRequest) -> list[Json]:
     items = request.body.get("messages") or request.body.get("input") or []
     return [{"role": "user", "content": items}] if isinstance(items, str) else items

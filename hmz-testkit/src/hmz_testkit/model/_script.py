@@ -47,6 +47,7 @@ class Step:
     limit: float = 0
     overflows: float = 0
     is_truncated: bool = False
+    is_compaction: bool = False
 
     @property
     def full_text(self) -> str:
