@@ -1,14 +1,12 @@
 import asyncio
 import json
 import time
-from functools import partial
 
 import pytest
 
 from hmz.flows import Budget, HarnessThrottled, ModelUnavailable, PreToolUseHookResult
 from hmz_driver_acp._cli import Cli
 from hmz_testkit.conformance import CliUnderTest, DriverHarness, tool
-from hmz_testkit.model._script import Step
 
 pytestmark = pytest.mark.real
 
@@ -137,16 +135,16 @@ async def test_opencode_leaves_a_long_wait_for_a_limit_to_hmz(sealed):
 
 
 @pytest.mark.real("qwen")
-async def test_qwens_default_model_is_priced_and_its_full_context_is_compacted(sealed, monkeypatch):
+async def test_qwens_default_model_is_priced_and_its_full_context_is_compacted(sealed):
     # Qwen keeps a summary only if it has this form, and the counts say that it saves room.
-    summary = partial(Step, text="<state_snapshot>Tusks.</state_snapshot>", input=90000)
-    monkeypatch.setattr("hmz_testkit.model._model.Step", summary)
+    summary = "<state_snapshot>Tusks.</state_snapshot>"
     configure(sealed.home / ".qwen/settings.json", model={})
     harness = DriverHarness(CliUnderTest("qwen"), sealed)
-    async with harness.running(Budget(cost=5), exact=False) as live:
+    async with harness.running(Budget(cost=5)) as live:
         await live.turn("[[input: 90000]] [[repeat: 20000]] [[say: tusk ]]")
-        sealed.model.default_script = answer = "[[say: through]]"
-        assert await live.turn(f"[[overflow: 1]] {answer}") == "through"
+        sealed.model.default_script = answer = f"[[say: {summary}]]"
+        assert await live.turn(f"[[overflow: 1]] {answer}") == summary
+    assert not sealed.model.agent_requests[-1].mentions("tusk tusk")
     assert live.run.usage.cost > 0
 
 
