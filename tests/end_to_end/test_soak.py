@@ -145,7 +145,6 @@ class Soak:
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("cli", ["claude"], indirect=True)
 @pytest.mark.timeout(0)  # Each wait has its own, which grows with the rounds.
 def test_every_round_is_done_and_paid_for(user, sealed, vendor_hosts, cli, pytestconfig):
     agent, vendor, transcripts = CLIS[cli]
