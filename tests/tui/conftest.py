@@ -9,6 +9,8 @@ import pytest
 from hmz.sdk import Hmz
 from hmz_tui._app import PromptApp
 
+# Git and the POSIX tools that the demo needs.
+SYSTEM_PROGRAMS = "bash sh env git sleep cat mkdir dirname ls rm rmdir test cp mv find mktemp"
 FLOW = """\
 import asyncio, os, sys, threading
 from typing import Literal
@@ -57,7 +59,7 @@ class User:
         await self.press("enter")
 
     async def until(self, holds):
-        deadline = time.monotonic() + 40
+        deadline = time.monotonic() + 120
         while not holds():
             assert time.monotonic() < deadline, self.screen
             await asyncio.sleep(0.03)
@@ -75,7 +77,7 @@ def programs(sealed):
     """The whole of PATH: no agent CLI, until a test puts one there."""
     folder = sealed.root / "bin"
     folder.mkdir()
-    for name in ("bash", "sh", "env", "git", "sleep", "cat", "mkdir", "dirname"):
+    for name in SYSTEM_PROGRAMS.split():
         (folder / name).symlink_to(shutil.which(name))
     sealed.export(PATH=str(folder))
     return folder

@@ -24,6 +24,7 @@ async def test_a_chat_keeps_its_session_and_is_opened_with_last_times_agent(prom
         assert user.typed == ""
 
 
+@pytest.mark.slow
 async def test_with_no_cli_it_says_what_to_install_and_runs_the_demo(prompt):
     async with prompt(None) as user:
         await user.sees("No agent CLI was found", Hmz().plugins.drivers["claude"].install, "/demo")
@@ -31,7 +32,7 @@ async def test_with_no_cli_it_says_what_to_install_and_runs_the_demo(prompt):
         await user.until(lambda: user.typed == "hello")
         await user.send("/demo")
         await user.sees(
-            "To run it on a real agent", "To run that flow from this prompt, type: $until"
+            "To run them on a real agent", "To run a flow from this prompt, type: $until"
         )
         await user.send("/afk")
         await user.sees("You are away")

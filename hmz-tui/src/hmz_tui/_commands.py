@@ -222,9 +222,7 @@ class Commands:
         finally:
             await demo.communicate()
         if demo.returncode == 0:
-            self._app.note(
-                "\n· To run that flow from this prompt, type: $until Make the tests pass."
-            )
+            self._app.note("\n· To run a flow from this prompt, type: $until Make the tests pass.")
 
     async def _help(self, _: str) -> None:
         scrollback = self._app.scrollback
