@@ -187,6 +187,7 @@ def test_on_a_terminal_there_is_a_live_line_and_a_person(user):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_memory_is_flat_over_a_hundred_thousand_turns(user):
     user.write_flow("""
         import psutil
