@@ -88,6 +88,29 @@ def test_a_run_that_is_killed_again_and_again_does_each_task_once(user, before, 
     assert_checkout_is_untouched(user, before)
 
 
+@pytest.mark.slow
+def test_every_view_shows_a_tasks_own_change(user):
+    tasks = "- [ ] Left\n  [[bash: touch left]]\n- [ ] Right\n  [[bash: touch right]]\n"
+    tasks += "- [ ] Last\n  [[bash: touch last]]\n  after: 1\n"
+    options = ("-p", CHECK, "-p", "jobs=1", "-p", "rounds=2", "-e", "workspace=worktree@HEAD")
+
+    def hmz(*arguments):
+        return user.sealed.hmz(*arguments, timeout=200).stdout
+
+    # With `publish`, Right starts without Left's work, and gets it after the red merge.
+    hmz("exec", "-f", "backlog", "-a", "fake", *options, "-p", "publish=true", "--", tasks)
+    rows = {row["label"]: row["diffstat"] for row in json.loads(hmz("work", "list", "--json"))}
+    assert rows == {"": "2 files, +0 -0"} | dict.fromkeys(
+        ("Left", "Right", "Last"), "1 file, +0 -0"
+    )
+    assert "left" not in hmz("work", "diff", "Last")
+    assert "b/right" in hmz("work", "diff", "2. Right")
+    report = hmz("runs", "report")
+    assert "/2-right` | 1 file, +0 -0 | no |" in report
+    assert "--full --call 3`" in report
+    assert "# on" not in report
+
+
 @pytest.mark.real("claude", "codex")
 def test_claude_codes_and_codex_reviews(user, before):
     for program in ("claude", "codex"):

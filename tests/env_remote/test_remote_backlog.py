@@ -17,5 +17,11 @@ def test_a_list_here_is_done_in_a_repository_there(sealed, remote):
         timeout=200,
     )
     assert done.returncode == 4, done.stdout + done.stderr
+    host = remote.env.partition("/")[0]
+    for printed in (done.stdout, sealed.hmz("runs", "report").stdout):
+        assert f"git merge night    # on {host}\n" in printed
+    diff = sealed.hmz("work", "diff", "night")
+    is_shared = remote.workdir == sealed.project
+    assert ("b/good" if is_shared else f"night is on {host}: use git") in diff.stdout + diff.stderr
     merged = sealed.run("git", "-C", remote.workdir, "grep", "", "night").stdout
     assert merged == f"night:good:{remote.env.partition('@')[0]}\n"

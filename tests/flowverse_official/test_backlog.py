@@ -15,12 +15,13 @@ class Night:
         self.coder = fakes.FakeAgentDriver(reply=self.code, cost=1)
         self.reviewer = fakes.FakeAgentDriver(reply=self.review, cost=0)
         self.fixes = True
+        self.red_output = "", "it is red"
 
     async def command(self, command, env):
         if command == "check":
             await env.write("litter", "")
             is_red = "red" in env.files or {"left", "right"} <= env.files.keys()
-            return int(is_red), "", "it is red" * is_red
+            return (1, *self.red_output) if is_red else (0, "", "")
         if command[0] == "env":
             self.published.append(dict(word.split("=", 1) for word in command[1:4]))
             return int("HMZ_TITLE=offline" in command), "", "no network"
@@ -80,6 +81,26 @@ async def test_only_what_passes_is_merged_and_no_task_stops_another(night):
     assert night.here.branches[night.column("branch")[1]].keys() == {"start", "red"}
     assert night.here.files.keys() == {"start"}
     assert {one.permission.local for one in night.reviewer.sessions} == {PermissionKind.READ}
+
+
+@pytest.mark.parametrize(
+    ("stdout", "stderr", "line"),
+    [
+        (
+            "",
+            "TypeError: null\n    at f (node:internal/errors:5)\n\nNode.js v26",
+            "TypeError: null",
+        ),
+        ("FAILED a.py\n1 failed, 2 passed", "warning: old pip", "1 failed, 2 passed"),
+        ("", "Tests: 1 failed, 3 total\nRan all test suites.", "Tests: 1 failed, 3 total"),
+        ("ok. 3 passed; 0 failed\n# fail  0\nerrors.py 40%", "Low coverage", "Low coverage"),
+        ("\x1b[1;31m5 is not 1\x1b[0m\n", "", "5 is not 1"),
+    ],
+)
+async def test_the_reason_quotes_the_line_that_says_what_failed(night, stdout, stderr, line):
+    night.red_output = stdout, stderr
+    await night.run("red", rounds=1)
+    assert night.column("reason") == [f"the check failed with status 1: {line}"]
 
 
 async def test_a_resolved_conflict_is_reviewed_again_and_merged(night):

@@ -162,7 +162,7 @@ async def _describe(git: Git, one: Work, kept: list[Work]) -> dict[str, Any]:
 def _choose(name: str, kept: list[Work]) -> Work:
     folder = os.path.realpath(name)
     matches = [one for one in kept if name in (one.name, one.ref) or one.folder == folder]
-    matches = matches or [one for one in kept if name and one.label == name]
+    matches = matches or [one for one in kept if name and name in (one.label, one.call_label)]
     if not matches:
         match = near_match(name, [text for one in kept for text in (one.name, one.label)])
         hint = f"did you mean {match!r}?" if match else "see `hmz work list`"
@@ -171,7 +171,8 @@ def _choose(name: str, kept: list[Work]) -> Work:
         names = ", ".join(one.name for one in matches)
         raise InputError(f"{len(matches)} have the label {name!r}: choose one of {names}")
     if host := matches[0].host:
-        raise InputError(f"{name} is on {host}, in {matches[0].folder}: use git there")
+        place = ", in ".join(filter(None, (host, matches[0].folder)))
+        raise InputError(f"{name} is on {place}: use git there")
     return matches[0]
 
 

@@ -26,6 +26,9 @@ async def inspect(git: Git, work: Work, kept: Collection[Work]) -> Inspection:
         tip, has_loose_files = await _with_worktree(git.at(work.folder), work, saved)
     are_held = [await _is_held(git, commit, work, kept) for commit in {tip, saved or tip}]
     is_merged = all(are_held) and not has_loose_files
+    others = await git.commit_of(work.task_base) if work.task_base else None
+    if others and (fork := await git.try_run("merge-base", others, tip)):
+        return Inspection(tip, fork, is_merged)
     start = await git.try_run("merge-base", head, tip) if head else None
     return Inspection(tip, work.base or start or tip, is_merged)
 

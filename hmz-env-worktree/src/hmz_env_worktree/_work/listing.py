@@ -28,10 +28,14 @@ class Work:
     folder: str = ""
     host: str = ""
     label: str = ""
+    call_label: str = ""
+    """The label that the run's summary gave it, if `label` is its task's title instead."""
     passed: bool | None = None
     """None if its run's record does not say."""
     base: str = ""
     """The commit that it started from, if known."""
+    task_base: str = ""
+    """A commit of the other tasks' work, which is not part of this one's diff."""
     gathered_on: str = ""
     """The branch onto which its run merged its tasks."""
     is_live: bool = False
@@ -58,7 +62,7 @@ async def find_work(hmz: Hmz, git: Git) -> list[Work]:
     found = []
     for run in hmz.runs:
         if any(map(Path(run.folder).is_relative_to, folders)):
-            for work in _recorded_work(hmz, run):
+            for work in _recorded_work(hmz, run, branches):
                 if not work.host:
                     work.branch = work.branch if work.branch in unclaimed else ""
                     work.folder = work.folder if work.folder in unclaimed else ""
@@ -83,7 +87,7 @@ async def checked_out_branches(git: Git) -> dict[str, str]:
     return worktrees
 
 
-def _recorded_work(hmz: Hmz, run: RunSummary) -> Iterator[Work]:
+def _recorded_work(hmz: Hmz, run: RunSummary, branches: list[str]) -> Iterator[Work]:
     """Yield all that the run's record names, the best described first. Some may be repeated."""
     artifacts: dict[str, Any] = {}
     worktrees: dict[str, Any] = {}
@@ -103,7 +107,12 @@ def _recorded_work(hmz: Hmz, run: RunSummary) -> Iterator[Work]:
 
     def work(branch: str, folder: str = "", **known: Any) -> Work:
         if task := by_branch.get(branch):
-            known |= {"label": str(task.get("title", "")), "passed": task.get("status") == "merged"}
+            known |= {
+                "label": str(task.get("title", "")),
+                "call_label": known.get("label", ""),
+                "passed": task.get("status") == "merged",
+                "task_base": str(task.get("base") or ""),
+            }
         return Work(
             run.id,
             branch,
@@ -122,3 +131,6 @@ def _recorded_work(hmz: Hmz, run: RunSummary) -> Iterator[Work]:
         yield work(branch, "" if pin.get("is_removed") else folder)
     for branch in (gathered_on, *by_branch):
         yield work(branch)
+    # A cluster often shares this repository, and then the branch is here too.
+    if isinstance(host := artifacts.get("branch_host"), str) and gathered_on not in branches:
+        yield work(gathered_on, host=host)

@@ -30,6 +30,12 @@ def branch_of(artifacts: Mapping[str, Any]) -> str:
     return branch if isinstance(branch, str) else ""
 
 
+def branch_host_of(artifacts: Mapping[str, Any]) -> str:
+    """Return the machine that has the flow's `branch`, or "" if it is this one."""
+    host = artifacts.get("branch_host")
+    return host if isinstance(host, str) and branch_of(artifacts) else ""
+
+
 def has_branch_passed(status: str, result: object, listed: Sequence[Task]) -> bool:
     """Return True if the flow's `branch` is fit to merge.
 
@@ -40,8 +46,9 @@ def has_branch_passed(status: str, result: object, listed: Sequence[Task]) -> bo
     return any(task.status == "merged" for task in listed) if listed else result is not False
 
 
-def merge_command(branch: str) -> str:
-    return shlex.join(["git", "merge", *["--"] * branch.startswith("-"), single_line(branch)])
+def merge_command(branch: str, host: str = "") -> str:
+    command = shlex.join(["git", "merge", *["--"] * branch.startswith("-"), single_line(branch)])
+    return f"{command}    # on {single_line(host)}" if host else command
 
 
 def without_merge_advice(note: str) -> str:

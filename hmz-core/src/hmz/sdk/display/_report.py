@@ -7,6 +7,7 @@ from typing import Any
 from hmz.plugins import events
 from hmz.records import RunSummary, map_strings, secret_hider
 from hmz.sdk.display._advice import (
+    branch_host_of,
     branch_of,
     has_branch_passed,
     larger_limits,
@@ -120,12 +121,15 @@ class _Reader:
                 setattr(holder, name, map_strings(getattr(holder, name), self._hide_secrets))
 
     def _link_tasks(self) -> None:
-        """Give each task the call and the kept work that have its title as their label."""
+        """Give each task the call and the kept work whose label is its `TITLE` or `ID. TITLE`."""
         calls = {task.title: task.call for task in self._labelled.tasks}
         kept = {work["label"]: work for work in self._report.work if work["label"]}
         for task in self._report.tasks:
-            task.call = task.call or calls.get(task.title)
-            if work := kept.get(task.title):
+            # A flow may have shortened the title, so the number is enough.
+            numbered = (label for label in calls if label.startswith(f"{task.id}. "))
+            label = task.title if task.title in {*calls, *kept} else next(numbered, "")
+            task.call = task.call or calls.get(label)
+            if work := kept.get(label):
                 task.branch = task.branch or work["branch"]
                 task.diffstat = task.diffstat or work["diffstat"]
 
@@ -137,10 +141,9 @@ class _Reader:
         if run.status != "done" and self._is_resumable and self._started:
             yield f"hmz resume {run.id}{larger_limits(self._started, run.usage)}"
         if report.branch and has_branch_passed(run.status, run.result, listed):
-            yield merge_command(report.branch)
+            yield merge_command(report.branch, branch_host_of(report.artifacts))
         for work in report.work:
             if work["passed"] and work["branch"]:
-                command = merge_command(work["branch"])
-                yield f"{command}    # on {work['host']}" if work["host"] else command
+                yield merge_command(work["branch"], work["host"])
         if not has_passed or not all(task.has_passed for task in report.tasks):
             yield f"hmz runs show {run.id} --full"

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from hmz.sdk.display._advice import branch_host_of
 from hmz.sdk.display._amounts import cost_of, spent_of
 from hmz.sdk.display._markdown import code, code_block, table, text
 from hmz.sdk.display._report import Report
@@ -21,7 +22,7 @@ def report_markdown(report: Report) -> str:
     """Return the report as Markdown, in which no words of a task, agent or flow are markup."""
     sections = {
         "Tasks": _tasks(report.tasks),
-        "Kept work": _kept_work(report.work),
+        "Kept work": _kept_work(report.work, report.tasks),
         "Result": _result(report),
         "Needs you": _needs_you(report),
         "Warnings": _items(report.warnings),
@@ -39,9 +40,10 @@ def _opening(report: Report) -> Iterator[str]:
     counts = f": {text(brief(tally(report.tasks)))}" if report.tasks else ""
     yield f"## {code(run.name)} {report.outcome}{counts}"
     first_line, has_more, _ = run.task.strip().partition("\n")
+    host = branch_host_of(report.artifacts)
     facts = {
         "Task": text(brief(first_line + (" …" if has_more else ""), 300)),
-        "Branch": code(report.branch),
+        "Branch": " on ".join(map(code, filter(None, (report.branch, host)))),
         "Agents": ", ".join(f"{text(role)} on {code(one)}" for role, one in run.agents.items()),
         "Spent": spent_of(run.usage, {}, priced=run.priced),
     }
@@ -67,14 +69,16 @@ def _tasks(tasks: Sequence[Task]) -> Iterator[str]:
     yield _left_out(len(tasks), _MAX_ROWS)
 
 
-def _kept_work(kept: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+def _kept_work(kept: Sequence[Mapping[str, Any]], tasks: Sequence[Task]) -> Iterator[str]:
     if not kept:
         return
+    # A worktree's own figure also counts the other tasks' work that was merged into it.
+    diffstats = {task.branch: task.diffstat for task in tasks if task.branch}
     rows = [
         (
             text(brief(work["label"])),
             code(work["branch"] or ":".join(filter(None, (work["host"], work["folder"])))),
-            text(work["diffstat"]),
+            text(brief(diffstats.get(work["branch"]) or work["diffstat"], 40)),
             "yes" if work["passed"] and work["branch"] else "no",
             text(brief(work["note"], _MAX_REASON)),
         )
@@ -93,6 +97,7 @@ def _result(report: Report) -> Iterator[str]:
     shown_elsewhere = {
         "work": True,
         "branch": report.branch,
+        "branch_host": branch_host_of(report.artifacts),
         "tasks": listed_tasks(report.artifacts, priced=True),
     }
     others = [name for name in report.artifacts if not shown_elsewhere.get(name)]

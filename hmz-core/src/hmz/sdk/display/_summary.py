@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from hmz.plugins import events
 from hmz.sdk.display._advice import (
+    branch_host_of,
     branch_of,
     has_branch_passed,
     larger_limits,
@@ -58,10 +59,11 @@ class ClosingSummary:
             text = note if has_passed else without_merge_advice(note)
             yield "  " + text.replace("\n", "\n  "), ""
         if branch := branch_of(ended.artifacts):
+            host = branch_host_of(ended.artifacts)
             if has_branch_passed(ended.status, ended.result, listed):
-                yield f"  To merge what passed: {merge_command(branch)}", "bold"
+                yield f"  To merge what passed: {merge_command(branch, host)}", "bold"
             else:
-                yield f"  Its branch is {brief(branch)}", ""
+                yield f"  Its branch is {brief(branch)}{host and f', on {brief(host)}'}", ""
         if tasks or branch:
             yield f"  For the report: hmz runs report {ended.run}", "dim"
         if ended.status != "done" and is_resumable:

@@ -42,6 +42,8 @@ async def backlog(
     if not await workspace.commit_of(f"refs/heads/{into}"):
         raise FlowRuntimeError(f"the branch {into} is gone: restore it, or start a new run")
     ctx.artifact("branch", into)
+    if workspace.backend in ("ssh", "slurm"):
+        ctx.artifact("branch_host", f"{workspace.backend}@{workspace.provider}".rstrip("@"))
     shared, slots = (
         Shared(params, board, into, start, asyncio.Lock()),
         asyncio.Semaphore(params.jobs),

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -24,6 +25,11 @@ from .task_list import Task
 
 DIFF_CHARACTERS = 40_000
 TAIL_CHARACTERS = 4000
+COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+# A word for failure, but not in a file's name or in a count of zero.
+FAILURE = re.compile(
+    r"(?<![/_])(?<!\b0 )(errors?|exception|fail(ed|ing|ures?)?)\b(?!\.\w|:? +0\b)", re.IGNORECASE
+)
 CODE = """\
 {task}
 
@@ -78,9 +84,12 @@ async def failure_of(command: Sequence[str] | str, where: Workspace, timeout: fl
         status, *streams = await where.exec(command, timeout=timeout)
     except EnvCommandTimeout:
         return f"timed out after {timeout:g}s"
-    output = "\n".join(text.strip()[-TAIL_CHARACTERS:] for text in streams if text.strip())
-    last_line = output.rpartition("\n")[2]
-    summary = f"failed with status {status}: {last_line}".removesuffix(": ")
+    tails = [COLOUR.sub("", text).strip()[-TAIL_CHARACTERS:] for text in streams]
+    output = "\n".join(filter(None, tails))
+    # The very last line is often a version, a timing or a warning.
+    lines = output.splitlines() or [""]
+    line = next(filter(FAILURE.search, reversed(lines)), lines[-1])
+    summary = f"failed with status {status}: {line.strip()}".removesuffix(": ")
     return f"{summary}\n\n{output}" if status else ""
 
 
@@ -125,10 +134,9 @@ class Job:
             self.retry("conflict", str(conflict))
             return
         commit = await self.tree.head()
-        if diff := await self.tree.diff(self.into, commit):
-            self.save(step="check", commit=commit, diffstat=diffstat(diff))
+        if await self._measure(commit):
+            self.save(step="check", commit=commit)
         else:
-            self.save(diffstat="")
             self.end("failed", f"the coder changed nothing, and said: {self.progress.answer}")
 
     async def check(self) -> None:
@@ -203,9 +211,15 @@ class Job:
         if self.progress.step == "code" and hasattr(self, "tree"):
             with suppress(EnvError):
                 await self.tree.commit(f"Unfinished: {self.task.title}")
-                diff = await self.tree.diff(self.into, "HEAD")
-                self.save(diffstat=diff and diffstat(diff))
+                await self._measure("HEAD")
         self.end("error", one_line(str(error) or repr(error)))
+
+    async def _measure(self, commit: str) -> bool:
+        """Save the size of the task's own change, and return True if there is one."""
+        base = await self.workspace.commit_of(self.into)
+        diff = await self.tree.diff(base or self.into, commit)
+        self.save(base=base or "", diffstat=diff and diffstat(diff))
+        return bool(diff)
 
     async def _advance(self, merged: str) -> None:
         try:

@@ -14,7 +14,7 @@ Step: TypeAlias = Literal[
     "code", "commit", "check", "review", "merge", "catch_up", "publish", "done"
 ]
 
-_REPORTED = {"id", "title", "branch", "cost", "status", "reason", "diffstat"}
+_REPORTED = {"id", "title", "branch", "cost", "status", "reason", "diffstat", "base"}
 
 
 class Progress(BaseModel):
@@ -27,6 +27,8 @@ class Progress(BaseModel):
     reason: str = "not started"
     cost: float = 0
     diffstat: str = ""
+    base: str = ""
+    """The merged work that `diffstat` leaves out."""
     step: Step = "code"
     """What to do next. Each step can be repeated after a crash."""
     round: int = 1
