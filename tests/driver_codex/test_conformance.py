@@ -4,7 +4,9 @@ import shutil
 from functools import partial
 
 import pytest
+from pydantic.alias_generators import to_snake
 
+from hmz.flows import HarnessUnrecoverable
 from hmz_testkit.conformance import CliUnderTest, DriverSuite, tool
 from hmz_testkit.vendors import CODEX
 
@@ -23,19 +25,29 @@ def ask(question, options):
     return tool("request_user_input", questions=[asked])
 
 
-def add_prompt_hook(config, command):
+def add_hook(config, event, command):
     """Codex runs a hook only once its settings hold the hook's hash."""
     hook = {"async": False, "command": command, "timeout": 60, "type": "command"}
-    identity = {"event_name": "user_prompt_submit", "hooks": [hook]}
+    name = to_snake(event)
+    identity = {"event_name": name, "hooks": [hook]}
     digest = hashlib.sha256(json.dumps(identity, separators=(",", ":")).encode()).hexdigest()
     with config.open("a") as file:
         file.write(f"""
-[[hooks.UserPromptSubmit]]
+[[hooks.{event}]]
 hooks = [{{ type = "command", command = "{command}", timeout = 60 }}]
 
-[hooks.state."{config}:user_prompt_submit:0:0"]
+[hooks.state."{config}:{name}:0:0"]
 trusted_hash = "sha256:{digest}"
 """)
+
+
+async def test_a_session_that_the_users_own_hook_stops_gives_no_answer(codex, sealed):
+    reply = sealed.home / "reply.json"
+    reply.write_text(json.dumps({"continue": False, "stopReason": "Not here."}))
+    add_hook(sealed.home / ".codex" / "config.toml", "SessionStart", f"cat {reply}")
+    async with codex.running() as live:
+        with pytest.raises(HarnessUnrecoverable, match=r"a SessionStart hook blocked .+ Not here"):
+            await live.turn("Hello.")
 
 
 class TestCodex(DriverSuite):
@@ -50,7 +62,7 @@ class TestCodex(DriverSuite):
             finish_goal=tool("goals/update_goal", status="complete"),
             reports_failed_tools=True,
             vendor=CODEX,
-            add_prompt_hook=partial(add_prompt_hook, home / "config.toml"),
+            add_prompt_hook=partial(add_hook, home / "config.toml", "UserPromptSubmit"),
             delete_transcripts=partial(shutil.rmtree, home / "sessions"),
             marks_truncation=True,
             compacts=True,

@@ -11,7 +11,7 @@ from hmz.flows.errors import (
     SessionError,
     SessionLost,
 )
-from hmz.plugins import RpcError, failure_for_plan, failure_for_status, one_line
+from hmz.plugins import Json, RpcError, failure_for_plan, failure_for_status, one_line
 from hmz_driver_codex._messages import RateLimits, TurnError
 
 _ERROR_BY_CAUSE: dict[str, type[HarnessError]] = {
@@ -56,6 +56,15 @@ def translate_failure(
         case "other" if missing_key and missing_key in text:
             return HarnessRefused(message)
     return failure_for_plan(message) or HarnessUnrecoverable(message)
+
+
+def translate_blocking_hook(run: Json) -> HarnessError:
+    """Return the error for a turn that this run of a hook ended before the model was asked."""
+    event = run["eventName"][:1].upper() + run["eventName"][1:]  # As config.toml spells it.
+    reason = one_line(" ".join(entry["text"] for entry in run.get("entries") or ()))
+    return HarnessUnrecoverable(
+        f"codex: a {event} hook blocked the prompt: {reason or 'it gave no reason'}"
+    )
 
 
 def reason_cut_short(error: TurnError) -> str:

@@ -10,7 +10,6 @@ from hmz.flows.errors import (
     HarnessDropped,
     HarnessError,
     HarnessThrottled,
-    HarnessUnrecoverable,
 )
 from hmz.plugins import (
     Answer,
@@ -20,10 +19,14 @@ from hmz.plugins import (
     TurnListener,
     TurnStatus,
     UsageReporter,
-    one_line,
     suppress_and_log,
 )
-from hmz_driver_codex._failures import reason_cut_short, should_let_codex_retry, translate_failure
+from hmz_driver_codex._failures import (
+    reason_cut_short,
+    should_let_codex_retry,
+    translate_blocking_hook,
+    translate_failure,
+)
 from hmz_driver_codex._messages import ErrorNotification, TurnCompleted, TurnError, TurnResult
 from hmz_driver_codex._requests import RequestHandler
 from hmz_driver_codex._sender import PromptSender, text_input
@@ -67,7 +70,7 @@ class Turn:
         self._has_replied = False
         self._has_hit_usage_limit = False
         self._cut_short = ""
-        self._blocked_because = ""
+        self._blocked_by_hook: HarnessError | None = None
         self._compactions = 0
 
     async def run(self) -> Answer:
@@ -133,11 +136,8 @@ class Turn:
                 self._compactions = 0
             case "item/completed", {"item": {"type": "agentMessage"}}:
                 self._has_replied = True
-            case "hook/completed", {
-                "run": {"eventName": "userPromptSubmit", "status": "blocked" | "stopped"} as run
-            }:
-                reasons = " ".join(entry["text"] for entry in run.get("entries") or ())
-                self._blocked_because = one_line(reasons) or "it gave no reason"
+            case "hook/completed", {"run": {"status": "blocked" | "stopped"} as run}:
+                self._blocked_by_hook = translate_blocking_hook(run)
             case "rawResponse/completed", _:
                 self._retried_errors.clear()
 
@@ -148,10 +148,8 @@ class Turn:
         goal = self._main.goal if self._prompt.command == "goal" else None
         if turn.status != "completed":
             self._on_error(turn.error or TurnError(message=f"the turn ended as {turn.status!r}"))
-        elif self._blocked_because and not self._has_replied:
-            self.status.failure = HarnessUnrecoverable(
-                f"codex: a UserPromptSubmit hook blocked the prompt: {self._blocked_because}"
-            )
+        elif self._blocked_by_hook and not self._has_replied:
+            self.status.failure = self._blocked_by_hook
         elif goal == "active":
             self._listener.round_ended()
         else:
