@@ -25,7 +25,10 @@ def test_a_limit_is_not_taken_for_a_bad_login(code, message, kind):
     [
         (-32002, "Resource not found", True),
         (-32602, "Session abc not found", True),
+        (-32603, "Session 'abc' does not exist", True),
         (-32603, "database is locked", False),
+        (-32603, "Failed to load session: model not found", False),
+        (-32603, "Session abc: the folder /mnt/work does not exist", False),
     ],
 )
 def test_only_a_missing_session_is_gone(code, message, is_gone):

@@ -22,7 +22,10 @@ _BROKEN_CONNECTION = re.compile(
     r"|refresh failed: 5\d\d"
 )
 _QUOTA = re.compile(r"(?i)quota (has been )?(exceeded|exhausted)|exceeded your current quota")
-_NO_SESSION = re.compile(r"(?i)(unknown|no such) session|session\b.{0,80}(not found|not exist)")
+# Only an id may come between, or a missing model or file would cost the session its history.
+_NO_SESSION = re.compile(
+    r"(?i)(unknown|no such) session|session( \S*[^\s:])? (was |does )?not (found|exist)"
+)
 
 
 def error_text(error: RpcError) -> str:
