@@ -181,6 +181,13 @@ async def test_fallbacks_come_before_a_long_sleep_which_ends_at_the_first_reset(
     assert sleeps.skipped == pytest.approx(3600, abs=300)
 
 
+async def test_a_usage_limit_on_the_last_retry_is_still_slept_out(stage, talk, sleeps):
+    hour = HarnessThrottled("limit", resets_at=time.time() + 3600)
+    stage.script = [HarnessDropped("x"), HarnessDropped("x"), hour, "done"]
+    assert await stage.run(talk()) == ["done"]
+    assert sleeps.skipped == pytest.approx(3600, abs=300)
+
+
 async def test_a_session_on_a_fallback_can_go_back(stage, talk):
     stage.script = [HarnessRefused("x"), "on b", HarnessRefused("x"), "on a"]
     await stage.run(talk(2), fallbacks={"one/a": ["one/b"]})

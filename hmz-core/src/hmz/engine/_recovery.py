@@ -120,18 +120,20 @@ class Recovery:
         is_updating = isinstance(error, _WILL_NOT_START) and self._health.has_worked(session.spec)
         if not (isinstance(error, _RETRYABLE) or is_updating):
             return None
-        if self._retries >= len(self._retry_waits):
+        if not self._retry_waits:
             return None
         if session.has_history and session.conversation is None and not session.spec.driver.resumes:
             return None
-        wait = self._retry_waits[self._retries] * (1 + random.uniform(0, _JITTER))
+        has_retries_left = self._retries < len(self._retry_waits)
+        wait = self._retry_waits[self._retries if has_retries_left else -1]
+        wait *= 1 + random.uniform(0, _JITTER)
         self._retries += 1
         if isinstance(error, HarnessThrottled) and error.resets_at is not None:
             wait += (until_reset := max(error.resets_at - time.time(), 0))
             if until_reset > _LONG_WAIT:
                 self._limits[str(session.spec)] = (time.time() + wait, session.spec)
                 return None
-        return wait if wait < self._ledger.seconds_left else None
+        return wait if has_retries_left and wait < self._ledger.seconds_left else None
 
     def _change_agent(self, error: Exception) -> float | None:
         """Move to a fallback, else to the agent whose limit resets first. Return the wait."""
