@@ -110,6 +110,12 @@ def test_the_way_on_from_a_budget_of_nothing_is_a_larger_one(hmz, write_flow):
     assert hmz(*stdout.rpartition("To resume: hmz ")[2].split())[0] == 0
 
 
+def test_the_limit_that_is_suggested_is_above_an_exact_multiple_of_the_old_one(hmz):
+    start = ("exec", "-f", "stateful_ralph", "-a", "fake", "-p", "budget.cost=0.1")
+    stdout = hmz(*start, "[[tokens: 29990]] [[say: $0.30]]")[1]
+    assert stdout.rstrip().endswith("-p budget.cost=0.4")
+
+
 async def test_a_live_run_is_held_and_can_be_followed(write_flow):
     write_flow("waiting", "print('here')\nawait asyncio.Event().wait()")
     began = asyncio.Event()

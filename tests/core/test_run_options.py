@@ -36,7 +36,8 @@ def test_max_cost_cuts_a_turn_that_a_graceful_budget_lets_finish(hmz, write_flow
     assert (status, "$0.30 of $0.25" in out, "max cost" in err) == (3, True, True)
     assert out.rstrip().endswith("--max-cost 0.5")
     status, _, err = hmz("resume")
-    assert (status, "give it a larger --max-cost" in err) == (3, True)
+    assert (status, "give it a larger --max-cost to continue" in err) == (3, True)
+    assert "a larger --max-cost and budget to" in hmz("resume", "-p", "budget.cost=0.1")[2]
     assert hmz("resume", "--max-cost", "inf")[0] == 0
 
 

@@ -221,8 +221,9 @@ class Execution:
         if ceiling is not None:
             ceiling.on_overrun = lambda error: self.call.stop(error) if self.call else None
         if is_resumed and (exceeded := self.ledger.exceeded()):
-            limit = "--max-cost" if ceiling and ceiling.exceeded() else "budget"
-            raise type(exceeded)(f"{exceeded}: give it a larger {limit} to continue")
+            ledgers = {"--max-cost": ceiling, "budget": Ledger("the run", budget, before=usage)}
+            spent = " and ".join(name for name, one in ledgers.items() if one and one.exceeded())
+            raise type(exceeded)(f"{exceeded}: give it a larger {spent} to continue")
 
     def _start_log(self, dependencies: RunDependencies) -> None:
         """Write the debug log if it was asked for, now or before the run was resumed."""

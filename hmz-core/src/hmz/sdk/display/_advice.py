@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 from hmz.plugins import events
@@ -69,4 +70,7 @@ def larger_limits(started: events.RunStarted, usage: Mapping[str, Any]) -> str:
 
 def _next_limit(used: float, limit: float) -> float:
     """Return a larger limit to suggest: the first multiple of `limit` above `used`."""
-    return (used // limit + 1) * limit if limit else 2 * used or 1
+    if not limit:
+        return 2 * used or 1
+    # In floats 0.3 // 0.1 is 2, which would suggest the 0.3 that is already spent.
+    return (Fraction(str(used)) // Fraction(str(limit)) + 1) * limit
