@@ -155,6 +155,7 @@ def stage(project):
             DriverSpec(name="one", reports="cost", mixins=[flows.SteeringAgentMixin], **common),
             DriverSpec(name="two", reports="tokens", **common),
             DriverSpec(name="mute", **common),
+            DriverSpec(name="heavy", reports="cost", program="sh", memory_mib=512, **common),
         ]
 
     def run(flow, agent="one/a", budget=None, **settings):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from hmz.flows import Budget, BudgetExceeded, CostExceeded, InputError, StopHookResult
-from hmz.plugins import Spend, events
+from hmz.plugins import Spend, events, limits
 from hmz.sdk import Hmz
 
 # Ten steps of a little over ten cents each.
@@ -170,6 +170,19 @@ async def test_kept_sessions_give_up_their_cli_when_the_machine_is_full(
         )
         == 0
     )
+
+
+async def test_the_machine_holds_fewer_turns_of_a_cli_that_takes_more_memory(
+    stage, define, engine_config
+):
+    @define
+    async def many(agent):
+        engine_config()["memory"] = 1024 * limits.MIB
+        await asyncio.gather(*(turn(agent) for _ in range(10)))
+
+    stage.script = ["ok"] * 10
+    await stage.run(many, "heavy/a")
+    assert most_at_once(stage.events) == 2
 
 
 async def test_a_cancelled_turn_gives_its_place_to_the_next(define, project):

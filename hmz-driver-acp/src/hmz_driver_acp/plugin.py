@@ -2,6 +2,9 @@
 
 from hmz.plugins import DriverSpec, hookimpl
 
+MEMORY_MIB = 512
+"""Each session has a process of its own. Qwen's and opencode's take about 420 MiB in a turn."""
+
 
 @hookimpl
 def hmz_drivers() -> list[DriverSpec]:
@@ -18,6 +21,7 @@ def hmz_drivers() -> list[DriverSpec]:
             install="npm install -g @qwen-code/qwen-code",
             sign_in="run `qwen` and enter /auth, or set OPENAI_API_KEY",
             oldest_tested="0.24.4",
+            memory_mib=MEMORY_MIB,
         ),
         DriverSpec(
             name="opencode",
@@ -32,5 +36,6 @@ def hmz_drivers() -> list[DriverSpec]:
             install="npm install -g opencode-ai",
             sign_in="run `opencode auth login`",
             oldest_tested="1.19.5",
+            memory_mib=MEMORY_MIB,
         ),
     ]

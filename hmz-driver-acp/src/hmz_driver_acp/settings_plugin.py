@@ -6,6 +6,7 @@ This is a separate plugin, so that a mistake in those settings does not disable 
 from functools import partial
 
 from hmz.plugins import DriverSpec, PluginSettings, hookimpl
+from hmz_driver_acp.plugin import MEMORY_MIB
 
 
 @hookimpl
@@ -23,6 +24,7 @@ def hmz_drivers(settings: PluginSettings) -> list[DriverSpec]:
             resumes=cli.resumes,
             forks=cli.forks,
             sign_in=cli.sign_in,
+            memory_mib=MEMORY_MIB,
         )
         for name, cli in settings.read("acp", AllCliSettings).root.items()
     ]

@@ -12,9 +12,9 @@ from hmz.plugins import DriverSpec, limits
 inside_turn: ContextVar[bool] = ContextVar("hmz_inside_turn", default=False)
 """True in code that a running turn waits for, such as a hook."""
 
-# Generous estimates for one open conversation. A CLI's pipes take four files, and as many again
-# may belong to one that is still closing.
-_FILES_EACH, _MEMORY_EACH = 8, 128 * limits.MIB
+# For one open conversation. A CLI's pipes take four files, and as many again may belong to one
+# that is still closing.
+_FILES_EACH = 8
 
 
 class IdleSession(Protocol):
@@ -61,10 +61,10 @@ class TurnQueue:
             self._idle[session] = None
 
     def _capacity(self, driver: DriverSpec) -> int | None:
-        config = self._config
+        config, memory_each = self._config, driver.memory_mib * limits.MIB
         capacities = [
             *([config.open_files // _FILES_EACH] if config.open_files is not None else ()),
-            *([config.memory // _MEMORY_EACH] if config.memory and driver.program else ()),
+            *([config.memory // memory_each] if config.memory and driver.program else ()),
         ]
         return max(min(capacities), 1) if capacities else None
 

@@ -61,6 +61,8 @@ class DriverSpec:
     oldest_tested: str = ""
     needs: tuple[NeededProgram, ...] = ()
     """Other programs that must be on PATH. A run is refused without them."""
+    memory_mib: int = 128
+    """The memory that one open session takes. Turns wait if the machine cannot hold more."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
