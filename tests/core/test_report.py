@@ -144,6 +144,19 @@ def test_a_running_crashed_and_resumed_run_each_have_a_true_report(hmz, run, rep
     assert "2 of 2 tasks done" in hmz("runs", "report")[1]
 
 
+def test_a_listed_task_is_linked_to_its_call_and_runs_while_that_does(run, report):
+    call = "await step('green', agents=agents, envs=envs, params={}, label='3. Do')"
+    run(sets(call), top=CALLS)
+    assert [(task["status"], task["call"]) for task in report()["tasks"]][1:] == [
+        ("failed", None),
+        ("skipped", 2),
+    ]
+    path = Hmz().runs.path(Hmz().runs.get("last").id)
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-3]))
+    with closing(Record(path)):
+        assert [task["status"] for task in report()["tasks"]] == ["merged", "failed", "running"]
+
+
 def test_a_format_1_run_has_a_report_without_its_advice_to_merge(hmz, report):
     (file,) = (Path(__file__).parent / "stored/format-1").glob("*.jsonl")
     *lines, last = file.read_text().splitlines(keepends=True)

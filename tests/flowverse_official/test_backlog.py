@@ -138,6 +138,14 @@ async def test_a_spent_run_resumes_and_publishes_each_merged_task_once(night):
     assert night.here.branches[branch].keys() == {"start", titles[1]}
 
 
+async def test_a_branch_that_the_user_deleted_is_their_error_and_not_a_bug(night):
+    with pytest.raises(CostExceeded):
+        await night.run("a", "b", budget=Budget(cost=0.5), jobs=1)
+    night.here = fakes.FakeEnvDriver({"start": ""}, run=night.command)
+    with pytest.raises(InputError, match="the branch night is gone"):
+        await night.run("a", "b", budget=Budget(cost=9), jobs=1, resume=True)
+
+
 async def test_a_red_start_is_reported_and_an_empty_list_costs_nothing(night, capsys):
     await night.here.write("red", "")
     with pytest.raises(InputError):

@@ -87,6 +87,11 @@ async def checked_out_branches(git: Git) -> dict[str, str]:
     return worktrees
 
 
+def _has_passed(status: object) -> bool | None:
+    """Return None for a task that has no outcome yet."""
+    return None if status == "skipped" else status in ("merged", "done")
+
+
 def _recorded_work(hmz: Hmz, run: RunSummary, branches: list[str]) -> Iterator[Work]:
     """Yield all that the run's record names, the best described first. Some may be repeated."""
     artifacts: dict[str, Any] = {}
@@ -110,7 +115,7 @@ def _recorded_work(hmz: Hmz, run: RunSummary, branches: list[str]) -> Iterator[W
             known |= {
                 "label": str(task.get("title", "")),
                 "call_label": known.get("label", ""),
-                "passed": task.get("status") == "merged",
+                "passed": _has_passed(task.get("status")),
                 "task_base": str(task.get("base") or ""),
             }
         return Work(

@@ -122,13 +122,16 @@ class _Reader:
 
     def _link_tasks(self) -> None:
         """Give each task the call and the kept work whose label is its `TITLE` or `ID. TITLE`."""
-        calls = {task.title: task.call for task in self._labelled.tasks}
+        calls = {task.title: task for task in self._labelled.tasks}
         kept = {work["label"]: work for work in self._report.work if work["label"]}
         for task in self._report.tasks:
             # A flow may have shortened the title, so the number is enough.
             numbered = (label for label in calls if label.startswith(f"{task.id}. "))
             label = task.title if task.title in {*calls, *kept} else next(numbered, "")
-            task.call = task.call or calls.get(label)
+            if call := calls.get(label):
+                task.call = task.call or call.call
+                if (task.status, call.status) == ("skipped", "running"):
+                    task.status = "running"
             if work := kept.get(label):
                 task.branch = task.branch or work["branch"]
                 task.diffstat = task.diffstat or work["diffstat"]

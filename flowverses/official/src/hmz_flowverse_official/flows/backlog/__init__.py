@@ -10,6 +10,7 @@ from hmz.flows import (
     FlowContext,
     FlowParams,
     FlowRuntimeError,
+    InputError,
     flow,
 )
 
@@ -40,7 +41,7 @@ async def backlog(
     into, start = state["start"]
     # Asking on every resume also has hmz tidy the worktrees that a crash left on that machine.
     if not await workspace.commit_of(f"refs/heads/{into}"):
-        raise FlowRuntimeError(f"the branch {into} is gone: restore it, or start a new run")
+        raise InputError(f"the branch {into} is gone: restore it, or start a new run")
     ctx.artifact("branch", into)
     if workspace.backend in ("ssh", "slurm"):
         ctx.artifact("branch_host", f"{workspace.backend}@{workspace.provider}".rstrip("@"))

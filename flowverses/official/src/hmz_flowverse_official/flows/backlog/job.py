@@ -14,7 +14,7 @@ from hmz.flows import (
     EnvCommandTimeout,
     EnvError,
     FlowContext,
-    FlowRuntimeError,
+    InputError,
     MergeConflict,
     WorktreeError,
 )
@@ -226,7 +226,7 @@ class Job:
             await self.workspace.advance(self.shared.into, merged)
         except EnvError as error:
             # The user may have checked it out. No task can merge now, so end the run resumably.
-            raise FlowRuntimeError(f"cannot merge task {self.task.id}: {error}") from error
+            raise InputError(f"cannot merge task {self.task.id}: {error}") from error
 
     def retry(self, status: Status, why: str, step: Step = "code") -> None:
         """Start another round, or end as `status`. The first line of `why` is the reason."""
