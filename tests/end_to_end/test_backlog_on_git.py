@@ -9,6 +9,8 @@ import pytest
 # Counts down a file's lines, and then kills hmz: before git runs, or just after.
 KILLING_GIT = """\
 #!/bin/sh
+# Let git finish, as it would if the SIGTERM went to it.
+trap : TERM
 echo >> {folder}/calls
 read pid limit is_before < {folder}/plan
 test "$(wc -l < {folder}/calls)" -lt "$limit" && exec {git} "$@"
@@ -72,7 +74,7 @@ def test_a_run_that_is_killed_again_and_again_does_each_task_once(user, before, 
         line, kills = ["resume"], kills + 1
     sealed.variables["PATH"] = path
 
-    assert (run.returncode, merged) == (0, {"one", "two"}), (errors, report)
+    assert (run.returncode, merged) == (0, {"one", "two"}), f"{errors}\n{report}"
     assert kills > 2
     assert git(user, "ls-tree", "--name-only", "night") == ["both", "one", "two"]
     assert git(user, "show", "night:both") == ["resolved"]

@@ -58,6 +58,22 @@ async def test_the_locks_of_a_killed_git_do_not_block_a_resumed_run(project):
     assert project.sh("git diff --name-only HEAD work") == "new"
 
 
+async def test_a_temporary_worktree_starts_from_where_its_ref_is_after_a_resume(project):
+    async def first(workspace):
+        await workspace.derive_worktree(ref="moving", temporary=True)
+        raise KeyError
+
+    async def second(workspace):
+        return await (await workspace.derive_worktree(ref="moving", temporary=True)).head()
+
+    project.sh("git branch moving HEAD~")
+    with pytest.raises(KeyError):
+        await project.run(first, resumable=True)
+    project.sh("git branch --force moving HEAD")
+    started_from = await project.run(second, resumable=True, resume=True)
+    assert started_from == project.sh("git rev-parse moving")
+
+
 async def test_a_branch_that_is_in_use_or_badly_named_is_refused(project):
     async def body(workspace):
         await workspace.derive_worktree(branch="mine")

@@ -121,8 +121,8 @@ class Worktrees:
                 if known and known.is_disposable:
                     await self._remove(known)
                 if not await has_files(self._machine, folder):
-                    # A branch says where its worktree starts, whatever an earlier one held.
-                    if not (created := None if branch else known):
+                    # Only a plain worktree starts again from where it did before a resume.
+                    if not (created := None if branch or options.temporary else known):
                         base = await self._starts.choose(git, checkout, start)
                         created = Worktree(folder, checkout.repository, base, ref, branch=branch)
                     await run_shielded(self._add(created))
