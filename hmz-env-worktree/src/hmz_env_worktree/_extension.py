@@ -12,10 +12,11 @@ from hmz.plugins import EnvExtension, EnvUse, Machine, Services, Workspace, run_
 from hmz_env_worktree._branches import advance
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._paths import absolute, digest, safe_name
+from hmz_env_worktree._pins import remote_worktrees
 from hmz_env_worktree._repository import Repository
 from hmz_env_worktree._snapshots import Snapshots
 from hmz_env_worktree._temporary import TemporaryFolders
-from hmz_env_worktree._worktrees import Options, Worktrees, remote_worktrees
+from hmz_env_worktree._worktrees import Options, Worktrees
 
 
 class _MachineFolders(NamedTuple):

@@ -3,9 +3,8 @@
 import asyncio
 import json
 import logging
-from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from itertools import count
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from hmz_env_worktree._git import Git
 from hmz_env_worktree._helper import Helper
 from hmz_env_worktree._nested import save_nested
 from hmz_env_worktree._paths import has_files, parents, real_path, remove_if_empty, run_store, shell
+from hmz_env_worktree._pins import Worktree
 from hmz_env_worktree._repository import Repository
 from hmz_env_worktree._setup import SetUp, Target
 from hmz_env_worktree._start import StartingCommits
@@ -37,42 +37,6 @@ class Options(NamedTuple):
 
 
 _PLAIN = Options()
-
-
-@dataclass
-class Worktree:
-    """A worktree's entry in the run's pins, written before the worktree is created."""
-
-    folder: str
-    repository: str
-    base: str
-    ref: str
-    """The ref that its work is saved to when the run ends."""
-    saved: str = ""
-    """The commit that was last saved."""
-    is_removed: bool = False
-    """Whether this run removed it. Whatever is in its folder now is someone else's."""
-    branch: str = ""
-    """The branch that it was made for."""
-    is_released: bool = False
-    """Whether the run's end took it off that branch, which the user may since have moved."""
-    is_disposable: bool = False
-    """Whether it holds no work, being temporary, or half made or half removed in hmz's folder."""
-
-    @property
-    def depth(self) -> int:
-        return self.folder.count("/")
-
-    def depends_on(self, folders: Collection[str]) -> bool:
-        places = map(PurePosixPath, (self.folder, self.repository))
-        return any(place.is_relative_to(folder) for place in places for folder in folders)
-
-
-def remote_worktrees(pins: Mapping[str, str]) -> list[str]:
-    """Return the worktrees that a run created on other machines, each as `KIND@WHERE:FOLDER`."""
-    prefix = "derived worktree "
-    places = [name.removeprefix(prefix) for name in pins if name.startswith(prefix)]
-    return [place for place in places if not place.startswith("/")]
 
 
 class Worktrees:
