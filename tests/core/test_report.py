@@ -207,6 +207,26 @@ def test_artifacts_that_do_not_follow_the_convention_are_only_listed(hmz, run, t
     assert f"- `tasks`: `{json.dumps(tasks)}`\n- `branch`: `7`" in markdown
 
 
+def test_a_flows_warning_is_repeated_in_the_summary_and_the_report(hmz, run):
+    assert "\n  ! Already red\n" in run("ctx.artifact('warning', 'Already red')")
+    markdown = hmz("runs", "report")[1]
+    assert "### Warnings\n\n- Already red" in markdown
+    assert "### Result" not in markdown
+
+
+def test_a_run_that_an_agent_failed_says_how_to_change_the_agent(hmz, run):
+    body = """
+        prompt = task if ctx.resumed else "[[fail: 404]]"
+        await agent.run(prompt, session=await agent.spawn())
+    """
+    printed = run(body, options="resumable=True")
+    assert "To resume once the error is fixed: hmz resume" in printed
+    assert "repeat `hmz exec` with --resume" in printed
+    assert hmz("exec", "-f", "mine", "-a", "fake/other", "--resume", "Go.")[0] == 0
+    assert "fake/other" in hmz("runs", "report")[1]
+    assert "another agent" not in run("raise KeyError", options="resumable=True")
+
+
 def test_a_long_list_keeps_what_did_not_pass(hmz, run):
     printed, markdown = (
         run(sets("return False", TASKS[:1] * 500 + TASKS[1:])),

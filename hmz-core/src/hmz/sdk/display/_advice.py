@@ -37,6 +37,12 @@ def branch_host_of(artifacts: Mapping[str, Any]) -> str:
     return host if isinstance(host, str) and branch_of(artifacts) else ""
 
 
+def warning_of(artifacts: Mapping[str, Any]) -> str:
+    """Return what the flow wants read before its work is trusted, or ""."""
+    warning = artifacts.get("warning")
+    return warning if isinstance(warning, str) else ""
+
+
 def has_branch_passed(status: str, result: object, listed: Sequence[Task]) -> bool:
     """Return True if the flow's `branch` is fit to merge.
 

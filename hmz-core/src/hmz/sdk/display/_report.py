@@ -13,6 +13,7 @@ from hmz.sdk.display._advice import (
     larger_limits,
     merge_command,
     outcome_of,
+    warning_of,
     without_merge_advice,
 )
 from hmz.sdk.display._labels import Labels
@@ -99,7 +100,8 @@ class _Reader:
         self._link_tasks()
         report.branch = branch_of(report.artifacts)
         report.unanswered = list(dict.fromkeys(report.unanswered))
-        report.warnings = list(dict.fromkeys(report.warnings))
+        warnings = filter(None, (warning_of(report.artifacts), *report.warnings))
+        report.warnings = list(dict.fromkeys(warnings))
         has_passed = run.status == "done" and run.result is not False
         report.notes = [
             note if has_passed else without_merge_advice(note)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from hmz.sdk.display._advice import branch_host_of
+from hmz.sdk.display._advice import branch_host_of, warning_of
 from hmz.sdk.display._amounts import cost_of, spent_of
 from hmz.sdk.display._markdown import code, code_block, table, text
 from hmz.sdk.display._report import Report
@@ -98,6 +98,7 @@ def _result(report: Report) -> Iterator[str]:
         "work": True,
         "branch": report.branch,
         "branch_host": branch_host_of(report.artifacts),
+        "warning": warning_of(report.artifacts),
         "tasks": listed_tasks(report.artifacts, priced=True),
     }
     others = [name for name in report.artifacts if not shown_elsewhere.get(name)]

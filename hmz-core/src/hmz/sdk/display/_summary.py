@@ -11,6 +11,7 @@ from hmz.sdk.display._advice import (
     larger_limits,
     merge_command,
     outcome_of,
+    warning_of,
     without_merge_advice,
 )
 from hmz.sdk.display._amounts import spent_of
@@ -30,9 +31,12 @@ class ClosingSummary:
         self._calls = CallTasks()
         self._notes: list[str] = []
         self._is_priced = True
+        self._has_last_turn_failed = False
 
     def add(self, event: events.Event) -> None:
         self._calls.add(event)
+        if isinstance(event, events.TurnEnded):
+            self._has_last_turn_failed = event.status == "failed"
         if events.is_unpriced(event):
             self._is_priced = False
         elif isinstance(event, events.Notice) and event.level == "summary":
@@ -54,6 +58,8 @@ class ClosingSummary:
         yield from _task_lines(tasks)
         if listed:
             yield f"  {brief(tally(listed))}", ""
+        if warning := warning_of(ended.artifacts):
+            yield f"  ! {brief(warning, 300)}", "yellow"
         notes, self._notes = self._notes, []
         for note in notes:
             text = note if has_passed else without_merge_advice(note)
@@ -67,8 +73,15 @@ class ClosingSummary:
         if tasks or branch:
             yield f"  For the report: hmz runs report {ended.run}", "dim"
         if ended.status != "done" and is_resumable:
-            options = "" if self._resume_with else larger_limits(started, ended.usage)
-            yield f"  To resume: {self._resume_with or 'hmz resume'} {ended.run}{options}", "dim"
+            yield from ((f"  {line}", "dim") for line in self._how_to_resume(started, ended))
+
+    def _how_to_resume(self, started: events.RunStarted, ended: events.RunEnded) -> Iterator[str]:
+        has_failed = ended.status == "failed"
+        when = " once the error is fixed" if has_failed else ""
+        options = "" if self._resume_with else larger_limits(started, ended.usage)
+        yield f"To resume{when}: {self._resume_with or 'hmz resume'} {ended.run}{options}"
+        if has_failed and self._has_last_turn_failed and not self._resume_with:
+            yield "To go on with another agent or model, repeat `hmz exec` with --resume and its -a"
 
 
 def _task_lines(tasks: Sequence[Task]) -> Iterator[Line]:
