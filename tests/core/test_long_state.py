@@ -64,6 +64,8 @@ async def test_the_record_grows_with_what_is_new_and_readers_get_whole_values(
     run = Hmz().run("growing", "go", ["fake"], observers=[heard.append])
     assert await run == json.loads(writes(heard)[-1])
     assert writes(runs.events(run.id)) == writes(heard)
+    others = [event for event in runs.events(run.id) if event.type != "state_written"]
+    assert list(runs.events(run.id, with_state=False)) == others
     lines = runs.path(run.id).read_text().splitlines()
     assert sum(map(len, [line for line in lines if '"type":"state_' in line][-50:])) < 50 * 800
 

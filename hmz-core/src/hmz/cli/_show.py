@@ -74,7 +74,7 @@ def show(
         asyncio.run(follow_events())
     else:
         with output.batching_lines():
-            for event in runs.events(summary.id):
+            for event in runs.events(summary.id, with_state=as_json):
                 print_event(event)
     if chosen and not tree.roots:
         raise InputError(
@@ -98,7 +98,7 @@ def report(run: RunArgument = "last", as_json: JsonFlag = False) -> None:
     summary = runs.get(run)
     if summary.status == "unreadable":
         raise RecordError(summary.error)
-    made = make_report(summary, runs.events(summary.id))
+    made = make_report(summary, runs.events(summary.id, with_state=False))
     if as_json:
         fields = asdict(made)
         output.json(fields.pop("run") | fields)

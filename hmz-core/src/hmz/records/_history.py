@@ -98,10 +98,13 @@ class History:
         """Return the debug logs of runs that were refused, and so have no record."""
         return [log for log in self.folder.glob("*.log") if not self.path(log.stem).exists()]
 
-    def events(self, run: str) -> Iterator[Event]:
-        """Yield the events recorded so far. Raises `RecordError` on reaching a damaged line."""
+    def events(self, run: str, *, with_state: bool = True) -> Iterator[Event]:
+        """Yield the events recorded so far. Raises `RecordError` on reaching a damaged line.
+
+        Without `with_state`, skip `StateWritten`, whose values can take long to rebuild.
+        """
         with self.path(self._find(run)).open("rb") as file:
-            yield from EventReader(file).read()
+            yield from EventReader(file, with_state=with_state).read()
 
     def select(self, run: str, *kinds: type[Event]) -> Iterator[Event]:
         """Yield the events of these kinds. It is much quicker than `events`, and checks less."""

@@ -25,6 +25,9 @@ from hmz.records._state_edits import STATE_EDITED, StateEdits
 
 _FIRST_FORMAT, _FORMAT_WITH_EDITS = 1, 2
 _TASK_IN_HEADER = 200
+_STATE_LINES = tuple(
+    f'{{"type":"{kind}"'.encode() for kind in (events.StateWritten.type, STATE_EDITED)
+)
 # Retry the lock, because `is_locked` takes it for an instant.
 _LOCK_TRIES, _LOCK_WAIT_SECONDS = 10, 0.02
 
@@ -185,9 +188,10 @@ def read_usage(recorded: dict[str, Any]) -> dict[str, Any]:
 class EventReader:
     """Reads the events of an open record from its start, and more as the record grows."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, *, with_state: bool = True) -> None:
         read_header(file.name, file.readline())
         self._file = file
+        self._skipped = () if with_state else _STATE_LINES
         self._line_number = 1
         self._state_edits = StateEdits()
 
@@ -198,6 +202,8 @@ class EventReader:
                 self._file.seek(-len(line), os.SEEK_CUR)
                 return
             self._line_number += 1
+            if line.startswith(self._skipped):
+                continue
             try:
                 event = self._parse(line)
             except (ValueError, TypeError, LookupError):
@@ -210,10 +216,12 @@ class EventReader:
         if data["type"] == STATE_EDITED:
             self._state_edits.expand(data)
         if event := events.Event.from_json(data):
-            for name in ("usage", "total"):
-                if name in data:
-                    read_usage(data[name])
-            self._state_edits.add(event)
+            if "usage" in data:
+                read_usage(data["usage"])
+            if "total" in data:
+                read_usage(data["total"])
+            if not self._skipped:
+                self._state_edits.add(event)
         return event
 
 

@@ -35,10 +35,10 @@ class ClosingSummary:
 
     def add(self, event: events.Event) -> None:
         self._calls.add(event)
-        if isinstance(event, events.TurnEnded):
-            self._has_last_turn_failed = event.status == "failed"
         if events.is_unpriced(event):
             self._is_priced = False
+        if isinstance(event, events.TurnEnded):
+            self._has_last_turn_failed = event.status == "failed"
         elif isinstance(event, events.Notice) and event.level == "summary":
             self._notes.append(event.text)
 

@@ -29,6 +29,9 @@ _FREQUENT_AND_UNSHOWN = (
     events.SessionOpened,
     events.SessionClosed,
 )
+_TOKEN_KINDS = [
+    (kind, f"{kind}_tokens") for kind in ("input", "output", "cache_read", "cache_write")
+]
 _PROMPT_REASONS = {
     "steer": "steered",
     "stop_hook": "told to continue",
@@ -77,6 +80,8 @@ class Transcript:
             case events.TurnStarted():
                 self.working[event.session] = event.role
                 yield f"● {self._session_label(event.session, event.role)} is working", "bold"
+            case events.TurnEnded():
+                yield from self._turn_ended(event)
             case events.Said():
                 yield self._agent_line(event.session, event.role, event.text), ""
             case events.ToolCalled():
@@ -95,8 +100,6 @@ class Transcript:
                     f"! {who}: {brief(event.error, 300)}; trying {event.agent} {when}",
                     "yellow",
                 )
-            case events.TurnEnded():
-                yield from self._turn_ended(event)
             case events.Printed():
                 yield self.labels.prefix(event.call) + event.text, ""
             case events.Unanswered():
@@ -142,11 +145,7 @@ class Transcript:
         name, usage = self._session_label(event.session, event.role), event.usage
         self.working.pop(event.session, None)
         self._running_tools.pop(event.session, None)
-        counts = [
-            f"{kind} {count(usage[f'{kind}_tokens'])}"
-            for kind in ("input", "output", "cache_read", "cache_write")
-            if usage[f"{kind}_tokens"]
-        ]
+        counts = [f"{kind} {count(usage[key])}" for kind, key in _TOKEN_KINDS if usage[key]]
         if counts or usage["cost"]:
             cost = dollars(usage["cost"]) if event.priced else "cost unknown"
             yield "✻ " + " · ".join(filter(None, (*counts, cost, event.model, name))), "dim"

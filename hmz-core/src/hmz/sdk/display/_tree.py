@@ -7,6 +7,8 @@ from typing import Literal
 
 from hmz.plugins import events
 
+_FREQUENT_AND_IGNORED = (events.Said, events.StateWritten, events.ToolCalled, events.ToolFinished)
+
 
 @dataclass(eq=False, kw_only=True)
 class Node:
@@ -63,16 +65,10 @@ class CallTree:
 
     def add(self, event: events.Event) -> None:
         """Update the tree with the run's next event."""
+        # A long record is mostly these and the first cases, and each case tried takes time.
+        if isinstance(event, _FREQUENT_AND_IGNORED):
+            return
         match event:
-            case events.RunStarted():
-                self.interrupt("crashed")
-            case events.RunEnded():
-                self.interrupt(event.status)
-            case events.CallStarted():
-                node = self._calls[event.call] = Node(
-                    kind="call", number=event.call, label=event.ref, given_label=event.label
-                )
-                self._attach(node, event.parent)
             case events.SessionOpened():
                 node = Node(
                     kind="session",
@@ -98,6 +94,15 @@ class CallTree:
                     self._sessions.pop(event.session),
                     self._last_turn_status.pop(event.session, "done"),
                 )
+            case events.RunStarted():
+                self.interrupt("crashed")
+            case events.RunEnded():
+                self.interrupt(event.status)
+            case events.CallStarted():
+                node = self._calls[event.call] = Node(
+                    kind="call", number=event.call, label=event.ref, given_label=event.label
+                )
+                self._attach(node, event.parent)
             case events.CallEnded() if event.call in self._calls:
                 self._calls[event.call].returned_false = event.returned_false
                 self._end(self._calls.pop(event.call), event.status)
