@@ -20,7 +20,8 @@ class Labels:
 
     def add(self, event: events.Event) -> None:
         """Update the labels with the run's next event."""
-        if not (self.calls or self.sessions or getattr(event, "label", "")):
+        label: str = getattr(event, "label", "")
+        if not (label or self.calls or self.sessions):
             return
         match event:
             case events.CallStarted() if path := self._path(event.parent, event.label):
