@@ -16,7 +16,14 @@ from hmz.flows import InputError, RecordError
 from hmz.plugins import events, near_match
 from hmz.plugins.events import Event
 from hmz.records._pid_file import PidFile
-from hmz.records._record import EventReader, Record, is_locked, read_header, read_usage
+from hmz.records._record import (
+    EventReader,
+    Record,
+    is_locked,
+    line_prefixes,
+    read_header,
+    read_usage,
+)
 
 _SUFFIX = ".jsonl"
 _USAGE_LINE_PREFIXES = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
@@ -108,7 +115,7 @@ class History:
 
     def select(self, run: str, *kinds: type[Event]) -> Iterator[Event]:
         """Yield the events of these kinds. It is much quicker than `events`, and checks less."""
-        prefixes = tuple(f'{{"type":"{kind.type}"'.encode() for kind in kinds)
+        prefixes = line_prefixes(*(kind.type for kind in kinds))
         with self.path(self._find(run)).open("rb") as file:
             for line in file:
                 if line.startswith(prefixes):

@@ -25,9 +25,6 @@ from hmz.records._state_edits import STATE_EDITED, StateEdits
 
 _FIRST_FORMAT, _FORMAT_WITH_EDITS = 1, 2
 _TASK_IN_HEADER = 200
-_STATE_LINES = tuple(
-    f'{{"type":"{kind}"'.encode() for kind in (events.StateWritten.type, STATE_EDITED)
-)
 # Retry the lock, because `is_locked` takes it for an instant.
 _LOCK_TRIES, _LOCK_WAIT_SECONDS = 10, 0.02
 
@@ -153,6 +150,11 @@ def _encode(data: dict[str, Any]) -> bytes:
         return json.dumps(data, separators=(",", ":"), default=repr).encode()
 
 
+def line_prefixes(*types: str) -> tuple[bytes, ...]:
+    """Return how lines of these types start, to tell them without parsing."""
+    return tuple(f'{{"type":"{type}"'.encode() for type in types)
+
+
 def is_locked(descriptor: int) -> bool:
     """Return True if a live run has locked the record that is open at `descriptor`."""
     try:
@@ -191,7 +193,7 @@ class EventReader:
     def __init__(self, file: BinaryIO, *, with_state: bool = True) -> None:
         read_header(file.name, file.readline())
         self._file = file
-        self._skipped = () if with_state else _STATE_LINES
+        self._skipped = () if with_state else line_prefixes(events.StateWritten.type, STATE_EDITED)
         self._line_number = 1
         self._state_edits = StateEdits()
 
