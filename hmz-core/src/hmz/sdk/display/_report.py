@@ -126,10 +126,11 @@ class _Reader:
         """Give each task the call and the kept work whose label is its `TITLE` or `ID. TITLE`."""
         calls = {task.title: task for task in self._labelled.tasks}
         kept = {work["label"]: work for work in self._report.work if work["label"]}
+        labels = {*calls, *kept}
         for task in self._report.tasks:
             # A flow may have shortened the title, so the number is enough.
             numbered = (label for label in calls if label.startswith(f"{task.id}. "))
-            label = task.title if task.title in {*calls, *kept} else next(numbered, "")
+            label = task.title if task.title in labels else next(numbered, "")
             if call := calls.get(label):
                 task.call = task.call or call.call
                 if (task.status, call.status) == ("skipped", "running"):
