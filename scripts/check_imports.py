@@ -12,7 +12,7 @@ from importlinter.cli import lint_imports
 
 LAYERS = [
     "cli",
-    "(agents) | (runner)",
+    "(agents) | (runner) | (runtime)",
     "sdk | (_sync)",
     "runs",
     "(records) | (config)",

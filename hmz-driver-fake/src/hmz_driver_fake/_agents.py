@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from hmz.flows import (
@@ -12,6 +13,7 @@ from hmz.flows import (
     SubagentStartHookAgentMixin,
     SubagentStopHookAgentMixin,
     UnsupportedOperation,
+    Usage,
 )
 from hmz.plugins import (
     Answer,
@@ -149,10 +151,12 @@ class FakeSession(Conversation):
         skills: The names of the skills that it was last opened with.
         workdir: The folder that it was last opened in, for a reply that writes files there.
         closed: Whether it is closed now.
+        usage: What its successful turns have spent.
     """
 
     permission = Permission()
     workdir = ""
+    usage = Usage()
 
     def __init__(self, driver: FakeAgentDriver, id: str, forked_from: "FakeSession | None") -> None:
         self.id = id
@@ -225,6 +229,11 @@ class FakeSession(Conversation):
             self._listener = None
             self._queued_steers.clear()
         answer = as_answer(said, prompt.output_schema)
+        self.usage = Usage(
+            duration=self.usage.duration + timedelta(seconds=driver._seconds),
+            cost=self.usage.cost + (driver._spend.cost or 0),
+            output_tokens=self.usage.output_tokens + driver._spend.output_tokens,
+        )
         listener.spent(driver._spend)
         listener.said(answer.text)
         return answer

@@ -12,6 +12,7 @@ from hmz.flows import (
     EnvUnavailable,
     GitEnvMixin,
     GitRepoEnvMixin,
+    RewindableEnvMixin,
     ShellEnvMixin,
 )
 from hmz.plugins import MACHINE_MIXINS, Completed, Fence, Machine, Process, Resources, Workspace
@@ -70,6 +71,8 @@ class FakeEnvDriver:
         self.capabilities = ENV_MIXINS if capabilities is None else frozenset(capabilities)
         if BashEnvMixin in self.capabilities:
             self.capabilities |= {ShellEnvMixin}
+        if RewindableEnvMixin in self.capabilities:
+            self.capabilities |= {GitEnvMixin}
         if {ShellEnvMixin, GitEnvMixin} <= self.capabilities:
             self.capabilities |= {GitRepoEnvMixin}
         self.commands: list[Command] = []
@@ -100,6 +103,16 @@ class FakeEnvDriver:
         """The files of each branch that a flow has made, by relative path."""
         history = self._folders.history
         return {name: dict(history.files(tip)) for name, tip in history.branches.items()}
+
+    @property
+    def clones(self) -> list[str]:
+        """The ids of the temporary clones that exist now, oldest first."""
+        return self._folders.temporary_ids("copies")
+
+    @property
+    def scratches(self) -> list[str]:
+        """The ids of the scratch folders that exist now, oldest first."""
+        return self._folders.temporary_ids("scratch")
 
     def text(self, path: _Path) -> str:
         """Return a file's text. Raises `EnvFileNotFound` if there is no such file."""

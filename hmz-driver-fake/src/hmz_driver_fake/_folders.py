@@ -56,6 +56,11 @@ class MemoryFolders(EnvExtension):
         self._request_counts: Counter[object] = Counter()
         self._owners: dict[str, str | None] = {}
         """Each clone and scratch folder, with the flow call that owns it (None once that ends)."""
+        self._ids: dict[str, str] = {}
+        """The id that a flow gave each clone and scratch folder."""
+
+    def temporary_ids(self, kind: str) -> list[str]:
+        return [id for folder, id in self._ids.items() if is_within(folder, f"/tmp/{kind}")]
 
     def begin_run(self, *, resume: bool) -> None:
         self._request_counts.clear()
@@ -175,18 +180,18 @@ class MemoryFolders(EnvExtension):
         folder = _temporary_folder("copies", use, id)
         if self._owners.get(folder) not in (None, use.call):
             raise TempCloneBusy(f"the clone {id!r} is in use by another call: use a different id")
-        return self._acquire(use, folder, self._disk.under(use.workspace.workdir))
+        return self._acquire(use, id, folder, self._disk.under(use.workspace.workdir))
 
     async def destroy_temp_clone(self, use: EnvUse, id: str) -> None:
         self._remove(_temporary_folder("copies", use, id))
 
     async def derive_scratch(self, use: EnvUse, id: str) -> str:
-        return self._acquire(use, _temporary_folder("scratch", use, id), {})
+        return self._acquire(use, id, _temporary_folder("scratch", use, id), {})
 
     async def destroy_scratch(self, use: EnvUse, id: str) -> None:
         self._remove(_temporary_folder("scratch", use, id))
 
-    def _acquire(self, use: EnvUse, folder: str, files: Mapping[str, bytes]) -> str:
+    def _acquire(self, use: EnvUse, id: str, folder: str, files: Mapping[str, bytes]) -> str:
         async def release() -> None:
             if self._owners.get(folder) == use.call:
                 self._owners[folder] = None
@@ -196,6 +201,7 @@ class MemoryFolders(EnvExtension):
         if folder not in self._owners:
             head = self._head.under(use.workspace.workdir) if files else {}
             self._create_checkout(folder, files, head=head)
+            self._ids[folder] = id
         if self._owners.get(folder) is None:
             self._owners[folder] = use.call
             use.at_call_end(release)
@@ -203,6 +209,7 @@ class MemoryFolders(EnvExtension):
 
     def _remove(self, folder: str) -> None:
         self._owners.pop(folder, None)
+        self._ids.pop(folder, None)
         self._checkouts.pop(folder, None)
         for ref in [ref for ref in self._snapshots if ref.startswith(_snapshot_prefix(folder))]:
             del self._snapshots[ref]

@@ -43,11 +43,13 @@ async def run_fake(
         outworlder: The person, who is otherwise away.
         local: The folder that the run starts in.
         journal: A file for the run's record, which holds its `ctx.state`.
-        resume: Start from the state in `journal`.
+        resume: Start from the state in `journal`, or afresh if it has none yet.
         observers: Functions to call with every event.
     """
     hmz = Hmz(settings=Settings.defaults())
     found = flow if isinstance(flow, Flow) else hmz.flows.load(os.fspath(flow))
+
+    resume = resume and journal is not None and _has_content(Path(journal))
 
     specs: dict[str, AgentSpec] = {}
     for name, given in (agents or {}).items():
@@ -87,6 +89,10 @@ async def run_fake(
         resume=resume,
         observers=observers,
     )
+
+
+def _has_content(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size > 0
 
 
 def _spec_of(fake: FakeAgentDriver) -> AgentSpec:

@@ -11,6 +11,7 @@ from hmz.engine._commands import CommandLog, command_failed
 from hmz.engine._instances import Extensions
 from hmz.engine._scope import CallScope
 from hmz.flows import Env, UnsupportedOperation
+from hmz.flows._mixins import STANDS_FOR
 from hmz.plugins import EnvRole, EnvUse, Workspace
 
 
@@ -88,9 +89,10 @@ class GrantedEnv:
 
     async def forward(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         await self._scope.block_if_abandoned()
-        mixins = [base for base in self.declared.cls.__mro__ if base in self.declared.mixins]
         # Try the mixins that define `method` first. The others may forward it from another method.
-        for mixin in sorted(mixins, key=lambda mixin: method not in vars(mixin)):
+        for base in sorted(self.declared.cls.__mro__, key=lambda base: method not in vars(base)):
+            if (mixin := STANDS_FOR.get(base, base)) not in self.declared.mixins:
+                continue
             extension = self._extensions.get(self.workspace, mixin)
             if implementation := getattr(extension, method, None):
                 use = EnvUse(

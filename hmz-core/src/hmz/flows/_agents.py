@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 from hmz.flows import _hooks as hooks
 from hmz.flows._hooks import HookFn, HookKind
+from hmz.flows._kinds import HarnessKind, KindName
 from hmz.flows._mixins import refuse_attribute
 from hmz.flows._permissions import Permission
 from hmz.flows._runtime import AgentHandle, SessionHandle, check_label, runtime_for
@@ -78,9 +79,9 @@ class Agent:
         return self._handle.role
 
     @property
-    def harness(self) -> str:
+    def harness(self) -> HarnessKind | KindName:
         """The CLI's name."""
-        return self._handle.harness
+        return HarnessKind.named(self._handle.harness)
 
     @property
     def model(self) -> str:

@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 from datetime import timedelta
 
+from hmz.flows._model_methods import ModelMethods
+
 LIMITS = ("duration", "cost", "output_tokens")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Graceful:
+class Graceful(ModelMethods):
     """For each limit, whether a running turn may finish once that limit is spent."""
 
     duration: bool = True
@@ -17,7 +19,7 @@ class Graceful:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Usage:
+class Usage(ModelMethods):
     """Time taken, US dollars, and output tokens."""
 
     duration: timedelta = timedelta()
@@ -26,7 +28,7 @@ class Usage:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Budget:
+class Budget(ModelMethods):
     """Limits on what a run, a call or a turn may spend. A limit is spent when usage reaches it.
 
     Attributes:
@@ -58,6 +60,11 @@ class Budget:
                 object.__setattr__(self, name, span)
         if not isinstance(self.graceful, bool | Graceful):
             raise ValueError(f"graceful must be True, False or a Graceful, not {self.graceful!r}")
+
+    @property
+    def graces(self) -> Graceful:
+        """`graceful`, limit by limit."""
+        return Graceful(**{name: self.is_graceful(name) for name in LIMITS})
 
     def limit(self, name: str) -> float:
         """Return one limit as a number (a duration in seconds), or infinity if it is not set."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
-from hmz.flows._mixins import refuse_attribute
+from hmz.flows._kinds import EnvBackendKind, KindName
+from hmz.flows._mixins import STANDS_FOR, refuse_attribute
 from hmz.flows._runtime import EnvHandle
 from hmz.flows.errors import CapabilityNotGranted
 
@@ -49,9 +50,9 @@ class Env:
         return self._handle.workdir
 
     @property
-    def backend(self) -> str:
+    def backend(self) -> EnvBackendKind | KindName:
         """The kind of environment: the `KIND` of `-e ROLE=KIND@WHERE`."""
-        return self._handle.backend
+        return EnvBackendKind.named(self._handle.backend)
 
     @property
     def provider(self) -> str:
@@ -230,8 +231,8 @@ class GitRepoEnvMixin(EnvMixin):
         await self._forward("advance", branch, ref)
 
 
-class GitEnvMixin(EnvMixin):
-    """Grants snapshots of the files that git does not ignore, tracked or not."""
+class RewindableEnvMixin(EnvMixin):
+    """The methods of `GitEnvMixin`. A role that declares it asks for that capability."""
 
     async def snapshot(self, name: str | None = None) -> str:
         """Save the files under a ref, and return it. No file, index or branch changes.
@@ -248,6 +249,13 @@ class GitEnvMixin(EnvMixin):
     async def snapshots(self) -> list[str]:
         """Return the refs of the snapshots taken here, oldest first."""
         return list(await self._forward("snapshots"))
+
+
+class GitEnvMixin(RewindableEnvMixin, EnvMixin):
+    """Grants snapshots of the files that git does not ignore, tracked or not."""
+
+
+STANDS_FOR[RewindableEnvMixin] = GitEnvMixin
 
 
 class TemporaryClonedDirEnvMixin(EnvMixin):

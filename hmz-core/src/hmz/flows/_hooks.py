@@ -156,7 +156,9 @@ class SubagentStartHookParams(HookParams):
 
 @dataclass(frozen=True, kw_only=True)
 class SubagentStartHookResult(HookResult):
-    """The subagent starts regardless."""
+    """The subagent starts regardless: no CLI waits for this, so `context` has no effect."""
+
+    context: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +171,10 @@ class SubagentStopHookParams(HookParams):
 
 @dataclass(frozen=True, kw_only=True)
 class SubagentStopHookResult(HookResult):
-    """The subagent finishes regardless."""
+    """The subagent finishes regardless: no CLI waits for this, so `block` has no effect."""
+
+    block: bool = False
+    reason: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,10 +11,14 @@ class PermissionKind(IntEnum):
     READ = 1
     ALL = 2
 
+    @classmethod
+    def _missing_(cls, value: object) -> "PermissionKind | None":
+        return cls.__members__.get(value.upper()) if isinstance(value, str) else None
+
 
 @dataclass(frozen=True)
 class Permission:
-    """What an agent may touch.
+    """What an agent may touch. Each scope is a `PermissionKind`, or its name, such as "read".
 
     Attributes:
         local: The workdir.
@@ -33,8 +37,10 @@ class Permission:
 
     def __post_init__(self) -> None:
         for scope, kind in vars(self).items():
-            if not isinstance(kind, PermissionKind):
-                raise ValueError(f"{scope} must be a PermissionKind, not {kind!r}")
+            if isinstance(kind, str) and kind.upper() in PermissionKind.__members__:
+                object.__setattr__(self, scope, PermissionKind[kind.upper()])
+            elif not isinstance(kind, PermissionKind):
+                raise ValueError(f"{scope} must be a PermissionKind or its name, not {kind!r}")
         if not self.local >= self.user >= self.system:
             raise ValueError(f"a permission needs local >= user >= system, unlike {self}")
         if self.online is PermissionKind.READ:
