@@ -20,8 +20,10 @@ class FakeModelLog:
             schema = prompt.output_schema and prompt.output_schema.model_json_schema()
             skills = [skill.name for skill in conversation._tools._setup.skills]
             self.told += [prompt.text, conversation.id, json.dumps(schema), *skills]
+            self.told += [conversation._tools._setup.instructions]
+            self.told += [image.base64 for image in prompt.images]
             answer = await turn(conversation, prompt, LoggingListener(listener, self))
-            self.told.append(conversation.id)
+            self.told += [conversation.id, str(conversation._mcp.tools)]
             return answer
 
         async def logged_steer(conversation, text, *, queued):

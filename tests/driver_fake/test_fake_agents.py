@@ -11,9 +11,11 @@ from hmz.flows import (
     AgentMixin,
     ClaudeCodeAgent,
     CodexAgent,
+    ImagesAgentMixin,
     KimiCodeAgent,
     LocalEnv,
     Outworlder,
+    ToolsAgentMixin,
 )
 from hmz.sdk import fakes
 
@@ -58,7 +60,10 @@ def test_an_unknown_cli_suggests_the_near_one():
 
 @pytest.mark.parametrize("role", [ClaudeCodeAgent, CodexAgent, KimiCodeAgent])
 def test_a_fake_has_exactly_the_mixins_of_its_clis_role(role):
-    assert fakes.FakeAgentDriver(role._harness).capabilities == set(role.__bases__) - {Agent}
+    optional = {ToolsAgentMixin, ImagesAgentMixin}
+    assert fakes.FakeAgentDriver(role._harness).capabilities == {*role.__bases__, *optional} - {
+        Agent
+    }
 
 
 @pytest.mark.parametrize("agents", [{}, {"agent": "hello"}])

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from hmz.flows import (
     AskUserHookAgentMixin,
+    McpServer,
     Permission,
     SessionError,
     SubagentStartHookAgentMixin,
@@ -16,6 +18,7 @@ from hmz.flows import (
     Usage,
 )
 from hmz.plugins import (
+    TOOL_SERVER,
     Answer,
     Conversation,
     Driver,
@@ -109,6 +112,7 @@ class FakeAgentDriver(Driver):
             structured_output=True,
             blocks_tools=harness not in CANNOT_BLOCK_TOOLS,
             skills=True,
+            instructions=harness != "acp",
         )
 
     def _bind_services(self, services: Services) -> Driver:
@@ -128,6 +132,10 @@ class FakeAgentDriver(Driver):
             self.sessions.append(session)
         session.permission = setup.fence.permission
         session.skills = tuple(skill.name for skill in setup.skills)
+        session.instructions = setup.instructions
+        session.offered = tuple(tool.name for tool in setup.tools)
+        session.mcp_servers = dict(setup.mcp_servers)
+        session.mcp_servers.pop(TOOL_SERVER, None)
         if session.closed:
             session.workdir = setup.workdir
             session.closed = False
@@ -140,7 +148,7 @@ class FakeSession(Conversation):
     """One session of a `FakeAgentDriver`. It stays the same object when it is reopened.
 
     A reply function gets it as `session`, and calls its methods to act as the agent. Outside a
-    turn, `tool`, `ask`, `notify`, `subagent` and `until_steered` raise `SessionError`.
+    turn, those methods raise `SessionError`.
 
     Attributes:
         forked_from: The session that this one is a fork of, or None.
@@ -149,13 +157,18 @@ class FakeSession(Conversation):
         steered: The text of every steer.
         permission: The permission that it was last opened with.
         skills: The names of the skills that it was last opened with.
+        instructions: What was last added to its system prompt.
+        offered: The names of the role's tools, which `use` calls.
+        mcp_servers: The role's MCP servers, by name. A fake starts none.
+        images: The bytes of every image that it was sent.
         workdir: The folder that it was last opened in, for a reply that writes files there.
         closed: Whether it is closed now.
         usage: What its successful turns have spent.
     """
 
     permission = Permission()
-    workdir = ""
+    workdir = instructions = ""
+    offered: tuple[str, ...] = ()
     usage = Usage()
 
     def __init__(self, driver: FakeAgentDriver, id: str, forked_from: "FakeSession | None") -> None:
@@ -165,6 +178,8 @@ class FakeSession(Conversation):
         self.tools: list[tuple[str, Mapping[str, Any], bool]] = []
         self.steered: list[str] = []
         self.skills: tuple[str, ...] = ()
+        self.mcp_servers: dict[str, McpServer] = {}
+        self.images: list[bytes] = []
         self.closed = True
         self._driver = driver
         self._listener: TurnListener | None = None
@@ -173,13 +188,43 @@ class FakeSession(Conversation):
 
     async def tool(self, name: str, input: Mapping[str, Any] | None = None) -> bool:
         """Put a tool call to the flow's hooks, and return True if it is allowed. Nothing runs."""
-        listener, input = self._turn_listener("tool"), dict(input or {})
-        call = f"{self.id}-{os.urandom(4).hex()}"
-        listener.tool_called(call, name, input)
-        refusal = await run_tool_hooks(name, input, listener, self._driver._spec)
+        listener = self._turn_listener("tool")
+        call, refusal = await self._ask_hooks(listener, name, dict(input or {}))
         listener.tool_finished(call, refusal or "", failed=refusal is not None)
-        self.tools.append((name, input, refusal is None))
         return refusal is None
+
+    async def use(self, name: str, input: Mapping[str, Any] | None = None) -> str:
+        """Call one of the role's `_tools`. Return what the model reads, even if that is an error.
+
+        Raises:
+            UnsupportedOperation: The role has no such tool.
+        """
+        listener, input = self._turn_listener("use"), dict(input or {})
+        if name not in self.offered:
+            raise UnsupportedOperation(
+                f"this role has no tool {name!r}: {suggest(name, self.offered)}"
+            )
+        call = self._new_call(listener, name, input)
+        text, failed = await listener.call_tool(name, input)
+        listener.tool_finished(call, text, failed=failed)
+        return text
+
+    async def run_cli(self, argv: Sequence[str]) -> tuple[int, str, str]:
+        """Run one of the role's `_clis` as a shell call. Return its status, stdout and stderr.
+
+        The status is 126 if a hook or a deny rule refuses it, and 127 if there is no such program.
+        """
+        listener = self._turn_listener("run_cli")
+        if isinstance(argv, str) or not argv:
+            raise TypeError("run_cli takes a list: the program's name, then its arguments")
+        call, refusal = await self._ask_hooks(listener, "Bash", {"command": shlex.join(argv)})
+        if refusal is None:
+            done = await listener.run_cli(argv)
+            status, stdout, stderr = done.status, done.stdout.decode(), done.stderr.decode()
+        else:
+            status, stdout, stderr = 126, "", f"{refusal}\n"
+        listener.tool_finished(call, stdout + stderr, failed=status != 0)
+        return status, stdout, stderr
 
     async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
         """Ask the user a question, and return the answer, or None if nobody answered.
@@ -220,6 +265,7 @@ class FakeSession(Conversation):
         driver = self._driver
         driver.prompts.append(prompt.text)
         self.prompts.append(prompt.text)
+        self.images += [image.data for image in prompt.images]
         self._listener = listener
         try:
             if driver._seconds:
@@ -252,6 +298,20 @@ class FakeSession(Conversation):
         if not self.closed:
             self.closed = True
             self._driver.live -= 1
+
+    def _new_call(self, listener: TurnListener, tool: str, input: Mapping[str, Any]) -> str:
+        call = f"{self.id}-{os.urandom(4).hex()}"
+        listener.tool_called(call, tool, input)
+        return call
+
+    async def _ask_hooks(
+        self, listener: TurnListener, tool: str, input: Mapping[str, Any]
+    ) -> tuple[str, str | None]:
+        """Report a call, and return its id and the reason why the hooks refuse it, if they do."""
+        call = self._new_call(listener, tool, input)
+        refusal = await run_tool_hooks(tool, input, listener, self._driver._spec)
+        self.tools.append((tool, input, refusal is None))
+        return call, refusal
 
     def _turn_listener(self, method: str, *any_of: type) -> TurnListener:
         if self._listener is None:

@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from anyio.abc import ByteStream
+
 from hmz.flows import (
     BashEnvMixin,
     EnvCommandTimeout,
@@ -15,7 +17,16 @@ from hmz.flows import (
     RewindableEnvMixin,
     ShellEnvMixin,
 )
-from hmz.plugins import MACHINE_MIXINS, Completed, Fence, Machine, Process, Resources, Workspace
+from hmz.plugins import (
+    MACHINE_MIXINS,
+    Completed,
+    Fence,
+    Forward,
+    Machine,
+    Process,
+    Resources,
+    Workspace,
+)
 from hmz_driver_fake._commands import Command, CommandResult, as_argv, run_builtin
 from hmz_driver_fake._disk import Disk, resolve
 from hmz_driver_fake._folders import FOLDER_MIXINS, MemoryFolders
@@ -146,10 +157,20 @@ class FakeEnvDriver:
         )
 
 
+class _UnusedForward(Forward):
+    """No process runs in memory, so nothing connects. A fake agent calls its listener instead."""
+
+    path = "/tmp/run/socket"
+    python = "python3"
+
+    async def aclose(self) -> None:
+        self.is_open = False
+
+
 class _MemoryMachine(Machine):
     home = "/home/fake"
     run_folder = "/tmp/run"
-    can_fence = True
+    can_fence = can_forward = True
 
     def __init__(self, env: FakeEnvDriver, resources: Resources) -> None:
         self.variables = {"HOME": self.home}
@@ -165,6 +186,9 @@ class _MemoryMachine(Machine):
         fence: Fence | None = None,
     ) -> Process:
         raise EnvUnavailable(f"a fake environment is in memory, and cannot start {argv[0]}")
+
+    async def forward(self, on_connection: Callable[[ByteStream], object]) -> Forward:
+        return _UnusedForward()
 
     async def which(self, program: str) -> str | None:
         return None

@@ -14,6 +14,7 @@ _FAKE_CLI = DriverSpec(
     structured_output=True,
     blocks_tools=True,
     skills=True,
+    instructions=True,
 )
 
 

@@ -4,14 +4,17 @@ import asyncio
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from anyio.abc import ByteStream
+
 from hmz.flows.errors import EnvConnectionError, EnvError, EnvUnavailable
-from hmz.plugins import Fence, Machine, Process, Resources, run_shielded
+from hmz.plugins import Fence, Forward, Machine, Process, Resources, run_shielded
 from hmz_env_local._bootstrap import bootstrap_line, python_arguments
 from hmz_env_local._connection import Connection
+from hmz_env_local._forward import SupervisedForward
 from hmz_env_local._process import SupervisedProcess
 from hmz_env_local._supervisor.folders import RunFolders
 
@@ -34,6 +37,7 @@ class SupervisedMachine(Machine):
         launch_patience: Seconds that the launch may take. Defaults to `patience`.
     """
 
+    can_forward = True
     _supervisor_is_child = False
 
     def __init__(
@@ -110,6 +114,9 @@ class SupervisedMachine(Machine):
             protected=self._protected,
             fence=asdict(fence) if fence and self.can_fence else None,
         )
+
+    async def forward(self, on_connection: Callable[[ByteStream], object]) -> Forward:
+        return await SupervisedForward.listen(await self._get_connection(), on_connection)
 
     def end_processes_threadsafe(self) -> None:
         if connection := self._connection:

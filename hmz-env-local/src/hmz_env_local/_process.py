@@ -16,7 +16,7 @@ from hmz_env_local._supervisor import wire
 log = logging.getLogger("hmz.env.process")
 
 
-class _Input(ByteSendStream):
+class Input(ByteSendStream):
     """Stdin. `send` returns once the pipe accepts the data, and delivers it even if cancelled."""
 
     def __init__(self, connection: Connection, process: int) -> None:
@@ -37,7 +37,7 @@ class _Input(ByteSendStream):
         self._connection.send("close", process=self._process, stream=0)
 
 
-class _Output(ByteReceiveStream):
+class Output(ByteReceiveStream):
     """Stdout or stderr. The supervisor sends at most `WINDOW_BYTES` ahead of the reader."""
 
     def __init__(self, connection: Connection, process: int, stream: int) -> None:
@@ -82,11 +82,11 @@ class SupervisedProcess(Process):
         self._connection = connection
         self._label = label
         self._id = next(connection.ids)
-        self._outputs = {stream: _Output(connection, self._id, stream) for stream in (1, 2)}
+        self._outputs = {stream: Output(connection, self._id, stream) for stream in (1, 2)}
         self._status: int | None = None
         self._exited = asyncio.Event()
         self._gone = asyncio.Event()
-        self.stdin = _Input(connection, self._id)
+        self.stdin = Input(connection, self._id)
         self.stdout, self.stderr = self._outputs.values()
 
     @classmethod

@@ -21,3 +21,14 @@ async def run_shielded(work: Awaitable[_T]) -> _T:
             task.exception()
         raise cancelled
     return task.result()
+
+
+async def first_finished(*works: Awaitable[object]) -> None:
+    """Await all of `works` until one returns or raises, then cancel the others."""
+    tasks = [asyncio.ensure_future(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    await asyncio.gather(*done)

@@ -1,14 +1,39 @@
-"""Interrupting a thread that is blocked, from another thread."""
+"""Calling a function on a thread, and interrupting a thread that is blocked."""
 
+import asyncio
+import concurrent.futures
+import contextvars
 import ctypes
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 # Programs ignore this signal by default, and almost none has a use for it.
 _WAKE_SIGNAL = signal.SIGURG
+
+
+async def call_on_daemon_thread(function: Callable[[], Any]) -> Any:
+    """Return what `function` returns. Cancelling leaves it running, but it cannot delay an exit."""
+    outcome: concurrent.futures.Future[tuple[Any, BaseException | None]]
+    outcome = concurrent.futures.Future()
+
+    def call() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result((function(), None))
+            except BaseException as error:
+                # Not `set_exception`, since asyncio's futures refuse `StopIteration`.
+                outcome.set_result((None, error))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
+    result, error = await asyncio.wrap_future(outcome)
+    if error is not None:
+        raise error
+    return result
 
 
 def frames_of(thread: threading.Thread) -> list[FrameType]:

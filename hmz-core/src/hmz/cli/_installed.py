@@ -18,6 +18,7 @@ _CAPABILITY_LABELS = {
     "forks": "fork",
     "structured_output": "native schemas",
     "skills": "skills",
+    "instructions": "instructions",
 }
 
 

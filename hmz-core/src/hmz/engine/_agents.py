@@ -10,6 +10,7 @@ from hmz.engine._engine import Engine
 from hmz.engine._envs import workspace_of
 from hmz.engine._guards import unenforceable_hook
 from hmz.engine._hooks import Hook
+from hmz.engine._images import read_images
 from hmz.engine._ledger import Ledger, check_budget
 from hmz.engine._schemas import check_schema
 from hmz.engine._scope import CallScope
@@ -24,6 +25,7 @@ from hmz.flows import (
     SessionError,
     UnsupportedOperation,
 )
+from hmz.plugins import Image
 
 
 class GrantedAgent:
@@ -60,6 +62,7 @@ class GrantedAgent:
         env: object,
         output_schema: type[BaseModel] | None,
         budget: Budget | None,
+        images: Sequence[object] = (),
     ) -> Any:
         if not isinstance(prompt, str):
             raise TypeError(f"a prompt is text, not {type(prompt).__name__}")
@@ -72,6 +75,10 @@ class GrantedAgent:
             ledger = Ledger(f"a turn of {self.role!r}", budget, ledger)
             ledger.start_deadline_timer()
         try:
+            pictures: tuple[Image, ...] = ()
+            if images:
+                here = self._state_of(session).workspace if env is None else workspace_of(env)
+                pictures = await read_images(images, self.grant.role, here)
             await self._scope.admit_turn(ledger, before_refusing=leave_queue)
             state = self._state_of(session, must_be_idle=True)
             turn = Turn(
@@ -82,6 +89,7 @@ class GrantedAgent:
                 workspace=state.workspace if env is None else workspace_of(env),
                 ledger=ledger,
                 schema=output_schema,
+                images=pictures,
             )
             return await turn.run(prompt)
         finally:
@@ -121,6 +129,7 @@ class GrantedAgent:
             registry=engine.sessions,
             queue=engine.turn_queue,
             drivers=engine.drivers,
+            setups=engine.session_setups,
             config=engine.config,
             services=engine.services,
             reporter=engine.reporter,

@@ -61,6 +61,7 @@ class Call:
 
     context: FlowContext
     """The flow's `ctx`. It is set after the checks, before any of the flow's code runs."""
+    arguments: dict[str, object]
 
     def __init__(
         self, engine: Engine, flow: Flow[Any], parent: Call | None = None, label: str = ""
@@ -215,6 +216,7 @@ class Call:
 
     async def _run_function(self, task: str, params: FlowParams, grants: Grants) -> Any:
         agents, envs, function = dict(grants.agents), dict(grants.envs), self._flow.function
+        self.arguments = {"agents": agents, "envs": envs, "params": params, "ctx": self.context}
         try:
             return await self._scope.run_flow(
                 lambda: function(task, agents=agents, envs=envs, params=params, ctx=self.context)

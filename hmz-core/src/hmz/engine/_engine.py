@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, Protocol
 
 from hmz.engine._artifacts import Artifacts
@@ -13,11 +13,12 @@ from hmz.engine._instances import Drivers, Extensions
 from hmz.engine._ledger import Ledger
 from hmz.engine._pricing import Pricing
 from hmz.engine._reporter import Reporter
+from hmz.engine._session_setups import SessionSetups
 from hmz.engine._sessions import SessionRegistry
 from hmz.engine._turn_queue import TurnQueue
 from hmz.engine._workdirs import WorkdirOutcomes
 from hmz.flows import Flow
-from hmz.plugins import EnvExtensionSpec, Person, Services, Skill, Spend, Workspace
+from hmz.plugins import EnvExtensionSpec, Person, Services, SessionHookSpec, Skill, Spend, Workspace
 from hmz.plugins.events import Event
 
 
@@ -36,6 +37,7 @@ class Engine:
         local: The run's folder.
         ledger: The root of the budget tree.
         price: Returns the cost of some usage, or None if it has no price.
+        hide: Keeps secret values out of events and the log, given their owner and their names.
         abandoned: Receives the reason for the stop when a stopped flow does not return.
         saved_state: The `ctx.state` of each call before the run was resumed, by the call's key.
         last_number: The highest call or session number before the run was resumed.
@@ -54,6 +56,8 @@ class Engine:
         artifacts: Artifacts,
         price: Callable[[Spend], float | None],
         extensions: Collection[EnvExtensionSpec],
+        session_hooks: Collection[SessionHookSpec],
+        hide: Callable[[str, Mapping[str, str]], None],
         person: Person | None,
         abandoned: asyncio.Future[BaseException],
         saved_state: dict[str, dict[str, str]],
@@ -75,6 +79,7 @@ class Engine:
         self.pricing = Pricing(price, str(services.settings.file))
         self.drivers = Drivers(services)
         self.extensions = Extensions(services, extensions)
+        self.session_setups = SessionSetups(services, session_hooks, hide)
         self.workdir_outcomes = WorkdirOutcomes(services.pins)
         self.call_numbers = itertools.count(last_number + 1)
         self.sessions = SessionRegistry(last_number + 1)
@@ -82,9 +87,10 @@ class Engine:
         self.health = AgentHealth(config.retry_waits)
 
     async def aclose(self, *, finished: bool) -> None:
-        """Close the remaining conversations, then the drivers, then the extensions."""
+        """Close the remaining conversations, then the drivers, then the other plugins."""
         await self._close_all([session.close_conversation() for session in self.sessions.values()])
         await self._close_all(self.drivers.close_each())
+        await self._close_all([hook.aclose() for hook in self.session_setups.hooks])
         await self._close_all(self.extensions.close_each(finished=finished))
 
     async def _close_all(self, closings: list[Awaitable[None]]) -> None:

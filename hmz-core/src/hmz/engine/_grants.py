@@ -132,7 +132,12 @@ class Granter:
         else:
             raise HarnessMismatch(f"{self._label}: {role.name!r} needs an agent, not {given!r}")
         if error := unmet_agent_requirement(
-            self._label, role, harness=spec.driver.name, mixins=mixins, granted=granted
+            self._label,
+            role,
+            harness=spec.driver.name,
+            mixins=mixins,
+            granted=granted,
+            takes_instructions=spec.driver.instructions,
         ):
             raise error
         for path in role.writable:
@@ -141,7 +146,7 @@ class Granter:
                     f"{self._label}: {role.name!r} needs to write {path}, but the agent given may "
                     f"not: add it to the _writable of {caller.role.name!r}"
                 )
-        if optional := role.cls._optional_mixins & mixins:
+        if optional := role.optional_mixins & mixins:
             role = replace(role, mixins=role.mixins | optional)
         resolver = self._engine.resolver
         skills = {name: await resolver.skill(name, self._flow) for name in role.skills}

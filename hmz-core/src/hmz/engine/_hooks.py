@@ -31,6 +31,8 @@ class HookOwner(Runtime, Protocol):
     """The flow call that a hook runs as."""
 
     context: FlowContext
+    arguments: dict[str, object]
+    """The keyword arguments of the flow's function."""
 
 
 class Hooks:
@@ -49,7 +51,7 @@ class Hooks:
         reporter: Reporter,
         parent: Hooks | None,
     ) -> None:
-        self._owner = owner
+        self.owner = owner
         self._label = label
         self._config = config
         self._services = services
@@ -101,7 +103,7 @@ class Hooks:
         if hook is None:
             return result_type()
         timeout = None if kind in _WITHOUT_TIMEOUT else self._config.hook_timeout
-        params = params_type(ctx=self._owner.context, session=session(), **fields)
+        params = params_type(ctx=self.owner.context, session=session(), **fields)
         # Use a task, so that a hook which ignores cancellation cannot block the turn.
         task = self._services.spawn(self._run(kind, hook, params))
         try:
@@ -131,7 +133,7 @@ class Hooks:
     async def _run(
         self, kind: HookKind, hook: Hook, params: object
     ) -> tuple[Any, Exception | None]:
-        current.set(self._owner)
+        current.set(self.owner)
         inside_turn.set(True)
         try:
             result = hook(params)

@@ -1,6 +1,7 @@
 """Turning what a driver reports into charges, hook calls and events."""
 
 import asyncio
+import shlex
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -11,9 +12,21 @@ from hmz.engine._ledger import Ledger
 from hmz.engine._pricing import Pricing
 from hmz.engine._reporter import Reporter
 from hmz.engine._sessions import SessionState
+from hmz.engine._tool_runner import ToolRunner, completed
+from hmz.engine._toolbox import NO_TURN
 from hmz.engine._turn_events import TurnEventEmitter
 from hmz.flows import HarnessKilled, HookKind, InputError
-from hmz.plugins import Answer, Level, Person, Question, Spend
+from hmz.plugins import (
+    TOOL_SERVER,
+    Answer,
+    Completed,
+    Level,
+    Person,
+    Question,
+    Spend,
+    ToolResult,
+    suggest,
+)
 
 # A driver need not wait for these hooks, since their results change nothing.
 _OBSERVING_HOOKS = (HookKind.NOTIFICATION, HookKind.SUBAGENT_START, HookKind.SUBAGENT_STOP)
@@ -21,6 +34,9 @@ _OBSERVING_HOOKS = (HookKind.NOTIFICATION, HookKind.SUBAGENT_START, HookKind.SUB
 _NO_RESULT = False
 # Silence is counted in checks, not by the clock, so that time spent suspended counts as one.
 _SILENCE_CHECKS = 20
+_OWN_TOOL_PREFIX = f"mcp__{TOOL_SERVER}__"
+# As a shell has them.
+_NOT_ALLOWED, _NOT_FOUND = 126, 127
 
 
 class AbortableTurn(Protocol):
@@ -41,6 +57,7 @@ class Listener:
         grant: AgentGrant,
         session: SessionState,
         *,
+        tool_runner: ToolRunner,
         ledger: Ledger,
         events: TurnEventEmitter,
         pricing: Pricing,
@@ -52,6 +69,8 @@ class Listener:
         self._role = grant.role
         self._hooks = grant.hooks
         self._session = session
+        self._tool_runner = tool_runner
+        self._is_closed = False
         self._ledger = ledger
         self._events = events
         self._pricing = pricing
@@ -80,7 +99,9 @@ class Listener:
 
     def close(self) -> None:
         """End the attempt. Usage that is reported later still counts."""
+        self._is_closed = True
         self._silence_timer.cancel()
+        self._tool_runner.close()
         for task in self._running_hooks:
             task.cancel()
 
@@ -103,7 +124,7 @@ class Listener:
     def tool_called(self, id: str, tool: str, input: Mapping[str, Any]) -> None:
         self.alive()
         self._session.mark_has_history()
-        self._events.tool_called(id, tool, input)
+        self._events.tool_called(id, self._own_name(tool) or tool, input)
 
     def tool_finished(self, id: str, output: str, *, failed: bool = False) -> None:
         self.alive()
@@ -140,14 +161,45 @@ class Listener:
     hears = has_hook  # Its released name.
 
     async def before_tool(self, tool: str, input: Mapping[str, Any]) -> str | None:
+        # The hooks are asked about the flow's own tools in `call_tool`, which no CLI can skip.
+        if self._own_name(tool):
+            return self._refusal_reason(None, is_refused=False)
         if tool == "Bash" and (reason := denial(self._deny, input)):
             return self._refuse(reason)
-        result = await self._fire(HookKind.PRE_TOOL_USE, tool=tool, input=input)
-        return self._refusal_reason(result, is_refused=bool(result and result.block))
+        if tool.startswith("mcp__") and (reason := denial(self._deny, {"command": tool})):
+            return self._refuse(reason)
+        return await self._ask_before_tool(tool, input)
 
     async def permission(self, tool: str, input: Mapping[str, Any]) -> str | None:
-        result = await self._fire(HookKind.PERMISSION_REQUEST, tool=tool, input=input)
-        return self._refusal_reason(result, is_refused=bool(result and not result.allow))
+        if self._own_name(tool):
+            return self._refusal_reason(None, is_refused=False)
+        return await self._ask_permission(tool, input)
+
+    async def call_tool(self, name: str, input: Mapping[str, Any]) -> ToolResult:
+        tools = self._session.tools
+        if self._is_closed:
+            return ToolResult(NO_TURN, failed=True)
+        if name not in tools:
+            return ToolResult(f"There is no tool {name!r}: {suggest(name, tools)}", failed=True)
+        denied = denial(self._deny, {"command": name}) or denial(self._deny, input)
+        if reason := (
+            (denied and self._refuse(denied))
+            or await self._ask_before_tool(name, input)
+            or await self._ask_permission(name, input)
+        ):
+            return ToolResult(reason, failed=True)
+        return await self._tool_runner.call_tool(tools[name], input)
+
+    async def run_cli(self, argv: Sequence[str]) -> Completed:
+        name, *words = argv
+        if self._is_closed:
+            return completed(1, NO_TURN)
+        if name not in self._session.clis:
+            return completed(_NOT_FOUND, f"{name}: command not found")
+        # The hooks saw the shell line, but a script may have run the program.
+        if reason := denial(self._deny, {"command": shlex.join(argv)}):
+            return completed(_NOT_ALLOWED, self._refuse(reason))
+        return await self._tool_runner.run_cli(self._session.clis[name], words)
 
     async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
         answer: str | None = None
@@ -173,6 +225,22 @@ class Listener:
     @property
     def _asks_person(self) -> bool:
         return self._role.cls._asks_person and not (self._person is None or self._person.away)
+
+    def _own_name(self, tool: str) -> str | None:
+        """Return the flow's name for a tool that the CLI has from hmz's server, or else None."""
+        if not tool.startswith(_OWN_TOOL_PREFIX):
+            return None
+        name, tools = tool.removeprefix(_OWN_TOOL_PREFIX), self._session.tools
+        # Some CLIs write a dash as an underscore.
+        return name if name in tools else {one.replace("-", "_"): one for one in tools}.get(name)
+
+    async def _ask_before_tool(self, tool: str, input: Mapping[str, Any]) -> str | None:
+        result = await self._fire(HookKind.PRE_TOOL_USE, tool=tool, input=input)
+        return self._refusal_reason(result, is_refused=bool(result and result.block))
+
+    async def _ask_permission(self, tool: str, input: Mapping[str, Any]) -> str | None:
+        result = await self._fire(HookKind.PERMISSION_REQUEST, tool=tool, input=input)
+        return self._refusal_reason(result, is_refused=bool(result and not result.allow))
 
     def _refusal_reason(self, result: Any, *, is_refused: bool) -> str | None:
         if self._turn.is_over or result is _NO_RESULT:
@@ -218,8 +286,9 @@ class Listener:
         )
 
     def _check_silence(self) -> None:
-        # A CLI that is waiting for a hook has nothing to say.
-        self._silent_checks = 0 if self._running_hooks else self._silent_checks + 1
+        # A CLI that is waiting for a hook or for one of the flow's tools has nothing to say.
+        is_waiting = self._running_hooks or self._tool_runner.running
+        self._silent_checks = 0 if is_waiting else self._silent_checks + 1
         if self._silent_checks <= _SILENCE_CHECKS:
             self._schedule_silence_check()
             return

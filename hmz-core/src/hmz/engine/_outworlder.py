@@ -81,7 +81,10 @@ class GrantedOutworlder:
         env: object,
         output_schema: type[BaseModel] | None,
         budget: Budget | None,
+        images: Sequence[object] = (),
     ) -> Any:
+        if images:
+            self._unsupported("images")
         check_schema(output_schema)
         if not isinstance(getattr(session, "_handle", None), _PersonSession):
             raise SessionError(f"{self.role!r} needs a session of its own: spawn one")

@@ -6,6 +6,7 @@ from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._engine import Engine
 from hmz.engine._fences import build_fence, check_fence
 from hmz.engine._guards import unenforceable_rules
+from hmz.engine._session_setups import cannot_forward
 from hmz.flows import HarnessMissing, HarnessNotInstalled
 from hmz.plugins import AgentRole, Machine, SessionSetup, Spend
 
@@ -16,7 +17,8 @@ async def check_agent_ready(
     """Check that `agent` can fill `role` on one of `machines`, under the run's budget.
 
     Raises:
-        CapabilityMissing: The run has deny rules, and the CLI cannot block tools.
+        CapabilityMissing: The run has deny rules, and the CLI cannot block tools. Or the role
+            has tools or programs, and no machine can reach hmz.
         HarnessNotInstalled: No machine has the CLI.
         HarnessMissing: No machine that has it has another program that its driver needs.
         HarnessSandboxed: No machine that has it can enforce the role's permission.
@@ -36,6 +38,8 @@ async def check_agent_ready(
         machines = [machine for machine in machines if await machine.which(needed.program)]
         if not machines:
             raise HarnessMissing(needed.explain(driver.name))
+    if (role.tools or role.clis) and not any(machine.can_forward for machine in machines):
+        raise cannot_forward(role.name)
     machine = max(machines, key=lambda machine: machine.can_fence)
     check_fence(role.name, role.permission, machine, engine.config, engine.reporter)
 

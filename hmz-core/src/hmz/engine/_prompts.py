@@ -16,7 +16,7 @@ from hmz.flows import (
     LoopCommandAgentMixin,
     SessionError,
 )
-from hmz.plugins import AgentRole, DriverSpec, Prompt
+from hmz.plugins import AgentRole, DriverSpec, Image, Prompt
 
 _COMMAND = re.compile(r"/(goal|loop)\s")
 
@@ -60,10 +60,14 @@ async def apply_prompt_hooks(
 
 
 def build_prompt(
-    text: str, role: AgentRole, driver: DriverSpec, schema: type[BaseModel] | None
+    text: str,
+    role: AgentRole,
+    driver: DriverSpec,
+    schema: type[BaseModel] | None,
+    images: tuple[Image, ...] = (),
 ) -> Prompt:
     """Return the driver's `Prompt`. The schema goes in its text if the CLI cannot take one."""
     command, text = slash_command(text, role), well_formed(text)
     if schema is None or driver.structured_output:
-        return Prompt(text, command, schema)
-    return Prompt(f"{text}\n\n{schema_instructions(schema)}", command)
+        return Prompt(text, command, schema, images)
+    return Prompt(f"{text}\n\n{schema_instructions(schema)}", command, images=images)

@@ -165,7 +165,13 @@ class Recovery:
     def _unmet_requirement(self, agent: AgentSpec) -> Exception | None:
         label, role, driver = self._session.scope.label, self._grant.role, agent.driver
         errors = (
-            unmet_agent_requirement(label, role, harness=driver.name, mixins=driver.mixins),
+            unmet_agent_requirement(
+                label,
+                role,
+                harness=driver.name,
+                mixins=driver.mixins,
+                takes_instructions=driver.instructions,
+            ),
             unenforceable_rules(self._deny, role.name, agent),
             *(
                 unenforceable_hook(kind, role.name, agent)

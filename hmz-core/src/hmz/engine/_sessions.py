@@ -7,11 +7,13 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Protocol
 
+from hmz._utils.tasks import run_shielded
+from hmz._utils.text import well_formed
 from hmz.engine._agent_grant import AgentGrant
 from hmz.engine._config import EngineConfig
 from hmz.engine._fences import build_fence, check_fence
@@ -19,19 +21,32 @@ from hmz.engine._instances import Drivers
 from hmz.engine._instructions import describe_fence
 from hmz.engine._reporter import Reporter
 from hmz.engine._scope import CallScope
+from hmz.engine._session_setups import SessionSetups
+from hmz.engine._toolbox import Toolbox, ToolCaller
 from hmz.engine._turn_queue import TurnQueue
 from hmz.flows import (
     Agent,
+    Cli,
     FlowCancelled,
     HookKind,
     Session,
     SessionError,
     SessionLost,
     SteeringAgentMixin,
+    Tool,
     UnsupportedOperation,
     Usage,
 )
-from hmz.plugins import Conversation, Services, SessionSetup, Workspace, events
+from hmz.plugins import (
+    Conversation,
+    Machine,
+    Services,
+    SessionOpening,
+    SessionSetup,
+    Spend,
+    Workspace,
+    events,
+)
 
 
 def machine_name(workspace: Workspace) -> str:
@@ -43,6 +58,10 @@ class ActiveTurn(Protocol):
     async def steer(self, text: str, queued: bool) -> None: ...
     def abort(self, error: BaseException) -> None: ...
     async def abort_and_wait(self, error: BaseException) -> None: ...
+
+
+class SessionListener(ToolCaller, Protocol):
+    def spent(self, spend: Spend) -> None: ...
 
 
 class SessionRegistry(dict[int, "SessionState"]):
@@ -71,6 +90,7 @@ class SessionState:
         registry: SessionRegistry,
         queue: TurnQueue,
         drivers: Drivers,
+        setups: SessionSetups,
         config: EngineConfig,
         services: Services,
         reporter: Reporter,
@@ -90,6 +110,10 @@ class SessionState:
         self.start_context: str | None = None
         """The session-start hook's `context`. None until the first turn has run that hook."""
         self.turn: ActiveTurn | None = None
+        self.listener: SessionListener | None = None
+        """That of the current or latest attempt at a prompt."""
+        self.tools: dict[str, Tool] = {}
+        self.clis: dict[str, Cli] = {}
         self.seconds = self.cost = 0.0
         self.output_tokens = 0
         self.on_change: Callable[[], None] | None = None
@@ -99,6 +123,10 @@ class SessionState:
         self._registry = registry
         self._queue = queue
         self._drivers = drivers
+        self._setups = setups
+        self._toolbox: Toolbox | None = None
+        self._cleanups = AsyncExitStack()
+        self._early_spend: list[Spend] = []
         self._config = config
         self._services = services
         self._reporter = reporter
@@ -146,7 +174,7 @@ class SessionState:
         """Return the conversation, closing and resuming it if its setup or machine has changed."""
         setup = self._setup(grant, workspace)
         wanted = (self.spec, workspace.machine, setup)
-        if self.conversation is not None and self._opened_with == wanted:
+        if self.conversation is not None and self._opened_with == wanted and self._has_tools:
             return self.conversation
         self.register()
         resume = self._id_to_resume(workspace)
@@ -154,7 +182,7 @@ class SessionState:
         if fork_of or resume:
             setup = replace(setup, resume=fork_of or resume, fork=fork_of is not None)
         try:
-            self.conversation = await self._drivers.get(self.spec).open(setup, workspace.machine)
+            self.conversation = await self._open_conversation(setup, workspace.machine)
         except SessionError as error:
             # A driver written before `SessionLost` existed raises its base.
             if resume and not isinstance(error, SessionLost):
@@ -178,6 +206,11 @@ class SessionState:
         self.turn = turn
         can_close = self.conversation is not None and self.spec.driver.resumes
         self._queue.set_idle(self, turn is None and can_close and not self.is_closed)
+
+    def report_early_spend(self) -> None:
+        """Charge what session hooks reported before there was a turn to charge it to."""
+        while self._early_spend and self.listener is not None:
+            self.listener.spent(self._early_spend.pop(0))
 
     def forget_history(self) -> None:
         """Make the next turn start a new conversation, in this run or a resumption of it."""
@@ -211,7 +244,8 @@ class SessionState:
         """Close the conversation and keep its id. If this is cancelled, the closing continues."""
         if self.conversation is not None:
             conversation, self.conversation = self.conversation, None
-            self._closing_conversation = self._services.spawn(self._close_or_warn(conversation))
+            closing = self._close_or_warn(conversation, self._cleanups)
+            self._closing_conversation = self._services.spawn(closing)
         if self._closing_conversation is not None:
             await asyncio.wait([self._closing_conversation])
             self._closing_conversation = None
@@ -222,15 +256,56 @@ class SessionState:
             self._closing = self._services.spawn(self._close())
         return self._closing
 
+    @property
+    def _has_tools(self) -> bool:
+        """False if the open conversation can no longer reach its tools or programs."""
+        toolbox = self._toolbox
+        if toolbox is None:
+            return True
+        return toolbox.is_open and not (toolbox.has_lost_client and self.spec.driver.resumes)
+
+    async def _open_conversation(self, setup: SessionSetup, machine: Machine) -> Conversation:
+        cleanups = self._cleanups = AsyncExitStack()
+        opening = SessionOpening(
+            session=self.number,
+            role=self.grant.role,
+            harness=self.spec.driver.name,
+            account=self.spec.account,
+            machine=machine,
+            spent=self._report_spend,
+            at_close=cleanups.push_async_callback,
+        )
+        try:
+            setup, self._toolbox = await self._setups.complete(
+                setup, opening, self.spec.driver, lambda: self.listener
+            )
+            self.tools = {tool.name: tool for tool in setup.tools}
+            self.clis = {cli.name: cli for cli in setup.clis}
+            return await self._drivers.get(self.spec).open(setup, machine)
+        except BaseException:
+            await run_shielded(self._clean_up(cleanups))
+            raise
+
+    def _report_spend(self, spend: Spend) -> None:
+        self._early_spend.append(spend)
+        self.report_early_spend()
+
     def _setup(self, grant: AgentGrant, workspace: Workspace) -> SessionSetup:
         role, driver = grant.role.name, self.spec.driver
         check_fence(role, grant.permission, workspace.machine, self._config, self._reporter)
         if grant.skills and not driver.skills:
             self._reporter.warn_once(f"{driver.name} takes no skills: {role!r} runs without them")
         fence = build_fence(grant.role, grant.permission, workspace.workdir, self._config)
+        instructions = (
+            well_formed(grant.role.instructions),
+            describe_fence(fence, workspace.machine),
+        )
         return SessionSetup(
             fence=fence,
-            instructions=describe_fence(fence, workspace.machine),
+            instructions="\n\n".join(filter(None, instructions)),
+            tools=grant.role.tools,
+            clis=grant.role.clis,
+            mcp_servers=grant.role.mcp_servers,
             model=self.spec.model,
             effort=self.spec.effort,
             skills=tuple(grant.skills.values()),
@@ -270,15 +345,22 @@ class SessionState:
             # Close it in this task, so that a loop's last session closes before its next opens.
             if (conversation := self.conversation) is not None:
                 self.conversation = None
-                await self._close_or_warn(conversation)
+                await self._close_or_warn(conversation, self._cleanups)
             await self.close_conversation()
         finally:
             self.scope.sessions.discard(self)
             del self._registry[self.number]
             self._reporter.emit(events.SessionClosed(session=self.number))
 
-    async def _close_or_warn(self, conversation: Conversation) -> None:
+    async def _close_or_warn(self, conversation: Conversation, cleanups: AsyncExitStack) -> None:
         try:
             await conversation.aclose()
         except Exception as error:
             self._reporter.warn_of(f"{self.spec.driver.name} did not close", error)
+        await self._clean_up(cleanups)
+
+    async def _clean_up(self, cleanups: AsyncExitStack) -> None:
+        try:
+            await cleanups.aclose()
+        except Exception as error:
+            self._reporter.warn_of("a session hook's cleanup failed", error)

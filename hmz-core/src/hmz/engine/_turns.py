@@ -18,6 +18,7 @@ from hmz.engine._recovery import Recovery
 from hmz.engine._schemas import read_answer, repair_prompt
 from hmz.engine._scope import CallScope
 from hmz.engine._sessions import SessionState
+from hmz.engine._tool_runner import ToolRunner
 from hmz.engine._turn_events import TurnEventEmitter
 from hmz.flows import (
     EnvConnectionError,
@@ -28,8 +29,9 @@ from hmz.flows import (
     OutputSchemaError,
     SessionError,
     SessionLost,
+    UnsupportedOperation,
 )
-from hmz.plugins import Answer, Conversation, Workspace
+from hmz.plugins import Answer, Conversation, Image, Workspace
 
 logger = logging.getLogger("hmz.engine")
 
@@ -53,6 +55,7 @@ class Turn:
         workspace: Workspace,
         ledger: Ledger,
         schema: type[BaseModel] | None,
+        images: tuple[Image, ...] = (),
     ) -> None:
         self._engine = engine
         self._scope = scope
@@ -61,6 +64,9 @@ class Turn:
         self._workspace = workspace
         self._ledger = ledger
         self._schema = schema
+        self._unsent_images = images
+        self._tool_runner: ToolRunner | None = None
+        self._running_tools: set[asyncio.Task[Any]] = set()
         self._started_at = time.monotonic()
         self._task: asyncio.Task[Any] | None = None
         self._active_conversation: Conversation | None = None
@@ -77,11 +83,15 @@ class Turn:
 
     async def run(self, prompt: str) -> Any:
         """Take the turn, and return its final text or an instance of the schema."""
-        slash_command(prompt, self._grant.role)
+        if (command := slash_command(prompt, self._grant.role)) and self._unsent_images:
+            raise UnsupportedOperation(f"/{command} takes no images: send them in a turn before it")
         self._begin(prompt)
         self._task = asyncio.create_task(self._converse(prompt))
         try:
-            result = await self._result_of(self._task)
+            try:
+                result = await self._result_of(self._task)
+            finally:
+                await self._wait_for_cancelled_tools()
         except BaseException as error:
             self._end(error)
             raise
@@ -148,6 +158,12 @@ class Turn:
             # Break the reference cycle through the traceback, which would keep the session open.
             del task
 
+    async def _wait_for_cancelled_tools(self) -> None:
+        """Let them clean up, so that a session which one of them used is free after this turn."""
+        if self._running_tools:
+            grace = self._engine.config.interrupt_grace
+            await run_shielded(asyncio.wait(set(self._running_tools), timeout=grace))
+
     def _end(self, error: BaseException | None) -> None:
         self._task = self._abort_reason = None
         self._session.set_turn(None)
@@ -163,6 +179,8 @@ class Turn:
         """Cancel the turn's task, and again if the driver has not returned after a grace period."""
         if self._grace_timer is None and self._task is not None:
             self._task.cancel()
+            if self._tool_runner is not None:
+                self._tool_runner.cancel()
             self._grace_timer = asyncio.get_running_loop().call_later(
                 self._engine.config.interrupt_grace, self._on_grace_expired
             )
@@ -241,22 +259,26 @@ class Turn:
             else:
                 if answer is not None:
                     recovery.succeeded()
+                    self._unsent_images = ()
                     return answer
                 # Send the prompt again if it was interrupted before the CLI had stored it.
                 unsent = "" if session.has_history else f"{text}\n\n"
+                self._unsent_images = self._unsent_images if unsent else ()
                 text = unsent + self._pending_steers.pop(0)
 
     async def _attempt(self, text: str) -> Answer | None:
         """Send `text` once. Return the answer, or None if steering interrupted it."""
         session, listener = self._session, self._new_listener()
+        session.listener = listener
         try:
             conversation = await session.open(self._grant, self._workspace)
+            session.report_early_spend()
             driver = session.spec.driver
             if driver.reports == "nothing":
                 self._engine.pricing.check_unpriced(self._ledger, session.spec)
             self._active_conversation = conversation
             self._prompt_sent_or_ended.set()
-            prompt = build_prompt(text, self._grant.role, driver, self._schema)
+            prompt = build_prompt(text, self._grant.role, driver, self._schema, self._unsent_images)
             answer = await conversation.turn(prompt, listener)
             self._active_conversation = None
             session.has_history = True
@@ -287,10 +309,12 @@ class Turn:
 
     def _new_listener(self) -> Listener:
         engine = self._engine
+        self._tool_runner = ToolRunner(self._grant.hooks.owner, self._running_tools)
         return Listener(
             self,
             self._grant,
             self._session,
+            tool_runner=self._tool_runner,
             ledger=self._ledger,
             events=self._events,
             pricing=engine.pricing,

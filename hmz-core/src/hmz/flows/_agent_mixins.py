@@ -80,6 +80,14 @@ class AskUserHookAgentMixin(AgentMixin):
         self._handle.register(HookKind.ASK_USER, hook, inherit)
 
 
+class ToolsAgentMixin(AgentMixin):
+    """Grants `_tools` and `_mcp_servers`, which give the role's sessions tools of their own."""
+
+
+class ImagesAgentMixin(AgentMixin):
+    """Grants `run(..., images=[...])`."""
+
+
 class ClaudeCodeAgent(
     Agent,
     GoalCommandAgentMixin,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 from hmz.flows import _hooks as hooks
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
     from hmz.flows._budgets import Budget, Usage
     from hmz.flows._envs import Env
+    from hmz.flows._tools import Cli, McpServer, Tool
 
 _Model = TypeVar("_Model", bound="BaseModel")
 
@@ -50,8 +53,8 @@ class AgentMixin:
 class Agent:
     """A role that a coding agent fills.
 
-    Subclass it with mixins to ask for more capabilities, and set `_permission`, `_writable` or
-    `_skills` on the subclass to say what the agent may touch and which skills it has.
+    Subclass it with mixins to ask for more capabilities. Set `_permission` or `_writable` on the
+    subclass to say what the agent may touch, and the other attributes to say what it is given.
 
     A hook covers this flow's turns. With `inherit=True` it also covers the flows that the agent is
     handed to, where it answers before their own hook, and its refusal stands.
@@ -61,6 +64,14 @@ class Agent:
     _writable: Sequence[str] = ()
     """More paths that it may write: absolute, starting with `~/`, or relative to its workdir."""
     _skills: Sequence[str] = ()
+    _instructions: str = ""
+    """Text to add to the CLI's system prompt."""
+    _clis: Sequence[Cli] = ()
+    """Programs to put on the agent's PATH."""
+    _tools: Sequence[Tool | Callable[..., Any]] = ()
+    """Each a `Tool`, or a typed function with a docstring. It needs `ToolsAgentMixin`."""
+    _mcp_servers: Mapping[str, McpServer] = MappingProxyType({})
+    """By name. It needs `ToolsAgentMixin`."""
     _harness: ClassVar[str | None] = None
     """The one CLI that may fill the role."""
     _optional_mixins: ClassVar[frozenset[type]] = frozenset()
@@ -121,6 +132,7 @@ class Agent:
         env: Env | None = None,
         output_schema: None = None,
         budget: Budget | None = None,
+        images: Sequence[str | os.PathLike[str] | bytes] = (),
     ) -> str: ...
 
     @overload
@@ -132,6 +144,7 @@ class Agent:
         env: Env | None = None,
         output_schema: type[_Model],
         budget: Budget | None = None,
+        images: Sequence[str | os.PathLike[str] | bytes] = (),
     ) -> _Model: ...
 
     async def run(
@@ -142,6 +155,7 @@ class Agent:
         env: Env | None = None,
         output_schema: type[BaseModel] | None = None,
         budget: Budget | None = None,
+        images: Sequence[str | os.PathLike[str] | bytes] = (),
     ) -> Any:
         """Take one turn, and return the agent's final text or an instance of `output_schema`.
 
@@ -153,6 +167,7 @@ class Agent:
             env: Where to work. The default is where the session last worked, else the run's folder.
             output_schema: A pydantic model that the answer must match.
             budget: Limits for this turn, within those of the call.
+            images: Paths in the environment, or bytes. It needs `ImagesAgentMixin`.
 
         Raises:
             HarnessError: The turn failed, and so did its retries and fallbacks.
@@ -160,7 +175,7 @@ class Agent:
             FlowCancelled: The run was stopped, or this flow's call has ended.
         """
         try:
-            return await self._handle.run(prompt, session, env, output_schema, budget)
+            return await self._handle.run(prompt, session, env, output_schema, budget, images)
         finally:
             # Otherwise an error's traceback would keep the session open until cycles are collected.
             del session

@@ -2,15 +2,18 @@
 
 import typing
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NotRequired, Required, TypedDict
 
+from hmz.flows._agent_mixins import ImagesAgentMixin, ToolsAgentMixin
 from hmz.flows._agents import Agent, AgentMixin, Outworlder
 from hmz.flows._envs import Env, EnvMixin, LocalEnv
 from hmz.flows._mixins import mixins_of
 from hmz.flows._permissions import Permission
 from hmz.flows._role_attributes import check_attributes
+from hmz.flows._role_tools import read_clis, read_instructions, read_mcp_servers, read_tools
+from hmz.flows._tools import Cli, McpServer, Tool
 from hmz.flows.errors import FlowDefinitionError
 
 
@@ -45,6 +48,17 @@ class AgentRole:
     harness: str | None
     is_person: bool
     writable: tuple[str, ...] = ()
+    instructions: str = ""
+    tools: tuple[Tool, ...] = ()
+    clis: tuple[Cli, ...] = ()
+    mcp_servers: Mapping[str, McpServer] = field(default_factory=dict, hash=False)
+
+    @property
+    def optional_mixins(self) -> frozenset[type]:
+        """The mixins that the role gets if its agent has them, and does not require."""
+        # A one-CLI role has all that its CLI has, but a caller may predate these two.
+        newer = {ToolsAgentMixin, ImagesAgentMixin} if self.harness else set()
+        return self.cls._optional_mixins | newer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,16 +84,33 @@ def agent_role(label: str, name: str, role_type: type[Agent], required: bool = T
         raise FlowDefinitionError(
             f"{label}: the _writable of {name!r} must be a tuple of paths, such as ('~/.cargo',)"
         )
+    try:
+        tools, mcp_servers = read_tools(role_type), read_mcp_servers(role_type)
+        clis, instructions = read_clis(role_type), read_instructions(role_type)
+    except FlowDefinitionError as error:
+        raise FlowDefinitionError(f"{label}: {name!r}: {error}") from None
+    mixins = mixins_of(role_type, AgentMixin)
+    if tools or mcp_servers:
+        if ToolsAgentMixin not in mixins and role_type._harness is None:
+            raise FlowDefinitionError(
+                f"{label}: {name!r} sets {'_tools' if tools else '_mcp_servers'}: "
+                "add ToolsAgentMixin to the role's type"
+            )
+        mixins |= {ToolsAgentMixin}
     return AgentRole(
         name=name,
         cls=role_type,
         required=required,
-        mixins=mixins_of(role_type, AgentMixin),
+        mixins=mixins,
         permission=role_type._permission,
         skills=tuple(skills),
         harness=role_type._harness,
         is_person=issubclass(role_type, Outworlder),
         writable=tuple("~/" if path == "~" else str(path) for path in writable),
+        instructions=instructions,
+        tools=tools,
+        clis=clis,
+        mcp_servers=mcp_servers,
     )
 
 
@@ -89,10 +120,10 @@ def _is_path(value: object) -> bool:
 
 def env_role(label: str, name: str, role_type: type[Env], required: bool = True) -> EnvRole:
     check_attributes(label, name, role_type, Env, EnvMixin)
-    needs = {field: getattr(role_type, f"_{field}", 0) for field in vars(Resources())}
-    for field, amount in needs.items():
+    needs = {need: getattr(role_type, f"_{need}", 0) for need in vars(Resources())}
+    for need, amount in needs.items():
         if not isinstance(amount, int) or amount < 0:
-            raise FlowDefinitionError(f"{label}: the _{field} of {name!r} must be a whole number")
+            raise FlowDefinitionError(f"{label}: the _{need} of {name!r} must be a whole number")
     return EnvRole(
         name=name,
         cls=role_type,

@@ -49,6 +49,7 @@ class AgentHandle(Protocol):
         env: object,
         output_schema: type[BaseModel] | None,
         budget: Budget | None,
+        images: Sequence[object] = (),
     ) -> Any: ...
     def derive(self, permission: Permission | None, skills: Sequence[str] | None) -> Self: ...
     def register(

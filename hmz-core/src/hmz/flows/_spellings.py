@@ -9,12 +9,19 @@ from hmz.flows._agent_mixins import (
     SteeringAgentMixin,
     SubagentStartHookAgentMixin,
     SubagentStopHookAgentMixin,
+    ToolsAgentMixin,
 )
 from hmz.flows._agents import Agent
+from hmz.flows._tools import Cli, CliCommand, Tool
 
 _Item = TypeVar("_Item")
 
 SequenceNotStr: TypeAlias = list[_Item] | tuple[_Item, ...]
+
+FakeTool = Tool
+FakeCli = Cli
+FakeCommand = CliCommand
+FakeToolAgentMixin = ToolsAgentMixin
 
 
 class FlowFn(Protocol):

@@ -5,8 +5,11 @@ import sys
 from hmz._utils.tasks import run_shielded
 from hmz._utils.text import near_match, strip_control_codes, suggest, without_credentials
 from hmz.flows._roles import AgentRole, EnvRole, Resources
+from hmz.flows._tools import TOOL_SERVER
 from hmz.plugins import events, limits
 from hmz.plugins._driver_kit.failures import (
+    failure_for_images,
+    failure_for_mcp_server,
     failure_for_plan,
     failure_for_status,
     failure_to_start,
@@ -17,6 +20,7 @@ from hmz.plugins._driver_kit.json_lines import JsonLines
 from hmz.plugins._driver_kit.json_rpc import JsonRpc, RpcError
 from hmz.plugins._driver_kit.keychains import keychain_folders
 from hmz.plugins._driver_kit.marked_processes import end_marked
+from hmz.plugins._driver_kit.mcp_server import serve_mcp
 from hmz.plugins._driver_kit.messages import Cost, TokenCount, UnreadableMessage, WireMessage
 from hmz.plugins._driver_kit.proxies import no_proxy_for_loopback
 from hmz.plugins._driver_kit.schemas import inline_root_ref, reduce_schema, strict_schema
@@ -29,6 +33,7 @@ from hmz.plugins._drivers import (
     Answer,
     Conversation,
     Driver,
+    Image,
     Json,
     Prompt,
     SessionSetup,
@@ -52,6 +57,7 @@ from hmz.plugins._machines import (
     FENCE_VARIABLES,
     RUN_MARK,
     Fence,
+    Forward,
     Machine,
     is_process_marked,
     mark_process,
@@ -59,6 +65,7 @@ from hmz.plugins._machines import (
 from hmz.plugins._people import Person, Question
 from hmz.plugins._processes import Completed, Process, communicate
 from hmz.plugins._services import Folders, Level, PluginSettings, Services, WorktreeSettings
+from hmz.plugins._session_hooks import SessionHook, SessionOpening
 from hmz.plugins._skills import Skill, SkillFile, place_skills
 from hmz.plugins._sources import FlowSource, Place
 from hmz.plugins._specs import (
@@ -70,8 +77,10 @@ from hmz.plugins._specs import (
     NeededProgram,
     ProbeResult,
     ProbeSpec,
+    SessionHookSpec,
     implementation_of,
 )
+from hmz.plugins._tool_results import ToolResult
 
 # Earlier names, which released plugins use.
 agent_shortfall = unmet_agent_requirement
@@ -85,6 +94,7 @@ __all__ = [
     "FENCE_VARIABLES",
     "MACHINE_MIXINS",
     "RUN_MARK",
+    "TOOL_SERVER",
     "TURN_STOPPED",
     "AgentRole",
     "Answer",
@@ -105,6 +115,8 @@ __all__ = [
     "FlowSource",
     "FlowSourceSpec",
     "Folders",
+    "Forward",
+    "Image",
     "Json",
     "JsonLines",
     "JsonRpc",
@@ -127,6 +139,9 @@ __all__ = [
     "RunningTotals",
     "ServerPool",
     "Services",
+    "SessionHook",
+    "SessionHookSpec",
+    "SessionOpening",
     "SessionSetup",
     "SetupWarnings",
     "SharedServer",
@@ -134,6 +149,7 @@ __all__ = [
     "SkillFile",
     "Spend",
     "TokenCount",
+    "ToolResult",
     "TurnListener",
     "TurnStatus",
     "UnreadableMessage",
@@ -147,6 +163,8 @@ __all__ = [
     "end_marked",
     "env_shortfall",
     "events",
+    "failure_for_images",
+    "failure_for_mcp_server",
     "failure_for_plan",
     "failure_for_status",
     "failure_to_start",
@@ -168,6 +186,7 @@ __all__ = [
     "place_skills",
     "reduce_schema",
     "run_shielded",
+    "serve_mcp",
     "strict_schema",
     "strip_control_codes",
     "suggest",

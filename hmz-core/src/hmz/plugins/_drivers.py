@@ -1,14 +1,15 @@
 """The driver contract: translate one CLI's protocol. The engine does budgets, retries and hooks."""
 
+import base64
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
 from pydantic import BaseModel
 
-from hmz.flows import HookKind
+from hmz.flows import Cli, HookKind, McpServer, Tool
 from hmz.flows.errors import (
     EnvFileNotFound,
     EnvPermissionDenied,
@@ -16,9 +17,10 @@ from hmz.flows.errors import (
     HarnessNotInstalled,
 )
 from hmz.plugins._machines import Fence, Machine
-from hmz.plugins._processes import Process
+from hmz.plugins._processes import Completed, Process
 from hmz.plugins._services import Level, Services
 from hmz.plugins._skills import Skill
+from hmz.plugins._tool_results import ToolResult
 
 logger = logging.getLogger("hmz.driver")
 
@@ -42,6 +44,22 @@ class SessionSetup:
     instructions: str = ""
     """Text to add to the CLI's system prompt, such as where the agent may write. It replaces what
     a resumed or forked session was told before, and no other session may see it."""
+    mcp_servers: Mapping[str, McpServer] = field(default_factory=dict)
+    """The MCP servers of this session alone, by name, if the driver declares `ToolsAgentMixin`.
+
+    Show the model their tools' schemas, put no time limit on a call, and keep their variables and
+    headers out of command lines. Raise `failure_for_mcp_server` rather than go on without one.
+    """
+    tools: tuple[Tool, ...] = ()
+    """The flow's own tools. A driver can ignore them: they are served by one of `mcp_servers`."""
+    clis: tuple[Cli, ...] = ()
+    """The flow's own programs. A driver can ignore them: they are on the PATH in `variables`."""
+
+    @property
+    def process_key(self) -> Hashable:
+        """A `ServerPool` key for a CLI that takes all but the model once for the whole process."""
+        variables, servers = frozenset(self.variables.items()), frozenset(self.mcp_servers.items())
+        return self.fence, self.skills, self.instructions, variables, servers
 
     @property
     def workdir(self) -> str:
@@ -85,6 +103,18 @@ class SessionSetup:
 
 
 @dataclass(frozen=True)
+class Image:
+    """A PNG, JPEG, GIF or WebP image, within `limits.IMAGE_BYTES`."""
+
+    data: bytes = field(repr=False)
+    media_type: str
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+
+@dataclass(frozen=True)
 class Prompt:
     """One prompt for the agent. `text` is complete: the engine has added any context."""
 
@@ -93,6 +123,9 @@ class Prompt:
     """Set when `text` starts with that slash command, which the role was granted."""
     output_schema: type[BaseModel] | None = None
     """The answer's type, if the driver declares `structured_output`. The engine validates it."""
+    images: tuple[Image, ...] = ()
+    """Only if the driver declares `ImagesAgentMixin`, and never with a `command`. Raise
+    `failure_for_images` if the CLI would not send them to its model."""
 
     @property
     def argument(self) -> str:
@@ -134,7 +167,8 @@ class TurnListener(Protocol):
 
     No method raises: the engine stops a turn by cancelling it. The async methods wait for a flow's
     hook, which may take hours, so never await one in the task that reads the CLI's output.
-    Report a shell call as the tool `"Bash"`, with its command line in `input["command"]`.
+    Report a shell call as the tool `"Bash"`, with its command line in `input["command"]`, and
+    a tool of one of `SessionSetup.mcp_servers` as `mcp__SERVER__TOOL`.
     """
 
     def alive(self) -> None:
@@ -187,6 +221,12 @@ class TurnListener(Protocol):
 
     async def subagent_stopped(self, subagent: str, said: str) -> None:
         """Report that a subagent has stopped. `said` is its last message."""
+
+    async def call_tool(self, name: str, input: Mapping[str, Any]) -> ToolResult:
+        """Run one of `SessionSetup.tools` if the hooks allow it, for a driver that has no MCP."""
+
+    async def run_cli(self, argv: Sequence[str]) -> Completed:
+        """Run one of `SessionSetup.clis`, for a driver that has no shell."""
 
 
 class Conversation(ABC):

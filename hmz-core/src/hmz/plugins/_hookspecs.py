@@ -13,6 +13,7 @@ from hmz.plugins._specs import (
     EnvKindSpec,
     FlowSourceSpec,
     ProbeSpec,
+    SessionHookSpec,
 )
 from hmz.plugins.events import Event
 
@@ -33,6 +34,11 @@ def hmz_env_kinds() -> Sequence[EnvKindSpec]:
 @hookspec
 def hmz_env_extensions() -> Sequence[EnvExtensionSpec]:
     """Return the extensions that implement this plugin's environment mixins."""
+
+
+@hookspec
+def hmz_session_hooks() -> Sequence[SessionHookSpec]:
+    """Return the hooks with which this plugin takes part in opening sessions."""
 
 
 @hookspec

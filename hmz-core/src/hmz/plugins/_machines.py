@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from hmz.flows import Permission, PermissionKind
+from anyio.abc import ByteStream
+
+from hmz.flows import EnvUnavailable, Permission, PermissionKind
 from hmz.flows._roles import Resources
 from hmz.plugins._processes import Completed, Process, communicate
 
@@ -61,6 +63,23 @@ class Fence:
         )
 
 
+class Forward(ABC):
+    """A Unix socket on a machine, whose connections arrive in hmz."""
+
+    path: str
+    """Any process of the same user on that machine can connect here, even from inside a fence."""
+    python: str
+    """The path of a Python 3.8 or later on that machine, to run a client with."""
+    python_files: tuple[str, ...] = ()
+    """The paths that a fence must let that Python read."""
+    is_open: bool = True
+    """False once it is closed, or the connection to the machine is lost. It does not reopen."""
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """Remove the socket. Connections that are open stay so."""
+
+
 class Machine(ABC):
     """A computer that an environment kind has connected to. Every failure is an `EnvError`.
 
@@ -75,6 +94,8 @@ class Machine(ABC):
     can_fence: bool
     """If False, `start` ignores its fence. The engine warns or refuses before that happens."""
     available: bool = True
+    can_forward: bool = False
+    """Whether it implements `forward`. If not, a role with `_tools` or `_clis` is refused."""
 
     @abstractmethod
     async def start(
@@ -114,6 +135,16 @@ class Machine(ABC):
     @abstractmethod
     async def resources(self) -> Resources:
         """Return the machine's CPUs, memory and GPUs."""
+
+    async def forward(self, on_connection: Callable[[ByteStream], object]) -> Forward:
+        """Listen on a new socket, until it is closed or the run ends.
+
+        `on_connection` gets each connection, which it must close. It must not block.
+
+        Raises:
+            EnvUnavailable: `can_forward` is False.
+        """
+        raise EnvUnavailable(f"{type(self).__name__} has no channel back to hmz")
 
     async def run(
         self,

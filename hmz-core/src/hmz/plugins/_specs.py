@@ -10,6 +10,7 @@ from hmz.flows.errors import InputError
 from hmz.plugins._drivers import Driver
 from hmz.plugins._environments import EnvExtension, EnvKind
 from hmz.plugins._services import Services
+from hmz.plugins._session_hooks import SessionHook
 from hmz.plugins._sources import FlowSource
 
 logger = logging.getLogger("hmz.plugins")
@@ -54,6 +55,8 @@ class DriverSpec:
     blocks_tools: bool = False
     """Whether shell commands and edits wait for `before_tool`. If not, that hook only watches."""
     skills: bool = False
+    instructions: bool = False
+    """Whether `SessionSetup.instructions` reaches the model. A role's `_instructions` needs it."""
     install: str = ""
     """The command that installs the CLI."""
     sign_in: str = ""
@@ -84,6 +87,15 @@ class EnvExtensionSpec:
     name: str
     implementation: str | Callable[[Services], EnvExtension]
     mixins: Collection[type]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SessionHookSpec:
+    """A hook that adds to every conversation's setup. Hooks run by `order`, then by name."""
+
+    name: str
+    implementation: str | Callable[[Services], SessionHook]
+    order: int = 0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

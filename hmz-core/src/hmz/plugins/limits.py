@@ -9,4 +9,7 @@ PROTOCOL_LINE_BYTES = 128 * MIB
 COMMAND_OUTPUT_BYTES = 64 * MIB
 COMMAND_TAIL_BYTES = 1 * MIB
 SKILL_BYTES = 32 * MIB
+# In base64 these are 5 and 16 MiB, which is as much as every provider takes.
+IMAGE_BYTES = 15 * MIB // 4
+ALL_IMAGES_BYTES = 12 * MIB
 CALL_DEPTH = 64

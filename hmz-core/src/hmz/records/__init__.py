@@ -3,6 +3,7 @@
 from hmz.records._checkouts import claim_checkouts
 from hmz.records._debug_log import debug_requested, log_to_file, log_to_stderr, logging_run
 from hmz.records._history import History, RunSummary, new_run_id
+from hmz.records._late_secrets import LateSecrets
 from hmz.records._pid_file import PidFile
 from hmz.records._record import Record, to_jsonable
 from hmz.records._redaction import Redactor, map_strings, secret_hider
@@ -10,6 +11,7 @@ from hmz.records._resuming import ResumeState, find_unfinished, reopen, reopen_u
 
 __all__ = [
     "History",
+    "LateSecrets",
     "PidFile",
     "Record",
     "Redactor",

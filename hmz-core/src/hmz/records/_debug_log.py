@@ -47,10 +47,11 @@ def log_to_file(
     run: str,
     accounts: Mapping[str, Mapping[str, str]],
     on_error: Callable[[OSError], None],
+    hide: Callable[[str], str] = str,
 ) -> Iterator[None]:
     """Append the log of one run to `path`, which only the user can read.
 
-    `on_error` is called for the first write that fails.
+    `on_error` is called for the first write that fails. `hide` removes secrets that no account has.
 
     Raises:
         OSError: The file cannot be opened.
@@ -59,7 +60,7 @@ def log_to_file(
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
     handler = _FileHandler(path, on_error)
     handler.addFilter(lambda _: logging_run.get() in ("", run))
-    with _attached(handler, accounts):
+    with _attached(handler, accounts, hide):
         yield
 
 
@@ -91,8 +92,11 @@ class _FileHandler(logging.FileHandler):
 
 
 class _RedactingFormatter(logging.Formatter):
-    def __init__(self, accounts: Mapping[str, Mapping[str, str]]) -> None:
+    def __init__(
+        self, accounts: Mapping[str, Mapping[str, str]], hide: Callable[[str], str] = str
+    ) -> None:
         super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
+        self._hide = hide
         known = {"$env": inherited_secrets(), **accounts}
         # The redactor knows a value's JSON form. Add that form, for JSON inside a JSON string.
         escaped = {
@@ -102,7 +106,7 @@ class _RedactingFormatter(logging.Formatter):
         self._redactor = Redactor(escaped | known)
 
     def format(self, record: logging.LogRecord) -> str:
-        text = self._redactor.redact(strip_control_codes(super().format(record)))
+        text = self._redactor.redact(self._hide(strip_control_codes(super().format(record))))
         for pattern in _SECRET_IN_CONTEXT:
             text = pattern.sub(r"\1[secret]", text)
         return without_credentials(text)
@@ -114,11 +118,13 @@ _level_and_propagate = (logging.NOTSET, True)
 
 @contextmanager
 def _attached(
-    handler: logging.Handler, accounts: Mapping[str, Mapping[str, str]]
+    handler: logging.Handler,
+    accounts: Mapping[str, Mapping[str, str]],
+    hide: Callable[[str], str] = str,
 ) -> Iterator[None]:
     """Add a handler. Until the last one is removed, log everything, and to these handlers only."""
     global _level_and_propagate
-    handler.setFormatter(_RedactingFormatter(accounts))
+    handler.setFormatter(_RedactingFormatter(accounts, hide))
     if not _handlers:
         _level_and_propagate = _logger.level, _logger.propagate
         _logger.setLevel(logging.DEBUG)

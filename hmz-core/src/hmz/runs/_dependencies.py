@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from hmz.config import Settings
 from hmz.engine import AgentSpec, EngineConfig
 from hmz.flows import Flow
-from hmz.plugins import AgentRole, EnvExtensionSpec, EnvRole, Services, Workspace
+from hmz.plugins import AgentRole, EnvExtensionSpec, EnvRole, Services, SessionHookSpec, Workspace
 from hmz.runs._capacity import spare_memory, spare_open_files
 from hmz.runs._event_bus import Observer
 from hmz.runs._installation import Installation
@@ -38,6 +38,7 @@ class RunDependencies:
     engine_config: Callable[[Settings], EngineConfig] = lambda _: EngineConfig()
     """Takes the settings of the run's folder, with the run's options over them."""
     extensions: Collection[EnvExtensionSpec] = ()
+    session_hooks: Collection[SessionHookSpec] = ()
     observers: Mapping[Observer, str] = field(default_factory=dict)
     """Each with its name in messages."""
     accounts: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
@@ -58,6 +59,7 @@ def installed_dependencies(installation: Installation) -> RunDependencies:
         resolve_envs=partial(EnvironmentSet, plugins),
         engine_config=_engine_config,
         extensions=plugins.env_extensions.values(),
+        session_hooks=plugins.session_hooks.values(),
         observers={observe: f"the plugin {plugin.name}" for plugin, observe in plugins.observers},
         accounts=installation.user_settings.accounts,
         warnings=list(unusable_settings(installation)),

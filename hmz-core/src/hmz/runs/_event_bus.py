@@ -12,7 +12,7 @@ from typing import TypeAlias
 from hmz.engine import describe
 from hmz.flows import RecordError
 from hmz.plugins import events
-from hmz.records import Record, Redactor, map_strings, secret_hider
+from hmz.records import LateSecrets, Record, Redactor, map_strings, secret_hider
 
 logger = logging.getLogger("hmz.run")
 
@@ -40,6 +40,7 @@ class EventBus:
         self.run = run
         self.record: Record | None = None
         self.redactor = Redactor({})
+        self.late_secrets = LateSecrets()
         self.is_in_observer = False
         """Whether an observer is running. What it prints is not the flow's output."""
         self._observers: dict[Observer, str] = {}
@@ -74,6 +75,9 @@ class EventBus:
             event.run = self.run
             if self.redactor.has_secrets:
                 vars(event).update(self.redactor.redact(vars(event)))
+            # A resumed run must get its state and pins back as they were.
+            if self.late_secrets and not isinstance(event, events.StateWritten | events.Pinned):
+                vars(event).update(self.late_secrets.hide(vars(event)))
             # Truncate after redacting: a secret cut in half would not match.
             if isinstance(event, events.ToolCalled):
                 event.input = map_strings(event.input, _truncate)

@@ -178,6 +178,8 @@ class Execution:
             artifacts=self.artifacts,
             price=partial(price, installation.settings.prices),
             extensions=dependencies.extensions,
+            session_hooks=dependencies.session_hooks,
+            hide=bus.late_secrets.add,
             person=request.person,
             abandoned=self.abandoned,
             saved_state=resumed.state if resumed else {},
@@ -236,7 +238,11 @@ class Execution:
             self._bus.emit(events.Notice(text=text, level="warning"))
 
         try:
-            self.log.enter_context(log_to_file(path, self._bus.run, dependencies.accounts, warn))
+            self.log.enter_context(
+                log_to_file(
+                    path, self._bus.run, dependencies.accounts, warn, self._bus.late_secrets.hide
+                )
+            )
         except OSError as error:
             warn(error)
             return

@@ -30,7 +30,11 @@ def resolve_agents(
         agents[name] = resolve_agent(text, installation)
         driver = agents[name].driver
         if error := unmet_agent_requirement(
-            flow.title, role, harness=driver.name, mixins=driver.mixins
+            flow.title,
+            role,
+            harness=driver.name,
+            mixins=driver.mixins,
+            takes_instructions=driver.instructions,
         ):
             raise error
     return agents
@@ -108,7 +112,13 @@ def _how_to_fill(flow: Flow[Any], role: AgentRole, installation: Installation) -
     capable = [
         name
         for name, driver in installation.plugins.drivers.items()
-        if not unmet_agent_requirement(flow.title, role, harness=name, mixins=driver.mixins)
+        if not unmet_agent_requirement(
+            flow.title,
+            role,
+            harness=name,
+            mixins=driver.mixins,
+            takes_instructions=driver.instructions,
+        )
     ]
     if not capable:
         return "no installed driver can fill it; see `hmz doctor`"

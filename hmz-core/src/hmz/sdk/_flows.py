@@ -84,7 +84,13 @@ class Flows:
     def candidates(self, flow: Flow[Any], role: AgentRole) -> dict[str, str | None]:
         """Map each installed driver to the reason that it cannot fill `role`, or to None."""
         unmet = {
-            name: unmet_agent_requirement(flow.title, role, harness=name, mixins=driver.mixins)
+            name: unmet_agent_requirement(
+                flow.title,
+                role,
+                harness=name,
+                mixins=driver.mixins,
+                takes_instructions=driver.instructions,
+            )
             for name, driver in self._installation.plugins.drivers.items()
         }
         return {name: str(error) if error else None for name, error in unmet.items()}

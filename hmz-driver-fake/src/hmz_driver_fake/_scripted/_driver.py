@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from hmz.flows import SessionLost
 from hmz.plugins import (
+    TOOL_SERVER,
     Answer,
     Conversation,
     Driver,
     Machine,
     Prompt,
+    Services,
     SessionSetup,
     Spend,
     TurnListener,
@@ -19,6 +21,7 @@ from hmz.plugins import (
 )
 from hmz_driver_fake._replies import as_answer
 from hmz_driver_fake._scripted import _demo_model
+from hmz_driver_fake._scripted._mcp import McpClients
 from hmz_driver_fake._scripted._steps import Step, has_steps, parse
 from hmz_driver_fake._scripted._tools import ToolFailed, ToolRunner
 from hmz_driver_fake._tool_hooks import run_tool_hooks
@@ -39,15 +42,18 @@ class ScriptedDriver(Driver):
             raise SessionLost(f"the fake CLI has no conversation {setup.resume!r}")
         if setup.fork or not name:
             name = f"fake-{os.urandom(8).hex()}"
-        return ScriptedConversation(name, memory, setup, machine)
+        return ScriptedConversation(name, memory, setup, machine, self.services)
 
 
 class ScriptedConversation(Conversation):
-    def __init__(self, name: str, memory: str, setup: SessionSetup, machine: Machine) -> None:
+    def __init__(
+        self, name: str, memory: str, setup: SessionSetup, machine: Machine, services: Services
+    ) -> None:
         self._name = name
         self._remember(memory)
         self._model = setup.model or "scripted"
         self._tools = ToolRunner(setup, machine)
+        self._mcp = McpClients(setup, machine, services)
         self._failure_counts = Counter[tuple[str, int]]()
         """How often each step of a script has failed since a turn last answered."""
         self._pending_scripts: list[str] | None = None
@@ -59,6 +65,7 @@ class ScriptedConversation(Conversation):
         script = _demo_model.script_for(prompt.text) if is_demo else prompt.text
         scripts = self._pending_scripts = [script]
         try:
+            await self._mcp.connect()
             said = None
             while scripts:
                 said = await self._run_script(scripts, listener)
@@ -84,7 +91,7 @@ class ScriptedConversation(Conversation):
         return True
 
     async def aclose(self) -> None:
-        """Do nothing: each step ends its own processes."""
+        await self._mcp.aclose()
 
     async def _run_script(self, scripts: list[str], listener: TurnListener) -> str | None:
         """Run the pending script until it ends or a steer replaces it, and return its answer."""
@@ -140,12 +147,15 @@ class ScriptedConversation(Conversation):
         return None
 
     async def _use_tool(self, tool: str, step: Step, listener: TurnListener) -> None:
+        if (own := f"mcp__{TOOL_SERVER}__{tool}") in self._mcp.tools:
+            tool = own
+        run = self._mcp.call if tool in self._mcp.tools else self._tools.run
         call = f"call-{os.urandom(8).hex()}"
         listener.tool_called(call, tool, step.input)
         try:
             if (refusal := await run_tool_hooks(tool, step.input, listener, _FAKE_CLI)) is not None:
                 raise ToolFailed(refusal)
-            listener.tool_finished(call, await self._tools.run(tool, step.input))
+            listener.tool_finished(call, await run(tool, step.input))
         except ToolFailed as failure:
             listener.tool_finished(call, str(failure), failed=True)
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _MAX_PIPE_BYTES = 1024 * 1024
 
 
-class _Input:
+class Input:
     """The process's stdin. Each write is acknowledged once the pipe has accepted all of it."""
 
     def __init__(self, loop: Loop, send: Send, fd: int) -> None:
@@ -56,7 +56,7 @@ class _Input:
             self._send({"id": self._writes.popleft()[0], **failure}, None)
 
 
-class _Output:
+class Output:
     """The process's stdout or stderr.
 
     It is read only while hmz has buffer space (credit), so a process that prints too fast blocks.
@@ -94,7 +94,10 @@ class _Output:
             self._forward()
 
     def _forward(self) -> None:
-        data = os.read(self._fd, min(self._credit, CHUNK_BYTES))
+        try:
+            data = os.read(self._fd, min(self._credit, CHUNK_BYTES))
+        except ConnectionResetError:  # A socket's peer closed it without reading everything.
+            data = b""
         self._send(data)
         self._credit -= len(data)
         if not data:
@@ -138,10 +141,10 @@ class Job:
         self._has_exited = False
         self._decoder = wire.Decoder()
         self._commands = NonBlockingWriter(loop, commands, lambda: None)
-        self._input = _Input(loop, send, stdin)
+        self._input = Input(loop, send, stdin)
         self._outputs = {
-            1: _Output(loop, lambda data: self._send_event(data, stream=1), stdout),
-            2: _Output(loop, lambda data: self._send_event(data, stream=2), stderr),
+            1: Output(loop, lambda data: self._send_event(data, stream=1), stdout),
+            2: Output(loop, lambda data: self._send_event(data, stream=2), stderr),
         }
         loop.watch(self._reports, self._on_report)
 

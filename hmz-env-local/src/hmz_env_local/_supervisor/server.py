@@ -12,6 +12,10 @@ from .jobs import Job
 from .loop import CHUNK_BYTES, STOP_SIGNALS, Loop, NonBlockingWriter, fork, write_all
 from .subreaper import GRACE_SECONDS
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .forwards import Forwards
+
 _TICK_SECONDS = 0.5
 
 
@@ -57,6 +61,7 @@ class _Server:
         self._decoder = wire.Decoder()
         self._output = NonBlockingWriter(self._loop, 1, lambda: None)
         self._jobs: dict[int, Job] = {}
+        self._forwards: Forwards | None = None
         self._file_op_pids: set[int] = set()
         self._last_received = time.monotonic()
         self._is_stopping = False
@@ -125,10 +130,18 @@ class _Server:
             self._run_file_op(message, data)
         elif op == "start":
             self._start(message)
+        elif op == "listen":
+            # Imported here, because `socket` is slow to load and most runs forward nothing.
+            from .forwards import Forwards
+
+            self._forwards = self._forwards or Forwards(self._loop, self._send, self._folders)
+            self._forwards.listen(message)
         elif op != "heartbeat":
             job = self._jobs.get(message["process"])
             if job is not None:
                 job.handle(message, data or b"")
+            elif self._forwards is not None and message["process"] in self._forwards:
+                self._forwards.handle(message, data or b"")
             elif "id" in message:
                 raise wire.RequestError(wire.FAILED, "the process has ended")
 

@@ -4,6 +4,9 @@ A request has an `op`, and an `id` if it expects a reply. The reply has the same
 `result`, an `error` or only bytes. A message about a process has its id in `process`, and one of: a
 `stream` with bytes (empty at end of file), the exit `status`, or nothing else, which means that the
 process and all its descendants are gone.
+
+A forwarded socket has an id of the same kind. A message with `accepted` gives the id of a new
+connection, whose own messages have only bytes.
 """
 
 from __future__ import annotations

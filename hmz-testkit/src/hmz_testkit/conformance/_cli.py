@@ -103,6 +103,10 @@ class CliUnderTest:
         compacts: Whether a turn goes on after a full context.
         takes_any_prompt: Whether any string reaches the model as text, even an empty one.
         avoids_proxy: Whether the driver keeps its loopback traffic away from the user's proxy.
+        mcp_tool: The name by which the model calls a tool, given its MCP server's and its own.
+        shorten_mcp_timeouts: Sets the user's time limits on an MCP call to one second.
+        image_agent: An agent whose model takes images, if that of `agent` does not.
+        text_only_agent: An agent whose CLI would drop an image.
         crowd: The older name of `concurrent_turns`.
         witness: The older name of `model_log`.
     """
@@ -132,3 +136,7 @@ class CliUnderTest:
     compacts: bool = field(default=False, kw_only=True)
     takes_any_prompt: bool = field(default=False, kw_only=True)
     avoids_proxy: bool = field(default=False, kw_only=True)
+    mcp_tool: Callable[[str, str], str] = field(default="mcp__{}__{}".format, kw_only=True)
+    shorten_mcp_timeouts: Callable[[], object] | None = field(default=None, kw_only=True)
+    image_agent: str = field(default="", kw_only=True)
+    text_only_agent: str = field(default="", kw_only=True)

@@ -7,6 +7,7 @@ from hmz_testkit.conformance._driver_faults import FaultTests
 from hmz_testkit.conformance._driver_hooks import HookTests
 from hmz_testkit.conformance._driver_sessions import SessionTests
 from hmz_testkit.conformance._driver_subscriptions import SubscriptionTests
+from hmz_testkit.conformance._driver_tools import ToolTests
 from hmz_testkit.conformance._driver_turns import TurnTests
 from hmz_testkit.conformance._driver_unattended import UnattendedTests
 from hmz_testkit.conformance._harness import DriverHarness
@@ -15,7 +16,7 @@ from hmz_testkit.sealed import Sealed
 
 @pytest.mark.asyncio
 class DriverSuite(
-    TurnTests, SessionTests, HookTests, FaultTests, UnattendedTests, SubscriptionTests
+    TurnTests, SessionTests, HookTests, ToolTests, FaultTests, UnattendedTests, SubscriptionTests
 ):
     """Tests a driver against its real CLI.
 

@@ -32,11 +32,14 @@ class EnvHarness:
         self.sealed = sealed
 
     @asynccontextmanager
-    async def running(self, *mixins: type, **needs: int) -> AsyncIterator[tuple[Any, Agent]]:
+    async def running(
+        self, *mixins: type, agent: type = Agent, **needs: int
+    ) -> AsyncIterator[tuple[Any, Agent]]:
         """Start a run, and yield its environment and its agent.
 
         Skips the test if the environment does not support `mixins`, and fails it if the run
         leaves a process behind. `needs` are attributes of the role, such as `_cpu_count`.
+        `agent` is the agent's role.
         """
         bases = (Env, BashEnvMixin, FilesEnvMixin, CPUEnvMixin, *mixins)
 
@@ -47,13 +50,13 @@ class EnvHarness:
         try:
             async with (
                 ProcessTracker(self.sealed.root),
-                running_flow(start, {"agent": Agent}, envs) as flow,
+                running_flow(start, {"agent": agent}, envs) as flow,
             ):
                 yield flow.envs["box"], flow.agents["agent"]
         except flows.CapabilityMissing:
-            if not mixins:
+            if not mixins and agent is Agent:
                 raise
-            skip_undeclared(" and ".join(mixin.__name__ for mixin in mixins))
+            skip_undeclared(" and ".join(mixin.__name__ for mixin in mixins) or "can_forward")
 
     visit = running  # The older name.
 
@@ -262,3 +265,21 @@ class EnvSuite:
             assert not await _exists(box, "note")
             await box.destroy_scratch("notes")
             assert not await _exists(box, scratch.workdir)
+
+    async def test_a_fenced_agent_there_reaches_its_roles_tools_and_programs(
+        self, harness: EnvHarness
+    ) -> None:
+        calls: list[str] = []
+
+        class Role(Agent, flows.ToolsAgentMixin):
+            _tools = (flows.Tool("ring", "Rings.", lambda: calls.append("tool")),)
+            _clis = (
+                flows.Cli("bell", "A bell.", [flows.CliCommand("ring", "Rings.", lambda: "é")]),
+            )
+
+        async with harness.running(agent=Role) as (box, agent):
+            script = "[[tool: ring]] [[bash: bell ring > rung; bell 2> usage; echo $? >> rung]]"
+            await agent.run(script, session=await agent.spawn(), env=box)
+            assert calls == ["tool"]
+            assert await box.read("rung") == "é\n2\n".encode()
+            assert (await box.read("usage")).startswith(b"usage: bell")

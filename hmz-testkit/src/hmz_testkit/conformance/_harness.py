@@ -1,6 +1,6 @@
 """`DriverHarness`, which runs the driver under test and checks each run."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -43,6 +43,7 @@ class DriverRun:
         ctx: The flow's context.
         agent: An agent with every mixin that the driver declares.
         skilled: The same with a skill, if the run was started with `skilled=True`.
+        plain: The same with no attributes, if the run was started with `attributes`.
         workspace: The project folder.
         session: A session of `agent`, which `turn` uses by default.
     """
@@ -51,6 +52,7 @@ class DriverRun:
         self.run, self.ctx = flow.run, flow.ctx
         self.agent: Any = flow.agents["agent"]
         self.skilled: Any = flow.agents.get("skilled")
+        self.plain: Any = flow.agents.get("plain")
         self.workspace: LocalEnv = flow.envs["workspace"]
         self.session = session
         self._model = model
@@ -128,6 +130,8 @@ class DriverHarness:
         resume: bool = False,
         skilled: bool = False,
         exact: bool = True,
+        attributes: Mapping[str, object] | None = None,
+        agent: str = "",
     ) -> AsyncIterator[DriverRun]:
         """Start a run that lasts until the `async with` block ends, then check it.
 
@@ -137,17 +141,21 @@ class DriverHarness:
             skilled: Add a second role, `skilled`, that has a skill.
             exact: Require the billed output tokens to equal those that the model served.
                 Otherwise they may be fewer, as when a reply is cut short.
+            attributes: Set these on the role, such as `_tools`, and add `plain` without them.
+            agent: Fill the roles with this agent, in place of `cli.agent`.
 
         Raises:
             AssertionError: The run left a process running, or billed the wrong amount.
         """
         role = type("Role", (Agent, *self.spec.mixins), {})
         roles: dict[str, type] = {"agent": role}
+        if attributes:
+            roles = {"agent": type("Given", (role,), dict(attributes)), "plain": role}
         if skilled:
             roles["skilled"] = type("Skilled", (role,), {"_skills": (SKILL,)})
 
         def start(flow: Flow[None]) -> Run:
-            agents = dict.fromkeys(roles, self.cli.agent)
+            agents = dict.fromkeys(roles, agent or self.cli.agent)
             return self._hmz.run(
                 flow, "Conform.", agents, budget=budget, resume=resume, observers=self.observers
             )

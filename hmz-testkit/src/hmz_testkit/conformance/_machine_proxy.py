@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 import anyio
-from anyio.abc import ByteReceiveStream
+from anyio.abc import ByteReceiveStream, ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from hmz.plugins import (
@@ -16,6 +16,7 @@ from hmz.plugins import (
     EnvKindSpec,
     EnvRequest,
     Fence,
+    Forward,
     Machine,
     Process,
     Resources,
@@ -91,6 +92,7 @@ class MachineProxy(Machine):
         self.real, self.services = real, services
         self.home, self.variables = real.home, real.variables
         self.run_folder, self.can_fence = real.run_folder, real.can_fence
+        self.can_forward = real.can_forward
 
     async def start(
         self,
@@ -101,6 +103,9 @@ class MachineProxy(Machine):
         fence: Fence | None = None,
     ) -> Process:
         return await self.real.start(argv, cwd=cwd, variables=variables, fence=fence)
+
+    async def forward(self, on_connection: Callable[[ByteStream], object]) -> Forward:
+        return await self.real.forward(on_connection)
 
     async def which(self, program: str) -> str | None:
         return await self.real.which(program)

@@ -16,6 +16,7 @@ from hmz.flows.errors import (
     HarnessThrottled,
     HarnessUnrecoverable,
     ModelUnavailable,
+    UnsupportedOperation,
 )
 from hmz.plugins._processes import Process
 
@@ -96,3 +97,19 @@ def suppress_and_log(
         yield
     except kinds as error:
         logger.debug("%s failed: %s: %s", action, type(error).__name__, error)
+
+
+def failure_for_mcp_server(cli: str, server: str, reason: object = None) -> HarnessError:
+    """Return the error for a turn that would lack a server of `SessionSetup.mcp_servers`."""
+    problem = (
+        f"{cli} has no connection to the MCP server {server!r}, so the role's tools are missing"
+    )
+    return HarnessUnrecoverable(f"{problem}: {one_line(reason)}" if reason else problem)
+
+
+def failure_for_images(cli: str, model: str, hint: str = "") -> HarnessError:
+    """Return the error for a prompt whose images the CLI would not send to `model`."""
+    advice = f"choose a model that does{f', or {hint}' if hint else ''}"
+    return UnsupportedOperation(
+        f"{cli} would drop the images, since it does not know that {model} takes any: {advice}"
+    )

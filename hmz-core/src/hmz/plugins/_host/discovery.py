@@ -22,6 +22,7 @@ from hmz.plugins._specs import (
     EnvKindSpec,
     FlowSourceSpec,
     ProbeSpec,
+    SessionHookSpec,
 )
 from hmz.plugins.events import Event
 
@@ -34,6 +35,7 @@ _DECLARING_HOOKS: dict[str, tuple[str, tuple[type, ...]]] = {
     "hmz_drivers": ("driver", (DriverSpec,)),
     "hmz_env_kinds": ("environment", (EnvKindSpec,)),
     "hmz_env_extensions": ("environment extension", (EnvExtensionSpec,)),
+    "hmz_session_hooks": ("session hook", (SessionHookSpec,)),
     "hmz_flow_sources": ("flow source", (FlowSourceSpec, Place)),
     "hmz_commands": ("command", (CommandSpec,)),
     "hmz_probes": ("probe", (ProbeSpec,)),
@@ -71,6 +73,7 @@ class Plugins:
         self.drivers: dict[str, DriverSpec] = {}
         self.env_kinds: dict[str, EnvKindSpec] = {}
         self.env_extensions: dict[str, EnvExtensionSpec] = {}
+        self.session_hooks: dict[str, SessionHookSpec] = {}
         self.flow_sources: dict[str, FlowSourceSpec | Place] = {}
         self.commands: dict[str, CommandSpec] = {}
         self.probes: dict[str, ProbeSpec] = {}

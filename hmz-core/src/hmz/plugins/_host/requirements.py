@@ -21,6 +21,7 @@ def unmet_agent_requirement(
     harness: str,
     mixins: Collection[type],
     granted: Permission | None = None,
+    takes_instructions: bool = True,
 ) -> RequirementError | None:
     """Return the error that says why an agent cannot fill `role`, or None if it can.
 
@@ -32,6 +33,8 @@ def unmet_agent_requirement(
     if missing := _names(role.mixins.difference(mixins)):
         reason = "the agent given was not granted" if granted else f"{harness} does not support"
         return CapabilityMissing(f"{needs} {missing}, which {reason}")
+    if role.instructions and not takes_instructions:
+        return CapabilityMissing(f"{needs} its _instructions, which {harness} does not support")
     if granted and not granted.covers(role.permission):
         return PermissionTooNarrow(f"{needs} {role.permission}, but the agent given has {granted}")
     return None

@@ -1,0 +1,44 @@
+"""Session hooks, which let a plugin add to the setup of every conversation that is opened."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from hmz.flows._roles import AgentRole
+from hmz.plugins._drivers import SessionSetup, Spend
+from hmz.plugins._machines import Machine
+from hmz.plugins._services import Services
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionOpening:
+    """The conversation that is about to be opened."""
+
+    session: int
+    """The session's number in events. A session is opened again whenever it is resumed."""
+    role: AgentRole
+    harness: str
+    account: str
+    machine: Machine
+    spent: Callable[[Spend], None]
+    """Charge usage that the driver does not report to the session's turn and its budgets."""
+    at_close: Callable[[Callable[[], Awaitable[None]]], object]
+    """Register cleanup, to be awaited once the conversation has closed or has failed to open."""
+
+
+class SessionHook(ABC):
+    """Takes part in opening every conversation. Each run has its own instance."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+
+    @abstractmethod
+    async def prepare(self, setup: SessionSetup, opening: SessionOpening) -> SessionSetup:
+        """Return `setup`, or a copy from `dataclasses.replace` that adds to it.
+
+        The next hook gets the result, and the driver gets the last one's. If this raises, the
+        conversation is not opened and the turn fails.
+        """
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Clean up, after every conversation has closed and while the machines are still open."""

@@ -1,0 +1,77 @@
+"""The hmz side of a forwarded socket and its connections."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from anyio.abc import ByteStream
+
+from hmz.plugins import Forward
+from hmz_env_local._connection import Connection
+from hmz_env_local._process import Input, Output
+
+
+class _ForwardedStream(ByteStream):
+    def __init__(self, connection: Connection, id: int) -> None:
+        self._connection = connection
+        self._id = id
+        self._input = Input(connection, id)
+        self._output = Output(connection, id, 1)
+        connection.listeners[id] = self
+
+    async def receive(self, max_bytes: int = 65536) -> bytes:
+        return await self._output.receive(max_bytes)
+
+    async def send(self, item: bytes) -> None:
+        await self._input.send(item)
+
+    async def send_eof(self) -> None:
+        await self._input.aclose()
+
+    async def aclose(self) -> None:
+        self._connection.listeners.pop(self._id, None)
+        self._connection.send("end", process=self._id)
+        await self._output.aclose()
+
+    def on_message(self, message: Mapping[str, Any], data: bytes) -> None:
+        self._output.feed(data)
+
+    def on_disconnect(self) -> None:
+        self._output.feed(b"")
+
+
+class SupervisedForward(Forward):
+    def __init__(
+        self, connection: Connection, on_connection: Callable[[ByteStream], object]
+    ) -> None:
+        self._connection = connection
+        self._on_connection = on_connection
+        self._id = next(connection.ids)
+
+    @classmethod
+    async def listen(
+        cls, connection: Connection, on_connection: Callable[[ByteStream], object]
+    ) -> Self:
+        forward = cls(connection, on_connection)
+        connection.listeners[forward._id] = forward
+        try:
+            reply = await connection.request("listen", process=forward._id)
+        except BaseException:
+            await forward.aclose()
+            raise
+        forward.path, forward.python = reply["path"], reply["python"]
+        forward.python_files = tuple(reply["files"])
+        return forward
+
+    async def aclose(self) -> None:
+        # It stays a listener, to close a connection that was accepted before this arrives.
+        self.is_open = False
+        self._connection.send("end", process=self._id)
+
+    def on_message(self, message: Mapping[str, Any], data: bytes) -> None:
+        if self.is_open:
+            self._on_connection(_ForwardedStream(self._connection, message["accepted"]))
+        else:
+            self._connection.send("end", process=message["accepted"])
+
+    def on_disconnect(self) -> None:
+        self.is_open = False
