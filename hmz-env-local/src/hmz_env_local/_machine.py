@@ -11,7 +11,7 @@ from typing import Any
 from anyio.abc import ByteStream
 
 from hmz.flows.errors import EnvConnectionError, EnvError, EnvUnavailable
-from hmz.plugins import Fence, Forward, Machine, Process, Resources, run_shielded
+from hmz.plugins import SUPERVISOR_TITLE, Fence, Forward, Machine, Process, Resources, run_shielded
 from hmz_env_local._bootstrap import bootstrap_line, python_arguments
 from hmz_env_local._connection import Connection
 from hmz_env_local._forward import SupervisedForward
@@ -177,7 +177,7 @@ class SupervisedMachine(Machine):
             return self._connection
 
     async def _build_launch(self) -> tuple[Sequence[str], bytes]:
-        command = list(await self.launch_command(python_arguments("hmz-supervisor")))
+        command = list(await self.launch_command(python_arguments(SUPERVISOR_TITLE)))
         parent = os.getpid() if self._supervisor_is_child else None
         earlier = self._folders and (self._folders.scratch, self._folders.private)
         server = bootstrap_line("server", earlier, parent, self._silence_timeout)

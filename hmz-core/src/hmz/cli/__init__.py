@@ -1,13 +1,11 @@
 """The `hmz` command."""
 
 import gc
-import os
-import threading
 from collections.abc import Sequence
 
-__all__ = ["main"]
+from hmz._utils.exiting import exit_soon
 
-_EXIT_TIMEOUT_SECONDS = 2
+__all__ = ["main"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -30,8 +28,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         dispatch(arguments)
     except SystemExit as exit:
         if arguments is None and isinstance(exit.code, int) and exit.code:
-            # Without a deadline, Python would wait for any thread that a stopped flow left running.
-            deadline = threading.Timer(_EXIT_TIMEOUT_SECONDS, os._exit, [exit.code])
-            deadline.daemon = True
-            deadline.start()
+            exit_soon(exit.code)
         raise

@@ -14,7 +14,7 @@ BUILT_IN = {
     for name, target, help in (
         ("exec", "_exec:exec_command", "Run a flow on a task."),
         ("resume", "_exec:resume_run", "Resume an unfinished run."),
-        ("runs", "_runs:app", "List, show, report on, trace, stop or prune runs."),
+        ("runs", "_runs:app", "List, inspect, answer, steer, stop or prune runs."),
         ("flows", "_flows:app", "List, show, check or copy flows."),
         ("drivers", "_installed:drivers", "Show what each installed agent CLI supports."),
         ("plugins", "_installed:plugins", "List the installed plugins, and any that are broken."),

@@ -13,13 +13,14 @@ import typer
 from typer.core import TyperCommand
 
 from hmz.cli._completers import agent_clis, flow_names, run_ids
+from hmz.cli._detach import detach_and_exit, was_detached
 from hmz.cli._output import NonBlockingOutput, Output, print_error
 from hmz.cli._person import TerminalPerson
 from hmz.cli._renderers import JsonRenderer, TranscriptRenderer
 from hmz.config import decode_saved
 from hmz.flows import InputError
 from hmz.plugins import limits
-from hmz.sdk import Hmz, Run
+from hmz.sdk import DetachedOptions, Hmz, Run
 from hmz.sdk.display import error_message, flow_traceback
 
 _Params = Annotated[
@@ -68,6 +69,15 @@ _Fence = Annotated[
     typer.Option(
         "--fence/--no-fence",
         help="With --no-fence, agents write wherever you can.",
+        show_default=False,
+    ),
+]
+_Detach = Annotated[
+    bool | None,
+    typer.Option(
+        "--detach/--no-detach",
+        help="Print the run's id once its checks have passed, and leave it going without this "
+        "terminal. Its questions wait for `hmz runs answer`.",
         show_default=False,
     ),
 ]
@@ -136,6 +146,7 @@ def exec_flow(
     deny: _Deny = None,
     writable: _Writable = None,
     fence: _Fence = None,
+    detach: _Detach = None,
     as_json: _Json = False,
     quiet: _Quiet = None,
     debug: _Debug = False,
@@ -146,25 +157,21 @@ def exec_flow(
     its budget was spent, 4 if it returned False, and 128 + N if signal N stopped it.
     """
     text = _read_task() if task == "-" else task
+    options = DetachedOptions(
+        debug=debug,
+        quiet=quiet,
+        max_cost=max_cost,
+        max_turns=max_turns,
+        deny=deny or (),
+        writable=writable or (),
+        fence=fence,
+    )
+    hmz, arguments = Hmz(), (flow, text, agents, envs, params)
+    if detach:
+        start = partial(hmz.start_detached, *arguments, resume=resume, **options)
+        detach_and_exit(start, as_json, quiet)
     _run_and_exit(
-        "hmz exec",
-        partial(
-            Hmz().run,
-            flow,
-            text,
-            agents,
-            envs,
-            params,
-            resume=resume,
-            debug=debug,
-            max_cost=max_cost,
-            max_turns=max_turns,
-            deny=deny or (),
-            writable=writable or (),
-            fence=fence,
-        ),
-        as_json,
-        quiet,
+        "hmz exec", partial(hmz.run, *arguments, resume=resume, **options), as_json, quiet
     )
 
 
@@ -184,32 +191,31 @@ def resume_run(
     deny: _Deny = None,
     writable: _Writable = None,
     fence: _Fence = None,
+    detach: _Detach = None,
     as_json: _Json = False,
     quiet: _Quiet = None,
     debug: _Debug = False,
 ) -> None:
     """Resume a run with its original arguments. What it already spent counts against its budget."""
+    options = DetachedOptions(
+        debug=debug,
+        quiet=quiet,
+        max_cost=max_cost,
+        max_turns=max_turns,
+        deny=deny or (),
+        writable=writable or (),
+        fence=fence,
+    )
     hmz = Hmz()
+    if detach is None and not as_json:
+        detach = was_detached(hmz, run)
+    if detach:
+        detach_and_exit(partial(hmz.resume_detached, run, params=params, **options), as_json, quiet)
     if run is not None:
         # Keep the flow's relative paths valid. If the folder is gone, the run reports that.
         with suppress(OSError):
             os.chdir(hmz.runs.get(run).folder)
-    _run_and_exit(
-        "hmz resume",
-        partial(
-            hmz.resume,
-            run,
-            params=params,
-            debug=debug,
-            max_cost=max_cost,
-            max_turns=max_turns,
-            deny=deny or (),
-            writable=writable or (),
-            fence=fence,
-        ),
-        as_json,
-        quiet,
-    )
+    _run_and_exit("hmz resume", partial(hmz.resume, run, params=params, **options), as_json, quiet)
 
 
 def _read_task() -> str:
@@ -229,7 +235,7 @@ def _run_and_exit(
 ) -> NoReturn:
     if as_json and quiet:
         raise InputError("--json prints every event and --quiet only the result: choose one")
-    options: dict[str, Any] = {"echo_prints": False, "chdir": True, "quiet": quiet}
+    options: dict[str, Any] = {"echo_prints": False, "chdir": True}
     if as_json:
         # Point stdout at stderr, so that a flow's threads and children cannot corrupt the JSON.
         output = NonBlockingOutput(os.fdopen(os.dup(1), "w"))

@@ -10,18 +10,18 @@ from typing import Annotated
 
 import typer
 
-from hmz.cli._completers import RunArgument, run_ids
+from hmz.cli._completers import RunArgument
+from hmz.cli._control import answer, steer, stop, wait
 from hmz.cli._output import JsonFlag, Output
-from hmz.cli._show import report, show
+from hmz.cli._show import print_question, report, show
 from hmz.cli._trace import write_trace
 from hmz.config import read_seconds
 from hmz.flows import InputError, RecordError
 from hmz.sdk import History, Hmz, RunSummary
-from hmz.sdk.display import brief, cost_of, span, spent_of
+from hmz.sdk.display import brief, cost_of, span
 
 app = typer.Typer()
 
-_STOP_TIMEOUT_SECONDS = 30
 _AGENTS_WIDTH = 40
 
 
@@ -43,6 +43,10 @@ def list_runs(
     elif runs:
         heading = ("RUN", "STATUS", "FLOW", "STARTED", "TIME", "COST", "AGENTS", "TASK")
         output.table(heading, [_row(run) for run in runs])
+        for run in runs:
+            for question in run.questions:
+                output.line()
+                print_question(output, run.id, question)
     else:
         output.line("No run has been recorded yet.")
 
@@ -74,27 +78,10 @@ def trace(
     Output(sys.stdout).line(str(file))
 
 
-@app.command()
-def stop(
-    run: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[RUN]",
-            help="A run id, a prefix of one, or 'last'. Defaults to the only running one.",
-            autocompletion=run_ids,
-        ),
-    ] = None,
-) -> None:
-    """Stop a run, as Ctrl-C would, and wait for it to clean up."""
-    runs, output = Hmz().runs, Output(sys.stdout)
-    run_id = runs.stop(_only_running(runs) if run is None else run).id
-    deadline = time.monotonic() + _STOP_TIMEOUT_SECONDS
-    while (summary := runs.get(run_id)).status == "running":
-        if time.monotonic() > deadline:
-            output.line(f"{run_id} is still cleaning up: stop it again to kill it", "yellow")
-            raise typer.Exit(1)
-        time.sleep(0.1)
-    output.line(f"{run_id} {summary.status} · {spent_of(summary.usage, {}, priced=summary.priced)}")
+app.command()(answer)
+app.command()(steer)
+app.command()(wait)
+app.command()(stop)
 
 
 @app.command()
@@ -154,16 +141,6 @@ def _remove(runs: History, run: RunSummary, output: Output) -> bool:
     return True
 
 
-def _only_running(runs: History) -> str:
-    running = [run for run in runs if run.status == "running"]
-    if not running:
-        raise InputError("no run is running: see `hmz runs list`")
-    if len(running) > 1:
-        choices = ", ".join(f"{run.id} ({run.name} in {run.folder})" for run in running)
-        raise InputError(f"{len(running)} runs are running: name one of {choices}")
-    return running[0].id
-
-
 def _row(run: RunSummary) -> tuple[str, ...]:
     if run.status == "unreadable":
         return run.id, run.status, "", "", "", "", "", run.error or ""
@@ -171,4 +148,12 @@ def _row(run: RunSummary) -> tuple[str, ...]:
     started = time.strftime("%b %d %H:%M", time.localtime(run.at))
     spent = span(run.usage["duration"]), cost_of(run.usage["cost"], priced=run.priced)
     agents = brief(", ".join(dict.fromkeys(run.agents.values())), _AGENTS_WIDTH)
-    return run.id, status, run.name, started, *spent, agents, run.task[:60]
+    return (
+        run.id,
+        "waiting" if run.questions else status,
+        run.name,
+        started,
+        *spent,
+        agents,
+        run.task[:60],
+    )

@@ -17,9 +17,11 @@ from hmz.sdk.display import (
     FullTranscript,
     Node,
     Transcript,
+    answer_command,
     brief,
     cost_of,
     make_report,
+    question_lines,
     report_markdown,
     spent_of,
 )
@@ -42,7 +44,8 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Show a run's transcript, then its calls and what each cost."""
-    runs, tree, transcript = Hmz().runs, CallTree(), FullTranscript() if full else Transcript()
+    runs, tree = Hmz().runs, CallTree()
+    transcript = FullTranscript() if full else Transcript(shows_questions=True)
     output = Output(sys.stdout, on_closed=sys.exit)
     summary = runs.get(run)
     chosen = None if call is None else _CallFilter(call)
@@ -87,6 +90,10 @@ def show(
         _print_calls(output, summary, tree, with_numbers=full)
         if summary.status == "crashed" and transcript.is_resumable:
             output.line(f"To resume: hmz resume {summary.id}", "dim")
+        for question in summary.questions:
+            print_question(output, summary.id, question)
+        if (printed := runs.output_path(summary.id)).is_file() and printed.stat().st_size:
+            output.line(f"Its process has also written to {printed}", "dim")
     elif not follow:
         calls = [_node_json(root) for root in tree.roots]
         output.json({**vars(summary), "calls": calls} | ({"events": listed} if full else {}))
@@ -104,6 +111,12 @@ def report(run: RunArgument = "last", as_json: JsonFlag = False) -> None:
         output.json(fields.pop("run") | fields)
     else:
         output.write(report_markdown(made))
+
+
+def print_question(output: Output, run: str, question: dict[str, Any]) -> None:
+    for line in question_lines(question):
+        output.line(*line)
+    output.line(f"To answer: {answer_command(run, question)}", "dim")
 
 
 class _CallFilter:
@@ -138,7 +151,8 @@ def _print_calls(output: Output, summary: RunSummary, tree: CallTree, with_numbe
     output.line()
     output.table(heading, body)
     spent = spent_of(summary.usage, {}, priced=summary.priced)
-    output.line(f"\n{summary.id} {summary.status} · {spent}", "bold")
+    state = "waiting" if summary.questions else summary.status
+    output.line(f"\n{summary.id} {state} · {spent}", "bold")
     if summary.error:
         output.line(summary.error)
 

@@ -13,6 +13,7 @@ from hmz.engine._ledger import CostCeiling, Ledger, check_budget
 from hmz.engine._outcomes import describe, status_of, traceback_of
 from hmz.engine._params import validate_params
 from hmz.engine._preflight import check_agent_ready
+from hmz.engine._schemas import summarize_errors
 from hmz.engine._scope import CallScope
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "describe",
     "running_calls",
     "status_of",
+    "summarize_errors",
     "traceback_of",
     "validate_params",
 ]

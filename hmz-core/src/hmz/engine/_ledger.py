@@ -56,6 +56,8 @@ class Ledger:
     ) -> None:
         self.on_overrun: Callable[[BudgetExceeded], None] | None = None
         """Stops the owner, at its deadline or when it keeps asking for turns."""
+        self._hard_cost = math.inf
+        """The cost at which its own cost limit stops being graceful."""
         self._owner = owner
         self._budget = budget
         self._limits = {
@@ -184,6 +186,14 @@ class Ledger:
         for node in self._limited:
             node._enforce_limits()
 
+    def add_ceiling(self, times: float) -> float | None:
+        """Cut off turns at `times` a graceful cost limit, and return that cost, if there is one."""
+        if "cost" not in self._limits or not self._is_graceful("cost"):
+            return None
+        self._hard_cost = times * self._limits["cost"]
+        self._enforce_limits()
+        return self._hard_cost
+
     def restate(self, error: BaseException | None) -> None:
         """Put the final figure in an error of the run's, since a turn that was cut reports late."""
         if error is None or not str(error).startswith(f"{self._owner} has spent"):
@@ -202,8 +212,13 @@ class Ledger:
                 turn.abort(self._error(type(error)))
         elif self._turns and not self._has_warned and (error := self._own_excess()):
             self._has_warned = True
+            until = (
+                f", up to {dollars(self._hard_cost)}"
+                if self._hard_cost < math.inf
+                else ": --max-cost is a hard one"
+            )
             next(iter(self._turns)).warn(
-                f"{error}, but a graceful limit lets running turns finish: --max-cost is a hard one"
+                f"{error}, but a graceful limit lets running turns finish{until}"
             )
 
     def _on_deadline(self) -> None:
@@ -227,6 +242,8 @@ class Ledger:
         return max(round(node._limits[name] - elsewhere, 12), 0)
 
     def _is_graceful(self, name: str) -> bool:
+        if name == "cost" and self._used("cost") >= self._hard_cost:
+            return False
         return self._budget is None or self._budget.is_graceful(name)
 
     def _own_excess(self, *, hard_only: bool = False) -> BudgetExceeded | None:

@@ -56,6 +56,7 @@ from hmz.plugins._kept_work import KeptWork, forget_work, keep_work
 from hmz.plugins._machines import (
     FENCE_VARIABLES,
     RUN_MARK,
+    SUPERVISOR_TITLE,
     Fence,
     Forward,
     Machine,
@@ -94,6 +95,7 @@ __all__ = [
     "FENCE_VARIABLES",
     "MACHINE_MIXINS",
     "RUN_MARK",
+    "SUPERVISOR_TITLE",
     "TOOL_SERVER",
     "TURN_STOPPED",
     "AgentRole",

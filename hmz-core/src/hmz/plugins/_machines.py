@@ -21,6 +21,12 @@ Every process that inherits the value is ended when the run, or this process, en
 for a helper that exits by itself, or that may start one of the user's daemons.
 """
 
+SUPERVISOR_TITLE = "hmz-supervisor"
+"""An argument on the command line of the process that starts a machine's programs.
+
+hmz takes its descendants for an agent's, and does not let them control a run.
+"""
+
 FENCE_VARIABLES = "HMZ_FENCE_VARIABLES"
 """The environment variable in which a machine names, with spaces between, those that it set for a
 fence, such as `TMPDIR` and the caches. A CLI that filters its children's variables must keep them.

@@ -111,6 +111,16 @@ class RunEnded(Event, type="run_ended"):
     """Whether all of `usage` had a price. If not, its `cost` is too low."""
     traceback: str | None = None
     """Set if the status is `failed`."""
+    exit_status: int | None = None
+    """What `hmz exec` exits with. An earlier version's record has None."""
+
+
+@dataclass(kw_only=True)
+class Detached(Event, type="detached"):
+    """From now until it ends, the run has no terminal, and its questions wait for an answer."""
+
+    ceiling: float | None = None
+    """The cost at which its turns are cut off, if it was given one in place of `max_cost`."""
 
 
 @dataclass(kw_only=True)
@@ -271,6 +281,27 @@ class Retrying(Event, type="retrying"):
     error: str
     agent: str
     wait: float
+
+
+@dataclass(kw_only=True)
+class Asked(Event, type="asked"):
+    """A question has started to wait for the user. The numbers continue when a run is resumed."""
+
+    question: int
+    role: str
+    prompt: str
+    """Empty if the flow only waits for the user's next message."""
+    options: list[str] = field(default_factory=list)
+    schema: dict[str, Any] | None = None
+    """The JSON Schema that the answer must fit."""
+
+
+@dataclass(kw_only=True)
+class QuestionClosed(Event, type="question_closed"):
+    """A question no longer waits: it was `answered`, or else skipped or withdrawn."""
+
+    question: int
+    answered: bool
 
 
 @dataclass(kw_only=True)

@@ -1,11 +1,11 @@
 """Past and live runs. A summary reads only a record's two ends, so a listing stays quick."""
 
-import asyncio
 import json
 import mmap
 import os
 import secrets
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, Literal, cast
 from hmz.flows import InputError, RecordError
 from hmz.plugins import events, near_match
 from hmz.plugins.events import Event
+from hmz.records._following import follow_record
 from hmz.records._pid_file import PidFile
 from hmz.records._record import (
     EventReader,
@@ -24,6 +25,7 @@ from hmz.records._record import (
     read_header,
     read_usage,
 )
+from hmz.records._waiting_questions import waiting_questions
 
 _SUFFIX = ".jsonl"
 _USAGE_LINE_PREFIXES = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
@@ -33,8 +35,6 @@ _UNPRICED_MARKS = (
 )
 _HEADER_FIELDS = ("at", "flow", "name", "origin", "folder", "task")
 _END_BYTES = 2048
-_FOLLOW_SECONDS = 0.1
-_EVENTS_PER_YIELD = 200
 
 
 @dataclass(kw_only=True)
@@ -58,6 +58,8 @@ class RunSummary:
     """The agent that each role was first given."""
     priced: bool = True
     """Whether all of `usage` had a price. If not, its `cost` is too low."""
+    questions: list[dict[str, Any]] = field(default_factory=list)
+    """Those that wait for an answer, each with `id`, `text`, `options`, `role` and `schema`."""
 
 
 def new_run_id() -> str:
@@ -101,6 +103,10 @@ class History:
         """Return the path of a run's debug log, which exists only if it was asked for."""
         return self.folder / f"{run_id}.log"
 
+    def output_path(self, run_id: str) -> Path:
+        """Return the path of the file that a detached run has for its stdout and stderr."""
+        return self.folder / f"{run_id}.out"
+
     def logs_without_records(self) -> list[Path]:
         """Return the debug logs of runs that were refused, and so have no record."""
         return [log for log in self.folder.glob("*.log") if not self.path(log.stem).exists()]
@@ -124,21 +130,19 @@ class History:
 
     async def follow(self, run: str) -> AsyncIterator[Event]:
         """Yield the recorded events, then each new one until the run ends."""
-        with self.path(self._find(run)).open("rb") as file:
-            reader, is_live = EventReader(file), True
-            while is_live:
-                is_live = is_locked(file.fileno())
-                for count, event in enumerate(reader.read(), 1):
-                    yield event
-                    if count % _EVENTS_PER_YIELD == 0:
-                        await asyncio.sleep(0)
-                await asyncio.sleep(_FOLLOW_SECONDS if is_live else 0)
+        async for _, event in follow_record(self.path(self._find(run)), with_state=True):
+            yield event
+
+    def was_detached(self, run: str) -> bool:
+        """Return True if the run has been detached since it last started."""
+        last = deque(self.select(run, events.RunStarted, events.Detached), maxlen=1)
+        return any(isinstance(event, events.Detached) for event in last)
 
     def stop(self, run: str) -> RunSummary:
         """Ask a live run to stop, without waiting. A second request ends its whole process.
 
         Raises:
-            InputError: The run is not running, or is running on another host.
+            InputError: The run is not running, is on another host, or the caller is an agent.
         """
         summary = self.get(run)
         if summary.status != "running":
@@ -147,7 +151,7 @@ class History:
         return summary
 
     def remove(self, run: str) -> list[str]:
-        """Delete a run's record and debug log. If it did not finish, first save its work.
+        """Delete a run's record, debug log and output. If it did not finish, first save its work.
 
         Returns:
             Notes for the user on where that work is kept.
@@ -167,6 +171,7 @@ class History:
                 notes = self._settle(summary, _read_pins(record))
             path.unlink()
         self.log_path(summary.id).unlink(missing_ok=True)
+        self.output_path(summary.id).unlink(missing_ok=True)
         PidFile(path).remove()
         return notes
 
@@ -209,6 +214,7 @@ class History:
                 if not _read_ending(summary, tail, is_live):
                     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
                         _read_ending(summary, whole, is_live)
+                        summary.questions = waiting_questions(whole) if is_live else []
         except RecordError as error:
             summary.error = str(error)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

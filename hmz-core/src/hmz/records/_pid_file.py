@@ -7,15 +7,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from hmz.flows import InputError
+from hmz.records._agent_processes import is_agent_process
 
 CHECKOUTS_SUFFIX = ".checkouts"
+SOCKET_SUFFIX = ".sock"
+NOT_THE_USER = "only the user can control a run: an agent, or a command that a flow runs, cannot"
 _POLL_SECONDS = 0.25
 
 
 class PidFile:
-    """The pid, stop-request and checkouts files of a live run. flock does not expose its owner."""
+    """The pid of a live run, which flock does not expose, and the files that last as long."""
 
     def __init__(self, record: Path) -> None:
+        self.record = record
         self._run = record.stem
         self._path = record.with_suffix(".pid")
         self._stop_request = record.with_suffix(".stop")
@@ -29,19 +33,28 @@ class PidFile:
             self._path.write_text(f"{os.uname().nodename} {os.getpid()} {stop_by}")
 
     def remove(self) -> None:
-        for path in (self._path, self._stop_request, self._checkouts):
+        socket = self.record.with_suffix(SOCKET_SUFFIX)
+        for path in (self._path, self._stop_request, self._checkouts, socket):
             path.unlink(missing_ok=True)
 
     def request_stop(self) -> None:
         """Send SIGTERM. A program that only embeds the run gets a request file the first time."""
         try:
             host, pid, stop_by = self._path.read_text().split()
+            is_here = host == os.uname().nodename
+            if is_here and is_agent_process(os.getpid(), beside=int(pid)):
+                os.kill(int(pid), 0)  # Raises if it only seemed so because the run has ended.
+                raise InputError(NOT_THE_USER)
             if stop_by == "request" and not self._stop_request.exists():
                 self._stop_request.touch()
                 return
-            if host == os.uname().nodename:
+            if is_here:
                 os.kill(int(pid), signal.SIGTERM)
                 return
+        except InputError:
+            raise
+        except PermissionError:
+            raise InputError(NOT_THE_USER) from None
         except (OSError, ValueError):
             raise InputError(f"run {self._run} is just starting or ending: try again") from None
         raise InputError(f"run {self._run} is running on {host}: stop it there")

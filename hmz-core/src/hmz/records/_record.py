@@ -194,22 +194,23 @@ class EventReader:
         read_header(file.name, file.readline())
         self._file = file
         self._skipped = () if with_state else line_prefixes(events.StateWritten.type, STATE_EDITED)
-        self._line_number = 1
+        self.number = 0
+        """The number of the last event read. The first, on the line after the header, is 1."""
         self._state_edits = StateEdits()
 
-    def read(self) -> Iterator[events.Event]:
-        """Yield the events that have not been read, and stop before an unfinished last line."""
+    def read(self, after: int = 0) -> Iterator[events.Event]:
+        """Yield the unread events past number `after`, and stop before an unfinished last line."""
         for line in self._file:
             if not line.endswith(b"\n"):
                 self._file.seek(-len(line), os.SEEK_CUR)
                 return
-            self._line_number += 1
-            if line.startswith(self._skipped):
+            self.number += 1
+            if self.number <= after or line.startswith(self._skipped):
                 continue
             try:
                 event = self._parse(line)
             except (ValueError, TypeError, LookupError):
-                raise damaged_error(self._file.name, f"line {self._line_number}") from None
+                raise damaged_error(self._file.name, f"line {self.number + 1}") from None
             if event is not None:
                 yield event
 

@@ -29,6 +29,7 @@ class ResumeState:
     priced: bool = True
     last_number: int = 0
     """The highest number that a call or a session has."""
+    last_question: int = 0
     sources: dict[str, set[str]] = field(default_factory=dict)
     """The digests of each ref's source, from the last resumption that called it."""
 
@@ -119,6 +120,8 @@ def _replay(path: Path, recorded: Iterator[events.Event]) -> ResumeState:
                     sources[event.ref].add(event.source)
             case events.SessionOpened():
                 resumed.last_number = max(resumed.last_number, event.session)
+            case events.Asked():
+                resumed.last_question = event.question
             case events.StateWritten():
                 _set_or_delete(resumed.state.setdefault(event.key, {}), event.name, event.value)
             case events.ArtifactSet():

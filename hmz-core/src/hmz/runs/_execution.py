@@ -14,18 +14,21 @@ from typing import Any
 
 import anyio.to_thread
 
+from hmz._utils.text import dollars
 from hmz._utils.variables import exported
 from hmz.config import options_over, options_to_record, price, read_options
 from hmz.engine import Artifacts, Call, CostCeiling, Engine, Ledger, check_agent_ready
-from hmz.flows import Budget, DurationExceeded
+from hmz.flows import Budget, DurationExceeded, RecordError
 from hmz.plugins import Machine, Workspace, events
-from hmz.records import PidFile, Record, Redactor, log_to_file, logging_run
+from hmz.records import ControlServer, PidFile, Record, Redactor, log_to_file, logging_run
+from hmz.runs._control import handle_request
 from hmz.runs._dependencies import Environments, RunDependencies
 from hmz.runs._event_bus import EventBus
 from hmz.runs._installation import Installation
 from hmz.runs._log_capture import capture_log
 from hmz.runs._plan import make_plan
 from hmz.runs._provenance import head_commit, hmz_version
+from hmz.runs._questions import Questions
 from hmz.runs._request import RunRequest
 from hmz.runs._services import RunServices
 from hmz.runs._source_changes import SourceChanges
@@ -34,6 +37,7 @@ from hmz.runs._stdout_capture import StdoutCapture
 logger = logging.getLogger("hmz.run")
 
 _HEARTBEAT_SECONDS = 15
+_CEILING_TIMES_LIMIT = 2
 
 
 class Execution:
@@ -53,6 +57,7 @@ class Execution:
     ) -> None:
         self.ledger = Ledger.blank()
         self.artifacts = Artifacts(bus.emit, {})
+        self.questions = Questions(request.person, bus.emit)
         self.engine: Engine | None = None
         self.call: Call | None = None
         self.machines: list[Machine] = []
@@ -65,7 +70,8 @@ class Execution:
         self._bus = bus
         self._stop = stop
         self._stack = AsyncExitStack()
-        self._is_finished = self._has_passed = False
+        self._is_finished = self._has_passed = self._has_max_cost = False
+        self._socket_error: OSError | None = None
         self.log = ExitStack()
         """Holds the debug log, which its owner closes after the run's last event."""
 
@@ -94,6 +100,7 @@ class Execution:
             stack.callback(self._close_if_unused, record)
             bus.run = resumed.started.run
             self.artifacts.values.update(resumed.artifacts)
+            self.questions.last_number = resumed.last_question
             if dependencies.records_arguments:
                 previous = resumed.started
         options: dict[str, Any] = {}
@@ -129,6 +136,7 @@ class Execution:
         environments = dependencies.resolve_envs(flow, plan.envs, services)
         usage = resumed.usage if resumed and previous else self.ledger.usage_json()
         self._open_ledger(plan.budget, options.get("max_cost"), usage, is_resumed=bool(previous))
+        self._has_max_cost = "max_cost" in options
         self.ledger.is_priced = resumed.priced if resumed and previous else True
 
         # Start the record. Until now, events have been held back.
@@ -153,6 +161,9 @@ class Execution:
             self._write_pid_file(records.pid_file(bus.run), services)
         bus.start(record, started)
         services.spawn(self._send_heartbeats())
+        await self._open_control_socket()
+        if self.questions.is_detached:
+            self.detach()
         stack.callback(lambda: self.artifacts.list_work(services.pins, run_passed=self._has_passed))
 
         # Open the environments, and check that each agent can work there.
@@ -180,7 +191,7 @@ class Execution:
             extensions=dependencies.extensions,
             session_hooks=dependencies.session_hooks,
             hide=bus.late_secrets.add,
-            person=request.person,
+            person=self.questions,
             abandoned=self.abandoned,
             saved_state=resumed.state if resumed else {},
             last_number=resumed.last_number if resumed else 0,
@@ -198,6 +209,27 @@ class Execution:
         """Close everything, last opened first. Unless `finished`, keep what resuming needs."""
         self._is_finished, self._has_passed = finished or self._never_started, passed
         await self._stack.aclose()
+
+    def detach(self) -> None:
+        """Let questions wait for another process, and give the cost a ceiling if it has none.
+
+        Raises:
+            RecordError: The run has no socket, so nobody could answer.
+        """
+        if error := self._socket_error:
+            raise RecordError(
+                f"cannot detach the run, since it cannot have a socket beside its record "
+                f"({error.strerror or error}): set HMZ_HOME to a short path on a local disk"
+            )
+        self.questions.is_detached = True
+        ceiling = None if self._has_max_cost else self.ledger.add_ceiling(_CEILING_TIMES_LIMIT)
+        self._bus.emit(events.Detached(ceiling=ceiling))
+        if ceiling is not None:
+            text = (
+                f"a detached run has a ceiling of twice its cost limit, so turns are cut off at "
+                f"{dollars(ceiling)}: --max-cost sets another"
+            )
+            self._bus.emit(events.Notice(text=text))
 
     @property
     def _never_started(self) -> bool:
@@ -263,6 +295,20 @@ class Execution:
             self._stack.callback(pid_file.remove)
             if self._stop is not None:
                 services.spawn(stop_on_request(pid_file, self._stop))
+
+    async def _open_control_socket(self) -> None:
+        if self.pid_file is None:
+            return
+        try:
+            server = await ControlServer.open(
+                self.pid_file.record,
+                lambda request: handle_request(request, self.engine, self.questions),
+            )
+        except OSError as error:
+            logger.debug("the run has no control socket: %s", error)
+            self._socket_error = error
+        else:
+            self._stack.push_async_callback(server.aclose)
 
     async def _open_before_deadline(
         self, environments: Environments, budget: Budget

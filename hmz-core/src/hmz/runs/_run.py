@@ -17,7 +17,6 @@ from hmz.flows import (
     FlowException,
     FlowRuntimeError,
     RecordError,
-    SessionError,
     Usage,
 )
 from hmz.flows._runtime import current
@@ -29,12 +28,18 @@ from hmz.runs._execution import Execution
 from hmz.runs._installation import Installation
 from hmz.runs._request import RunRequest
 from hmz.runs._signals import StopSignals, can_handle_signals, run_with_signals
+from hmz.runs._steering import steer
 from hmz.runs._watchdog import Watchdog
 
 logger = logging.getLogger("hmz.run")
 
 _EXIT_STATUSES = {"done": 0, "failed": 1, "refused": 2, "spent": 3, "stopped": 128 + signal.SIGINT}
 _RETURNED_FALSE = 4
+
+
+def exit_status_of(status: events.Status, result: object) -> int:
+    """Return what `hmz exec` exits with, unless a signal stopped the run."""
+    return _RETURNED_FALSE if status == "done" and result is False else _EXIT_STATUSES[status]
 
 
 class Run:
@@ -66,7 +71,7 @@ class Run:
         self._signals = StopSignals(self._on_signal)
         self._signal: int | None = None
         self._has_handled_signal = False
-        self._handles_signals = False
+        self._handles_signals = self._is_detached = False
 
     @property
     def id(self) -> str:
@@ -88,9 +93,7 @@ class Run:
         """The status that `hmz exec` would exit with, or None until the run has ended."""
         if self.status == "stopped" and self._signal:
             return 128 + self._signal
-        if self.status == "done" and self.result is False:
-            return _RETURNED_FALSE
-        return _EXIT_STATUSES.get(self.status or "")
+        return self.status and exit_status_of(self.status, self.result)
 
     def run(self) -> Any:
         """Block until the run ends. Return what the flow returned, or raise what it raised.
@@ -139,10 +142,22 @@ class Run:
             SessionError: The session has no turn running.
             UnsupportedOperation: Its CLI cannot be steered.
         """
-        engine = self._execution and self._execution.engine
-        if not engine or session not in engine.sessions:
-            raise SessionError("there is no turn to steer: that session has ended")
-        await engine.sessions[session].steer(prompt, queued)
+        engine = self._execution.engine if self._execution else None
+        await steer(engine, session, prompt, queued=queued)
+
+    def detach(self) -> None:
+        """Go on without a person: questions wait for a `RunControl`, and the cost gets a ceiling.
+
+        The run stays in this process. Call this before it starts, or on its event loop.
+
+        Raises:
+            RecordError: The run has no socket, so nobody could answer.
+        """
+        if self._execution and self._execution.engine:
+            self._execution.detach()
+        elif self._execution:
+            raise FlowRuntimeError("the run is still starting: detach it in a moment")
+        self._is_detached = True
 
     @property
     def _ledger(self) -> Ledger:
@@ -161,6 +176,7 @@ class Run:
         bus.subscribe(dict.fromkeys(self._request.observers, "an observer"))
         stop = None if handles_signals else self.stop
         execution = Execution(self._request, self._installation, self._dependencies, bus, stop)
+        execution.questions.is_detached = self._is_detached
         self._execution, self._handles_signals = execution, handles_signals
         # A run that a flow starts is not a call of that flow.
         context = contextvars.copy_context()
@@ -220,6 +236,7 @@ class Run:
                 artifacts=self.artifacts,
                 priced=self._ledger.is_priced,
                 traceback=traceback_of(self.error) if status == "failed" else None,
+                exit_status=self.exit_status,
             )
             self._bus.close(ended)
 

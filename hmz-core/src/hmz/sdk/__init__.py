@@ -3,8 +3,9 @@
 from hmz.config import Settings, read_budget
 from hmz.engine import AgentSpec, RunningCall
 from hmz.loading import FlowEntry
-from hmz.records import History, RunSummary
-from hmz.runs import Run
+from hmz.records import History, RunSummary, is_agent_process
+from hmz.runs import Run, RunControl
+from hmz.sdk._detached import DetachedOptions, DetachedRun
 from hmz.sdk._flows import Flows, current_context
 from hmz.sdk._hmz import Hmz
 
@@ -13,15 +14,19 @@ Performer = AgentSpec
 
 __all__ = [
     "AgentSpec",
+    "DetachedOptions",
+    "DetachedRun",
     "FlowEntry",
     "Flows",
     "History",
     "Hmz",
     "Performer",
     "Run",
+    "RunControl",
     "RunSummary",
     "RunningCall",
     "Settings",
     "current_context",
+    "is_agent_process",
     "read_budget",
 ]

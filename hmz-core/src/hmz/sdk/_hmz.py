@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from pydantic import BaseModel
 
 from hmz.config import Settings
 from hmz.engine import AgentSpec
-from hmz.flows import Budget, Flow
+from hmz.flows import Budget, Flow, InputError
 from hmz.plugins import AgentRole, EnvRole, Folders, Person, Plugins, Workspace
 from hmz.records import History, debug_requested, new_run_id
 from hmz.runs import (
@@ -19,6 +19,7 @@ from hmz.runs import (
     Observer,
     ReadyMade,
     Run,
+    RunControl,
     RunRequest,
     RunServices,
     installed_dependencies,
@@ -26,6 +27,7 @@ from hmz.runs import (
     ready_made_dependencies,
     resolve_agent,
 )
+from hmz.sdk._detached import DetachedOptions, DetachedRun, Job, start
 from hmz.sdk._flows import Flows
 
 _UNLIMITED = Budget(cost=float("inf"))
@@ -50,6 +52,7 @@ class Hmz:
         self._installation = Installation(folder, settings, plugins)
         self.folder: Path = self._installation.folder
         self.flows = Flows(self._installation)
+        self._is_as_installed = settings is None and plugins is None
 
     @property
     def runs(self) -> History:
@@ -208,6 +211,45 @@ class Hmz:
         )
         return self._run_on_installed(request)
 
+    async def start_detached(
+        self,
+        flow: str | os.PathLike[str],
+        task: str,
+        agents: Mapping[str, str] | Sequence[str] | None = None,
+        envs: Mapping[str, str] | Sequence[str] | None = None,
+        params: Mapping[str, object] | Sequence[str] | None = None,
+        budget: Budget | None = None,
+        *,
+        resume: bool = False,
+        **options: Unpack[DetachedOptions],
+    ) -> DetachedRun:
+        """Start a run in a process of its own, and return once its checks have passed.
+
+        The arguments are those of `Hmz.run`. Cancelling this call stops the run.
+
+        Raises:
+            InputError: A check failed, and no agent has run.
+        """
+        given = {"flow": flow, "task": task, "agents": agents, "envs": envs, "params": params}
+        arguments = {**given, "budget": budget, "resume": resume, **options}
+        return await self._detach(Job(self.folder, "run", arguments))
+
+    async def resume_detached(
+        self,
+        run: str | None = None,
+        *,
+        params: Mapping[str, object] | Sequence[str] | None = None,
+        budget: Budget | None = None,
+        **options: Unpack[DetachedOptions],
+    ) -> DetachedRun:
+        """Do for `Hmz.resume` what `start_detached` does for `Hmz.run`."""
+        arguments = {"run": run, "params": params, "budget": budget, **options}
+        return await self._detach(Job(self.folder, "resume", arguments))
+
+    def control(self, run: str) -> RunControl:
+        """Return the controls of a run, given its id, a prefix of that, or "last"."""
+        return RunControl(self.runs, run)
+
     def rehearse(
         self,
         flow: str | os.PathLike[str] | Flow[Any],
@@ -261,6 +303,14 @@ class Hmz:
         path = Path(journal) if journal else None
         installation = self._installation.without_project()
         return Run(request, installation, partial(ready_made_dependencies, given, path))
+
+    async def _detach(self, job: Job) -> DetachedRun:
+        if not self._is_as_installed:
+            raise InputError(
+                "a detached run uses the installed plugins and the settings files: "
+                "create `Hmz` without `settings` and `plugins`"
+            )
+        return await start(job)
 
     def _run_on_installed(self, request: RunRequest) -> Run:
         return Run(request, self._installation, partial(installed_dependencies, self._installation))

@@ -5,6 +5,7 @@ from hmz.sdk.display._amounts import cost_of, count, dollars, span, spent_of
 from hmz.sdk.display._errors import error_message
 from hmz.sdk.display._full_transcript import FullTranscript
 from hmz.sdk.display._labels import Labels
+from hmz.sdk.display._questions import answer_command, question_lines, question_of
 from hmz.sdk.display._report import Report, make_report
 from hmz.sdk.display._report_markdown import report_markdown
 from hmz.sdk.display._tables import format_table
@@ -24,6 +25,7 @@ __all__ = [
     "Report",
     "Style",
     "Transcript",
+    "answer_command",
     "brief",
     "complaint",
     "cost_of",
@@ -33,6 +35,8 @@ __all__ = [
     "flow_traceback",
     "format_table",
     "make_report",
+    "question_lines",
+    "question_of",
     "report_markdown",
     "span",
     "spent_of",

@@ -17,6 +17,7 @@ from hmz.sdk.display._advice import (
     without_merge_advice,
 )
 from hmz.sdk.display._labels import Labels
+from hmz.sdk.display._questions import answer_command
 from hmz.sdk.display._tasks import CallTasks, Task, listed_tasks
 
 
@@ -52,7 +53,8 @@ def make_report(run: RunSummary, recorded: Iterable[events.Event]) -> Report:
 
     A report is meant to be published, so it hides what looks like a secret.
     """
-    reader = _Reader(Report(run=run, outcome=outcome_of(run.status, run.result)))
+    outcome = "is waiting for an answer" if run.questions else outcome_of(run.status, run.result)
+    reader = _Reader(Report(run=run, outcome=outcome))
     for event in recorded:
         reader.add(event)
     return reader.finish()
@@ -114,7 +116,7 @@ class _Reader:
     def _redact(self) -> None:
         report = self._report
         holders: list[tuple[object, str]] = [
-            (report.run, "task result error"),
+            (report.run, "task result error questions"),
             (report, "artifacts unanswered warnings notes"),
         ]
         holders += [(task, "title reason") for task in self._labelled.tasks]
@@ -142,6 +144,7 @@ class _Reader:
     def _next_commands(self, listed: list[Task], has_passed: bool) -> Iterator[str]:
         report, run = self._report, self._report.run
         if run.status == "running":
+            yield from (answer_command(run.id, question) for question in run.questions)
             yield f"hmz runs show {run.id} --follow"
             return
         if run.status != "done" and self._is_resumable and self._started:

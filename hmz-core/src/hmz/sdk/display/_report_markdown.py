@@ -123,6 +123,7 @@ def _needs_you(report: Report) -> Iterator[str]:
         yield f"- {_what_is_left(task, run.id)}"
     if len(unpassed) > _MAX_ITEMS:
         yield f"- {len(unpassed) - _MAX_ITEMS} more tasks did not pass."
+    yield from _items([f"Question {one['id']} is waiting: {one['text']}" for one in run.questions])
     yield from _items([f"Nobody answered: {question}" for question in report.unanswered])
     yield from _items(report.notes)
 

@@ -7,6 +7,7 @@ from typing import Any
 from hmz.plugins import events
 from hmz.sdk.display._amounts import count, dollars, span, spent_of
 from hmz.sdk.display._labels import Labels
+from hmz.sdk.display._questions import question_lines, question_of
 from hmz.sdk.display._summary import ClosingSummary
 from hmz.sdk.display._text import Line, brief, indented
 
@@ -45,6 +46,7 @@ class Transcript:
     Args:
         resume_with: The command to suggest instead of `hmz resume`. It is shown with the run's id
             and no budget options, so it must ask for a larger budget itself.
+        shows_questions: Whether to show questions and answers. Leave it off if a `Person` does.
 
     Attributes:
         started: The latest `RunStarted` event, if there has been one.
@@ -53,13 +55,14 @@ class Transcript:
         labels: The labels of the open calls and sessions.
     """
 
-    def __init__(self, *, resume_with: str | None = None) -> None:
+    def __init__(self, *, resume_with: str | None = None, shows_questions: bool = False) -> None:
         self.started: events.RunStarted | None = None
         self.working: dict[int, str] = {}
         self._running_tools: dict[int, dict[str, str]] = {}
         self.labels = Labels()
         self._summary = ClosingSummary(resume_with)
         self.is_resumable = False
+        self._shows_questions = shows_questions
 
     def lines(self, event: events.Event) -> Iterator[Line]:
         """Yield the text and style of each line for `event`. Pass every event, in order."""
@@ -102,6 +105,10 @@ class Transcript:
                 )
             case events.Printed():
                 yield self.labels.prefix(event.call) + event.text, ""
+            case events.Asked() if self._shows_questions and event.prompt:
+                yield from question_lines(question_of(event))
+            case events.Answered() if self._shows_questions:
+                yield f"> {indented(event.answer)}", ""
             case events.Unanswered():
                 question = self.labels.prefix(event.call) + brief(event.prompt)
                 yield f"? Nobody answered: {question}", "yellow"

@@ -34,7 +34,8 @@ CODE = """\
 {task}
 
 Do this task in the current folder, and stay on its branch. The work is done once the task is, and
-`{check}` passes. Your changes will be committed for you."""
+`{check}` passes. Your changes will be committed for you. The user may be away for hours, so ask a
+question only if you cannot go on without the answer."""
 AGAIN = "\n\nThe folder holds earlier work on the task, which was not accepted: {}"
 RESOLVE = "\n\nResolve each conflict so that both sides' work is kept, and `git add` the file."
 REVIEW = """\

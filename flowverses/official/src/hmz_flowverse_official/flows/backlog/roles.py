@@ -20,6 +20,12 @@ from hmz.flows import (
 )
 
 
+class Coder(Agent):
+    """Any CLI. If it can ask questions, they go to the user, and only its own task waits."""
+
+    _asks_person = True
+
+
 class Reviewer(Agent):
     """A read-only agent, so that it cannot change the work it reviews."""
 
@@ -27,7 +33,7 @@ class Reviewer(Agent):
 
 
 class Agents(AgentCollection):
-    coder: Agent
+    coder: Coder
     reviewer: NotRequired[Reviewer]
 
 
