@@ -4,6 +4,7 @@ import importlib
 import json
 import math
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -191,3 +192,28 @@ def test_a_private_module_of_humanize_says_what_to_use(module):
 def test_the_names_for_annotations_can_be_evaluated():
     assert flows.SequenceNotStr[str] == list[str] | tuple[str, ...]
     assert (flows.FlowFn | None).__args__ == (flows.FlowFn, type(None))
+
+
+@pytest.mark.slow
+async def test_fake_agents_work_in_a_real_folder(sealed, tmp_path):
+    class Box(flows.LocalEnv, flows.BashEnvMixin, flows.RewindableEnvMixin): ...
+
+    async def work(agent, env, ctx):
+        await env.exec("git init -q; git commit -q --allow-empty -m Start", check=True)
+        ref = await env.snapshot()
+        await agent.run("written", session=await agent.spawn())
+        seen = await env.exec("tr a-z A-Z < note")
+        await env.rewind(ref)
+        return seen[1], str(env.workdir)
+
+    def reply(prompt, *, output_schema, session):
+        Path(session.workdir, "note").write_text(prompt)
+        return "ok"
+
+    (folder := tmp_path / "real").mkdir()
+    published = flow_of(work, env=Box)
+    got = await fakes.run_fake(published, agents={"one": reply}, local=folder)
+    assert got == ("WRITTEN", str(folder))
+    assert not (folder / "note").exists()
+    with pytest.raises(flows.EnvError, match="absent"):
+        await fakes.run_fake(published, local=folder / "absent")

@@ -26,7 +26,7 @@ async def run_fake(
     params: BaseModel | Mapping[str, Any] | None = None,
     budget: Budget | None = None,
     outworlder: FakeOutworlder | Reply = None,
-    local: FakeEnvDriver | None = None,
+    local: FakeEnvDriver | str | os.PathLike[str] | None = None,
     journal: str | os.PathLike[str] | None = None,
     resume: bool = False,
     observers: Sequence[Callable[[events.Event], object]] = (),
@@ -41,7 +41,7 @@ async def run_fake(
         params: The flow's params model, or a mapping.
         budget: The run's limits, unlimited by default.
         outworlder: The person, who is otherwise away.
-        local: The folder that the run starts in.
+        local: The folder that the run starts in. A path is a real one, where commands do run.
         journal: A file for the run's record, which holds its `ctx.state`.
         resume: Start from the state in `journal`, or afresh if it has none yet.
         observers: Functions to call with every event.
@@ -79,7 +79,9 @@ async def run_fake(
         task,
         agents=specs,
         envs={name: _workspace(name, env, resume) for name, env in envs.items()},
-        local=_workspace("local", local, resume),
+        local=Path(local)
+        if isinstance(local, str | os.PathLike)
+        else _workspace("local", local, resume),
         default_agent=lambda role: _spec_of(_agent_for(role)),
         default_env=lambda role: _env_for([role])._workspace,
         params=params,

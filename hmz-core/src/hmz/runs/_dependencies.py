@@ -14,6 +14,7 @@ from hmz.plugins import AgentRole, EnvExtensionSpec, EnvRole, Services, SessionH
 from hmz.runs._capacity import spare_memory, spare_open_files
 from hmz.runs._event_bus import Observer
 from hmz.runs._installation import Installation
+from hmz.runs._local_workspace import RealFolder
 from hmz.runs._open_envs import EnvironmentSet
 from hmz.runs._record_stores import HistoryStore, JournalStore, RecordStore
 from hmz.runs._resolve_agents import check_role_names, resolve_agents, unusable_settings
@@ -86,13 +87,15 @@ class ReadyMade:
 
     agents: Mapping[str, AgentSpec]
     envs: Mapping[str, Workspace]
-    local: Workspace
+    local: Workspace | Path
     default_agent: Callable[[AgentRole], AgentSpec]
     default_env: Callable[[EnvRole], Workspace]
 
 
-def ready_made_dependencies(given: ReadyMade, journal: Path | None) -> RunDependencies:
-    """Use only what the caller gave: no plugins, no retries and no history."""
+def ready_made_dependencies(
+    given: ReadyMade, journal: Path | None, installation: Installation
+) -> RunDependencies:
+    """Use only what the caller gave: no retries, no history, and no plugins but a real folder's."""
 
     def agents(flow: Flow[Any], _: Mapping[str, str]) -> dict[str, AgentSpec]:
         check_role_names(flow, "agent", given.agents, flow.agent_roles)
@@ -110,12 +113,19 @@ def ready_made_dependencies(given: ReadyMade, journal: Path | None) -> RunDepend
             for name, role in flow.env_roles.items()
             if role.required and not role.is_local and name not in given.envs
         }
+        if isinstance(given.local, Path):
+            return RealFolder(
+                installation.plugins, services, given.local, {**given.envs, **defaults}
+            )
         return _OpenWorkspaces(given.local, {**given.envs, **defaults})
 
     return RunDependencies(
         records=JournalStore(journal),
         resolve_agents=agents,
         resolve_envs=envs,
+        extensions=installation.plugins.env_extensions.values()
+        if isinstance(given.local, Path)
+        else (),
         requires_task=False,
         records_arguments=False,
         captures_prints=False,

@@ -257,7 +257,7 @@ class Hmz:
         *,
         agents: Mapping[str, AgentSpec],
         envs: Mapping[str, Workspace],
-        local: Workspace,
+        local: Workspace | Path,
         default_agent: Callable[[AgentRole], AgentSpec],
         default_env: Callable[[EnvRole], Workspace],
         params: BaseModel | Mapping[str, object] | None = None,
@@ -275,7 +275,7 @@ class Hmz:
         Args:
             agents: The agent for each role.
             envs: The workspace for each role.
-            local: The run's folder.
+            local: The run's folder: a workspace, or a path on this machine.
             default_agent: Builds an agent for a required role that `agents` leaves out.
             default_env: Builds a workspace for a required role that `envs` leaves out.
             budget: The run's limits, unlimited by default. Usage counts from zero each time.
@@ -302,7 +302,9 @@ class Hmz:
         )
         path = Path(journal) if journal else None
         installation = self._installation.without_project()
-        return Run(request, installation, partial(ready_made_dependencies, given, path))
+        return Run(
+            request, installation, partial(ready_made_dependencies, given, path, installation)
+        )
 
     async def _detach(self, job: Job) -> DetachedRun:
         if not self._is_as_installed:
