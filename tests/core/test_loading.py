@@ -57,6 +57,32 @@ async def test_a_flow_loaded_at_import_time_is_found_when_called(write_flow):
     assert await fakes.run_fake("early") == "step"
 
 
+@pytest.mark.parametrize(
+    ("ref", "hint"),
+    [
+        (":stpe", "did you mean 'step'"),
+        ("othre", "did you mean 'other'"),
+        ("other:stpe", "other has no flow called 'stpe'"),
+        ("@nowhere/other", "no place is called 'nowhere'"),
+        ("other@1.0.0", "has no versions"),
+    ],
+)
+async def test_a_missing_name_loaded_at_import_time_fails_before_the_flow_runs(
+    write_flow, ref, hint
+):
+    write_flow("other")
+    write_flow("early", top=f"NEVER_CALLED = load({ref!r})" + another("step", "hidden=True"))
+    with pytest.raises(FlowNotFound, match=f"early loads '{ref}', but .*{hint}"):
+        await fakes.run_fake("early")
+    assert [one.name for one in Hmz().flows if one.problem] == ["early"]
+
+
+async def test_flows_may_load_each_other_and_a_remote_one_at_import_time(write_flow):
+    write_flow("ping", top="load('pong:pong'), load('ping:ping'), load('git+file:///absent#x')")
+    write_flow("pong", CALL.format("ping"), top="load('ping:ping'), load('pong')")
+    assert await fakes.run_fake("pong", "task") == "task"
+
+
 @pytest.mark.parametrize("name", ["queue", "queue.py"])
 @pytest.mark.parametrize("line", ["import helper", "from . import helper"])
 async def test_a_flow_imports_its_siblings_and_hides_no_library(write_flow, project, name, line):

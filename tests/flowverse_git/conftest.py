@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from hmz.cli import main
 from hmz.plugins import events
 from hmz.sdk import Hmz
 
@@ -69,6 +70,18 @@ def run(sealed):
         return Hmz().run(ref, task, observers=[on_event]).run()
 
     return run
+
+
+@pytest.fixture
+def verse(sealed, capsys):
+    def verse(*arguments, status=0):
+        with pytest.raises(SystemExit) as ended:
+            main(["verse", *arguments])
+        output = "".join(capsys.readouterr())
+        assert ended.value.code == status, output
+        return output
+
+    return verse
 
 
 class SmartHttp(BaseHTTPRequestHandler):

@@ -3,21 +3,8 @@ import shutil
 
 import pytest
 
-from hmz.cli import main
 from hmz.flows import FlowNotFound
 from hmz.sdk import Hmz
-
-
-@pytest.fixture
-def verse(sealed, capsys):
-    def verse(*arguments, status=0):
-        with pytest.raises(SystemExit) as ended:
-            main(["verse", *arguments])
-        output = "".join(capsys.readouterr())
-        assert ended.value.code == status, output
-        return output
-
-    return verse
 
 
 def test_a_flowverse_is_pinned_until_updated(verse, run, origin):

@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -50,20 +51,32 @@ class Cache:
         """Fetch `rev` into the cache if needed, and return the commit that it points to now."""
         if re.fullmatch(COMMIT, rev) and self.checkout(remote, rev).is_dir():
             return rev
-        temp_root = self._root / "drafts"
-        try:
-            temp_root.mkdir(parents=True, exist_ok=True)
-            _remove_abandoned(temp_root)
-            with tempfile.TemporaryDirectory(dir=temp_root, ignore_cleanup_errors=True) as temp_dir:
-                commit = self._download(remote, rev, Path(temp_dir))
-                self._move_into_cache(Path(temp_dir, "files"), self.checkout(remote, commit))
-                record = Path(temp_dir, "note")
-                record.write_text(commit)
-                self._revision_file(remote, rev).parent.mkdir(exist_ok=True)
-                record.replace(self._revision_file(remote, rev))
-        except OSError as error:
-            raise FlowNotFound(f"cannot cache {remote} in {self._root}: {error}") from None
+        with self._draft(str(remote)) as temp_dir:
+            commit = self._download(remote, rev, temp_dir)
+            self._move_into_cache(temp_dir / "files", self.checkout(remote, commit))
+            record = temp_dir / "note"
+            record.write_text(commit)
+            self._revision_file(remote, rev).parent.mkdir(exist_ok=True)
+            record.replace(self._revision_file(remote, rev))
         return commit
+
+    def releases(self, verse: str) -> Path:
+        """Return the folder for the flows that were fetched through the index `verse`."""
+        return (self._root / "releases" / verse).resolve()
+
+    def copy(self, source: Path, target: Path) -> None:
+        """Copy a folder of a checkout to `target`, in the cache.
+
+        Raises:
+            FlowNotFound: It has a symlink to something that would be left behind.
+        """
+        with self._draft(source.name) as temp_dir:
+            files = shutil.copytree(source, temp_dir.resolve() / "files", symlinks=True)
+            for path in files.rglob("*"):
+                if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(files):
+                    link = str(path.relative_to(files))
+                    raise FlowNotFound(f"the symlink {link!r} points outside the flow's folder")
+            self._move_into_cache(files, target)
 
     def last_fetched(self, remote: Remote) -> str | None:
         """Return the cached commit from the last fetch of this revision, if there is one."""
@@ -72,6 +85,17 @@ class Cache:
             if re.fullmatch(COMMIT, commit) and self.checkout(remote, commit).is_dir():
                 return commit
         return None
+
+    @contextmanager
+    def _draft(self, subject: str) -> Iterator[Path]:
+        temp_root = self._root / "drafts"
+        try:
+            temp_root.mkdir(parents=True, exist_ok=True)
+            _remove_abandoned(temp_root)
+            with tempfile.TemporaryDirectory(dir=temp_root, ignore_cleanup_errors=True) as temp_dir:
+                yield Path(temp_dir)
+        except OSError as error:
+            raise FlowNotFound(f"cannot cache {subject} in {self._root}: {error}") from None
 
     def _revision_file(self, remote: Remote, rev: str) -> Path:
         name = hashlib.sha256(ascii((remote.url, rev)).encode()).hexdigest()

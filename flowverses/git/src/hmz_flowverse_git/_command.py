@@ -9,14 +9,17 @@ from typing import Annotated
 import typer
 
 from hmz.flows import FlowException, InputError
-from hmz.plugins import PluginSettings, strip_control_codes, without_credentials
+from hmz.plugins import Place, PluginSettings, strip_control_codes, without_credentials
 from hmz.sdk import Hmz
 from hmz.sdk.display import format_table
 from hmz_flowverse_git._cache import Cache
+from hmz_flowverse_git._index import Index
+from hmz_flowverse_git._layout import flow_files_in, place_of
 from hmz_flowverse_git._remotes import Remote, parse_remote
 from hmz_flowverse_git._verses import Verse, Verses
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_MAX_NAMES_SHOWN = 20
 _RESERVED = ("local", "user", "official")
 
 verse = typer.Typer()
@@ -34,7 +37,12 @@ def list_by_default(context: typer.Context) -> None:
 @verse.command()
 def add(
     name: Name,
-    url: Annotated[str, typer.Argument(metavar="URL[@REV]", help="A repository with flows/.")],
+    url: Annotated[
+        str,
+        typer.Argument(
+            metavar="URL[@REV]", help="A repository with flows/, an index, or one flow."
+        ),
+    ],
 ) -> None:
     """Add a git repository of flows, pinned to its current commit."""
     hmz, verses, cache = _open()
@@ -50,13 +58,20 @@ def add(
     if "#" in url:
         raise InputError("a flowverse is a whole repository: leave out the # and what follows")
     remote = parse_remote(url, hmz.folder)
-    added = _fetch(cache, remote, remote.rev)
+    added = _fetch(name, cache, remote, remote.rev)
     verses.write(name, added)
-    _print(f"added @{name}, pinned to {added.commit[:12]}: {', '.join(_flow_names(added, cache))}")
-    _print(
-        "A flowverse is code that will run as you, outside any fence, as soon as its flows are "
-        f"listed or used. Read it in {added.flows(cache)}"
-    )
+    place = _place(name, added, cache)
+    _print(f"added @{name}, pinned to {added.commit[:12]}: {_summary(_flow_names(place))}")
+    if place.only or flow_files_in(place.folder):
+        _print(
+            "A flowverse is code that will run as you, outside any fence, as soon as its flows are "
+            f"listed or used. Read it in {added.checkout(cache) if place.only else place.folder}"
+        )
+    else:
+        _print(
+            "Each flow of an index is fetched when it is first used or shown, and then runs as "
+            f"you, outside any fence. See where they come from in {place.folder}"
+        )
     if remote.url_with_credentials:
         _print("The URL's credentials were not kept: updating will need git's credential helper.")
 
@@ -70,10 +85,10 @@ def list_verses(as_json: AsJson = False) -> None:
         try:
             added[name] = verses.read(name)
         except InputError as error:
-            typer.echo(f"warning: {error}", err=True)
+            _warn(str(error))
     if as_json:
         rows = [
-            {"name": name, **asdict(one), "flows": _flow_names(one, cache)}
+            {"name": name, **asdict(one), "flows": _flow_names(_place(name, one, cache))}
             for name, one in added.items()
         ]
         typer.echo(json.dumps(rows))
@@ -102,7 +117,7 @@ def update(
     for name in chosen:
         try:
             old = verses.read(name)
-            new = _fetch(cache, old.remote, to or old.rev)
+            new = _fetch(name, cache, old.remote, to or old.rev)
             verses.write(name, new)
         except FlowException as error:
             problems.append(str(error))
@@ -126,18 +141,41 @@ def _open() -> tuple[Hmz, Verses, Cache]:
     return hmz, Verses(hmz.folders), Cache(hmz.folders, settings)
 
 
-def _fetch(cache: Cache, remote: Remote, rev: str) -> Verse:
+def _fetch(name: str, cache: Cache, remote: Remote, rev: str) -> Verse:
+    """Fetch a flowverse, and warn of what is broken in it. Refuse one with no flows."""
     fetched = Verse(remote.url, remote.rev, cache.fetch(remote, rev))
-    if not _flow_names(fetched, cache):
-        raise InputError(f"{remote} is not a flowverse: it needs a flows/ folder containing a flow")
+    place = _place(name, fetched, cache)
+    entries = list(place.catalog.entries()) if place.catalog else []
+    for entry in entries:
+        if entry.problem:
+            _warn(entry.problem)
+    if not (place.only or flow_files_in(place.folder) or entries):
+        raise InputError(
+            f"{remote} is not a flowverse: it needs a flows/ folder containing a flow or a "
+            "NAME/VERSION/flow.yaml, or a single flow at its root"
+        )
     return fetched
 
 
-def _flow_names(added: Verse, cache: Cache) -> list[str]:
-    folder = added.flows(cache)
-    names = [file.stem for file in folder.glob("*.py")]
-    names += [file.parent.name for file in folder.glob("*/__init__.py")]
-    return sorted({name for name in names if name[0] not in "_."})
+def _place(name: str, added: Verse, cache: Cache) -> Place:
+    checkout = added.checkout(cache)
+    index = Index(name, checkout / "flows", cache, lambda text, level: _warn(text))
+    return place_of(name, checkout, index)
+
+
+def _flow_names(place: Place) -> list[str]:
+    if place.only:
+        return [place.only]
+    return sorted({*flow_files_in(place.folder), *(place.catalog.names() if place.catalog else ())})
+
+
+def _summary(names: list[str]) -> str:
+    more = len(names) - _MAX_NAMES_SHOWN
+    return ", ".join(names[:_MAX_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _warn(text: str) -> None:
+    typer.echo(f"warning: {strip_control_codes(text)}", err=True)
 
 
 def _print(text: str) -> None:

@@ -33,8 +33,8 @@ class Verse:
     def remote(self) -> Remote:
         return Remote(self.url, self.rev)
 
-    def flows(self, cache: Cache) -> Path:
-        return cache.checkout(self.remote, self.commit) / "flows"
+    def checkout(self, cache: Cache) -> Path:
+        return cache.checkout(self.remote, self.commit)
 
 
 class Verses:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hmz.loading import flow_paths_in
+from hmz.loading import flow_names_of
 from hmz.sdk import Hmz
 
 _MAX_RUNS = 100
@@ -18,8 +18,7 @@ def flow_names() -> list[str]:
     """List flows by their file names, since importing a flow would run its code."""
     with warnings.catch_warnings(action="ignore"):
         places = Hmz().flows.places()
-    paths = (path for place in places for path in flow_paths_in(place.folder))
-    return _shell_safe(path.name.removesuffix(".py") for path in paths)
+    return _shell_safe(name for place in places for name in flow_names_of(place))
 
 
 def run_ids() -> list[str]:
@@ -41,4 +40,4 @@ def agent_clis(incomplete: str) -> list[str]:
 
 def _shell_safe(values: Iterable[str]) -> list[str]:
     # zsh evaluates what is offered, and a cloned project can name its files anything.
-    return [value for value in dict.fromkeys(values) if re.fullmatch(r"[\w.=-]+", value)]
+    return [value for value in dict.fromkeys(values) if re.fullmatch(r"[\w.=/-]+", value)]

@@ -41,7 +41,9 @@ def list_flows(as_json: JsonFlag = False) -> None:
                 entry.place,
                 f"broken: see `hmz flows check {entry.ref}`"
                 if entry.problem
-                else entry.description,
+                else " ".join(
+                    filter(None, (entry.description, entry.version and f"({entry.version})"))
+                ),
             )
             for entry in entries
         ]

@@ -10,7 +10,7 @@ from hmz.flows._agents import Agent
 from hmz.flows._budgets import Budget
 from hmz.flows._envs import Env
 from hmz.flows._roles import AgentRole, EnvRole, agent_role, declared_roles, env_role
-from hmz.flows._runtime import Runtime, check_label, current, runtime_for
+from hmz.flows._runtime import Runtime, check_label, current, early_loads, runtime_for
 
 _Result_co = TypeVar("_Result_co", covariant=True)
 
@@ -137,6 +137,7 @@ def load(ref: str) -> Flow[Any]:
     """Return the flow that `ref` names, searching beside the calling flow and then where `-f` does.
 
     A ref that must be fetched raises nothing until it is called or one of its attributes is read.
+    At the top of a module, a name that does not exist fails the module once it has been imported.
 
     Raises:
         FlowRefError: The ref is malformed.
@@ -145,5 +146,7 @@ def load(ref: str) -> Flow[Any]:
         FlowLoadConflict: It imports a module whose name another loaded flow uses.
     """
     runtime = current.get()
+    if runtime is None and (refs := early_loads.get()) is not None:
+        refs.append(ref)
     found = runtime.find(ref, fetch=False) if runtime else None
     return found or PendingFlow(ref, runtime)

@@ -101,6 +101,8 @@ class Runtime(Protocol):
 
 
 current: ContextVar[Runtime | None] = ContextVar("hmz_runtime", default=None)
+early_loads: ContextVar[list[str] | None] = ContextVar("hmz_early_loads", default=None)
+"""While hmz imports a flow: the refs that it has loaded, which are checked afterwards."""
 
 
 def check_label(label: object) -> None:

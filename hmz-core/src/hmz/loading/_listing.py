@@ -5,7 +5,8 @@ from pathlib import Path
 
 from hmz.flows import FlowException
 from hmz.loading._loader import Loader, default_flow
-from hmz.loading._sources import flow_paths_in
+from hmz.loading._names import flow_in_folder
+from hmz.loading._sources import flow_paths_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,10 +16,11 @@ class FlowEntry:
     Attributes:
         name: The flow's name, as `-f` takes it.
         place: The name of the place that holds it, such as `local` or `official`.
-        path: Its file or folder.
+        path: Its file or folder, or the file that describes it in a catalog.
         description: What the flow says that it does.
         problem: Why it failed to load, or None if it loaded.
         shadowed: Whether an earlier place has a flow of the same name, so this one needs `ref`.
+        version: The version that its name gives, if it is in a catalog.
     """
 
     name: str
@@ -27,6 +29,7 @@ class FlowEntry:
     description: str = ""
     problem: str | None = None
     shadowed: bool = False
+    version: str = ""
 
     @property
     def ref(self) -> str:
@@ -35,12 +38,16 @@ class FlowEntry:
 
 
 def list_flows(loader: Loader) -> list[FlowEntry]:
-    """Import and list the flows of every place, in search order. Hidden flows are left out."""
+    """List the flows of every place in search order, except the hidden ones.
+
+    Those in a place's folder are imported. Those in its catalog are neither fetched nor imported.
+    """
     listed: list[FlowEntry] = []
     first_by_name: dict[str, Path] = {}
     seen: set[Path] = set()
-    for place in loader.sources.places:
-        for path in flow_paths_in(place.folder):
+    places = loader.sources.places
+    for place in places:
+        for path in flow_paths_of(place):
             # In the home folder, the project's flows are also the user's.
             if path in seen:
                 continue
@@ -58,6 +65,12 @@ def list_flows(loader: Loader) -> list[FlowEntry]:
                 )
                 for name, description, problem in _describe(loader, path, stem)
             ]
+        for entry in place.catalog.entries() if place.catalog else ():
+            user, _, name = entry.name.rpartition("/")
+            shadowed = first_by_name.setdefault(entry.name, entry.path) != entry.path or any(
+                one.name == user and flow_in_folder(one, name) for one in places
+            )
+            listed.append(FlowEntry(**vars(entry), place=place.name, shadowed=shadowed))
     return listed
 
 

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hmz.flows import Flow, FlowDefinitionError, FlowNotFound, FlowRefError
+import anyio.to_thread
+
+from hmz.flows import Flow, FlowDefinitionError, FlowLoadConflict, FlowNotFound, FlowRefError
 from hmz.flows._definition import defined
 from hmz.loading import _modules as modules
+from hmz.loading._names import CatalogFlow, look_up
 from hmz.loading._refs import Ref, parse_ref
 from hmz.loading._skills import read_skill
-from hmz.loading._sources import Sources, flow_path_at, flow_paths_in
-from hmz.plugins import Services, Skill, hints, suggest, without_credentials
+from hmz.loading._sources import Sources, flow_path_at
+from hmz.plugins import Services, Skill, suggest, without_credentials
 
 if TYPE_CHECKING:
     from hmz.plugins import Plugins
@@ -38,18 +42,22 @@ class Loader:
         """Do what `load` does, but return None if that needs a fetch and `fetch` is False."""
         if (ref, caller) not in self._flows:
             parsed = parse_ref(ref)
-            if parsed.kind == "remote" and not (fetch or self.sources.is_fetched(parsed)):
+            is_remote = parsed.kind == "remote" and not self.sources.is_fetched(parsed)
+            if not fetch and (is_remote or self._unfetched(parsed, caller)):
                 return None
         return self.load(ref, caller)
 
     async def fetch(self, ref: str, caller: Flow[Any] | None) -> Flow[Any]:
-        """Do what `load` does, but fetch a remote ref without blocking the event loop."""
-        if (ref, caller) not in self._flows and (parsed := parse_ref(ref)).kind == "remote":
-            await self.sources.fetch(parsed)
+        """Do what `load` does, but fetch without blocking the event loop."""
+        if (ref, caller) not in self._flows:
+            if (parsed := parse_ref(ref)).kind == "remote":
+                await self.sources.fetch(parsed)
+            elif listed := self._unfetched(parsed, caller):
+                await anyio.to_thread.run_sync(listed.fetch, abandon_on_cancel=True)
         return self.load(ref, caller)
 
     def load(self, ref: str, caller: Flow[Any] | None = None) -> Flow[Any]:
-        """Import and return the flow that `ref` names. Blocks while fetching a remote ref.
+        """Import and return the flow that `ref` names. Blocks while fetching it.
 
         Raises:
             FlowRefError: `ref` is malformed.
@@ -66,15 +74,20 @@ class Loader:
         parsed = parse_ref(ref)
         if parsed.kind == "remote":
             return without_credentials(ref)
-        path = self.locate(parsed)
-        return f"{path}:{parsed.flow or path.name.removesuffix('.py')}"
+        found = self._look_up(parsed, None) if parsed.kind == "name" else self.locate(parsed)
+        if isinstance(found, CatalogFlow):
+            version = found.version and f"@{found.version}"
+            flow = parsed.flow or found.name.rpartition("/")[2]
+            return f"@{found.place}/{found.name}{version}:{flow}"
+        return f"{found}:{parsed.flow or found.name.removesuffix('.py')}"
 
     def locate(self, ref: Ref, caller: Flow[Any] | None = None) -> Path:
         """Return the file or folder that `ref` names, without importing it."""
         if ref.kind == "sibling":
             raise FlowRefError(f"':{ref.flow}' only works inside a flow: write NAME:{ref.flow}")
         if ref.kind == "name":
-            return self._locate_name(ref, caller)
+            found = self._look_up(ref, _path_of(caller))
+            return found.fetch() if isinstance(found, CatalogFlow) else found
         if ref.kind == "remote":
             path = flow_path_at(self.sources.folder(ref)) or flow_path_at(
                 self.sources.folder(ref._replace(target=f"flows/{ref.target}"))
@@ -93,6 +106,12 @@ class Loader:
         """Import the file or folder at `path`, and return its flows by name."""
         module = modules.acquire(path.resolve(), self)
         self._modules.add(module)
+        for ref in module.early_loads:
+            try:
+                self._check_early_load(parse_ref(ref), module)
+            except (FlowNotFound, FlowRefError) as error:
+                shown = without_credentials(str(ref))
+                raise type(error)(f"{module.path} loads {shown!r}, but {error}") from None
         return module.flows
 
     def hold(self, flow: Flow[Any]) -> None:
@@ -124,12 +143,10 @@ class Loader:
             self._modules.pop().users.discard(self)
 
     def _resolve(self, ref: Ref, caller: Flow[Any] | None) -> Flow[Any]:
-        if caller is not None:
-            siblings = _sibling_flows(caller)
-            if ref.kind == "sibling":
-                return _pick_flow(siblings, ref.flow, caller.ref.partition(":")[0])
-            if ref == Ref("name", ref.target) and ref.target in siblings:
-                return siblings[ref.target]
+        if caller is not None and ref.kind == "sibling":
+            return _pick_flow(_sibling_flows(caller), ref.flow, caller.ref.partition(":")[0])
+        if sibling := _sibling_named(ref, caller):
+            return sibling
         path = self.locate(ref, caller)
         flows, name = self.flows_in(path), path.name.removesuffix(".py")
         if ref.flow:
@@ -144,30 +161,31 @@ class Loader:
             + (choices or ", ".join(f"{name}:{one}" for one in flows))
         )
 
-    def _locate_name(self, ref: Ref, caller: Flow[Any] | None) -> Path:
-        places = self.sources.places
-        folders = [place.folder for place in places if ref.place in ("", place.name)]
-        if ref.place and not folders:
-            distribution = hints.SOURCE_DISTRIBUTIONS.get(ref.place)
-            names = dict.fromkeys(place.name for place in places)
-            hint = f"install {distribution}" if distribution else suggest(ref.place, names)
-            raise FlowNotFound(f"no place is called {ref.place!r}: {hint}")
-        if caller is not None and not ref.place and (module := modules.module_of(caller)):
-            folders.insert(0, module.path.parent)
-        for folder in folders if not ref.target.startswith("_") else ():
-            if path := flow_path_at(folder / ref.target):
-                return path.resolve()
-        names = dict.fromkeys(
-            one.name.removesuffix(".py") for at in folders for one in flow_paths_in(at)
-        )
-        if not places:
-            sources = " and ".join(hints.FIRST_FLOW_DISTRIBUTIONS)
-            hint = f"no flow source is installed. Install {sources}, or give a path"
-        elif flow_path_at(self._folder / ref.target):
-            hint = f"for the one in this folder, write ./{ref.target}"
-        else:
-            hint = suggest(ref.target, names)
-        raise FlowNotFound(f"no flow is called {ref.target!r}: {hint}")
+    def _look_up(self, ref: Ref, caller: Path | None) -> Path | CatalogFlow:
+        return look_up(ref, caller, self.sources.places, self._folder)
+
+    def _unfetched(self, ref: Ref, caller: Flow[Any] | None) -> CatalogFlow | None:
+        """Return the flow of a catalog that `ref` names, if it has yet to be fetched."""
+        if ref.kind != "name" or _sibling_named(ref, caller):
+            return None
+        found = self._look_up(ref, _path_of(caller))
+        return found if isinstance(found, CatalogFlow) and not found.is_fetched() else None
+
+    def _check_early_load(self, ref: Ref, module: modules.FlowModule) -> None:
+        """Raise if a name that `module` loaded at import time is missing. Nothing is fetched."""
+        if ref.kind == "sibling" and ref.flow not in module.defined_names:
+            raise _no_such_flow(module.defined_names, ref.flow, module.name)
+        if ref.kind != "name" or (_is_bare(ref) and ref.target in module.defined_names):
+            return
+        found = self._look_up(ref, module.path)
+        if isinstance(found, CatalogFlow):
+            found = found.fetch() if found.is_fetched() else found
+        if ref.flow and isinstance(found, Path):
+            # Whether it imports is left to the call, which may never come or may catch the error.
+            with suppress(FlowDefinitionError, FlowLoadConflict):
+                other = modules.acquire(found, module)
+                other.users.discard(module)
+                _pick_flow(other.flows, ref.flow, other.name)
 
     async def _read_skill(self, name: str, caller: Flow[Any]) -> Skill:
         subject = f"{caller.ref}: the skill {without_credentials(name)!r}"
@@ -200,6 +218,19 @@ def default_flow(flows: dict[str, Flow[Any]], name: str) -> Flow[Any] | None:
     return flows.get(name) or (visible[0] if len(visible) == 1 else None)
 
 
+def _path_of(flow: Flow[Any] | None) -> Path | None:
+    module = None if flow is None else modules.module_of(flow)
+    return module.path if module else None
+
+
+def _is_bare(ref: Ref) -> bool:
+    return ref == Ref("name", ref.target)
+
+
+def _sibling_named(ref: Ref, caller: Flow[Any] | None) -> Flow[Any] | None:
+    return _sibling_flows(caller).get(ref.target) if caller and _is_bare(ref) else None
+
+
 def _sibling_flows(caller: Flow[Any]) -> dict[str, Flow[Any]]:
     """Return the flows that are defined in the same module as `caller`."""
     module_name = caller.function.__module__
@@ -212,5 +243,9 @@ def _sibling_flows(caller: Flow[Any]) -> dict[str, Flow[Any]]:
 
 def _pick_flow(flows: dict[str, Flow[Any]], name: str, where: str) -> Flow[Any]:
     if name not in flows:
-        raise FlowNotFound(f"{where} has no flow called {name!r}: {suggest(name, flows)}")
+        raise _no_such_flow(flows, name, where)
     return flows[name]
+
+
+def _no_such_flow(known: Iterable[str], name: str, where: str) -> FlowNotFound:
+    return FlowNotFound(f"{where} has no flow called {name!r}: {suggest(name, known)}")

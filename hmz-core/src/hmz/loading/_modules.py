@@ -18,7 +18,8 @@ from types import ModuleType
 from typing import Any
 
 from hmz.flows import Flow, FlowDefinitionError, FlowLoadConflict
-from hmz.flows._runtime import current
+from hmz.flows._definition import defined
+from hmz.flows._runtime import current, early_loads
 from hmz.flows._synchronous import unreadable_agents
 from hmz.loading import _sibling_imports as sibling_imports
 
@@ -33,6 +34,10 @@ class FlowModule:
     siblings: dict[str, Path]
     """The folder of each sibling module that it imports, by module name."""
     flows: dict[str, Flow[Any]] = field(default_factory=dict)
+    defined_names: list[str] = field(default_factory=list)
+    """The names of those, and of the other flows that importing it defined."""
+    early_loads: list[str] = field(default_factory=list)
+    """The refs that it passed to `load` while it was imported."""
     users: set[object] = field(default_factory=set)
     """The loaders that are using it. It is not imported again while there are any."""
 
@@ -77,7 +82,8 @@ def _import(path: Path) -> FlowModule:
     module, source = FlowModule(path, siblings), source_digest(files)
     _register_siblings(module)
     # With no current run, a `load()` at import time is deferred. It may name this very module.
-    token = current.set(None)
+    token, loads_token = current.set(None), early_loads.set(module.early_loads)
+    defined_before = set(defined.values())
     # Keep __pycache__ out of the user's checkout.
     previous_setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
@@ -90,6 +96,7 @@ def _import(path: Path) -> FlowModule:
     finally:
         sys.dont_write_bytecode = previous_setting
         current.reset(token)
+        early_loads.reset(loads_token)
     candidates = [
         one for one in namespace.values() if isinstance(one, Flow) and "function" in vars(one)
     ]
@@ -100,6 +107,8 @@ def _import(path: Path) -> FlowModule:
         flow.ref, flow._source = f"{module.name}:{flow.name}", source
         # Read the roles now: their annotations resolve only while this module is in sys.modules.
         _ = flow.agent_roles, flow.env_roles
+    new_names = {flow.name for flow in defined.values() if flow not in defined_before}
+    module.defined_names = sorted(new_names.union(module.flows))
     return module
 
 

@@ -1,4 +1,7 @@
-"""The grammar of refs: `:flow`, `[@place/]name[:flow]`, `path[:flow]`, `location[#dir[:flow]]`."""
+"""The grammar of refs.
+
+A ref is `:flow`, `[@place/][user/]name[@version][:flow]`, `path[:flow]` or `location[#dir[:flow]]`.
+"""
 
 import re
 from pathlib import PurePosixPath
@@ -9,6 +12,10 @@ from hmz.plugins import without_credentials
 
 _REMOTE = re.compile(r"[a-z][a-z0-9.-]*(\+|://)|[^#]+#")
 _NAME = re.compile(r"[^\s:/#@]+")
+_NAMED = re.compile(
+    rf"(?:@(?P<place>{_NAME.pattern})/)?(?:(?P<user>(?!\.){_NAME.pattern})/)?"
+    rf"(?P<name>{_NAME.pattern})(?:@(?P<version>[\^~]?[0-9][0-9A-Za-z.+-]*))?"
+)
 
 
 class Ref(NamedTuple):
@@ -20,6 +27,8 @@ class Ref(NamedTuple):
         flow: The part after the colon, which picks one flow of several.
         place: The `@place` of a name, without the `@`.
         location: The part of a remote ref before `#`.
+        version: The version, or range of them, after a name.
+        user_name: The whole of `a/b`, which is `@a/b` if there is one, else `b` by the user `a`.
     """
 
     kind: Literal["sibling", "name", "path", "remote"]
@@ -27,6 +36,8 @@ class Ref(NamedTuple):
     flow: str = ""
     place: str = ""
     location: str = ""
+    version: str = ""
+    user_name: str = ""
 
 
 def parse_ref(text: str) -> Ref:
@@ -60,7 +71,10 @@ def parse_ref(text: str) -> Ref:
         return Ref("sibling", flow=flow)
     if target[0] in "./~" or target.endswith(".py"):
         return Ref("path", target, flow)
-    place, slash, name = target.removeprefix("@").rpartition("/")
-    if not _NAME.fullmatch(name) or ((slash or target[0] == "@") and not _NAME.fullmatch(place)):
-        reject("write NAME, @PLACE/NAME, or a path that starts with ./")
-    return Ref("name", name, flow, place)
+    if not (named := _NAMED.fullmatch(target)):
+        reject("write NAME, @PLACE/NAME, NAME@1.2.3, or a path that starts with ./")
+    place, user, name, version = named.groups(default="")
+    user_name = f"{user}/{name}" if user else ""
+    if user and not place:
+        return Ref("name", name, flow, user, version=version, user_name=user_name)
+    return Ref("name", user_name or name, flow, place, version=version)

@@ -43,9 +43,13 @@ def flow_path_at(path: Path) -> Path | None:
         return None
 
 
-def flow_paths_in(folder: Path) -> Iterator[Path]:
-    """Yield the flow files and folders in `folder`, except those that start with `_` or `.`."""
-    paths = (path for path in sorted(folder.glob("*")) if path.name[0] not in "_.")
+def flow_paths_of(place: Place) -> Iterator[Path]:
+    """Yield the flow files and folders of a place, except those that start with `_` or `.`."""
+    paths = (
+        path
+        for path in sorted(place.folder.glob("*"))
+        if path.name[0] not in "_." and place.only in ("", path.name.removesuffix(".py"))
+    )
     return (path for path in paths if flow_path_at(path) == path)
 
 

@@ -68,7 +68,7 @@ from hmz.plugins._processes import Completed, Process, communicate
 from hmz.plugins._services import Folders, Level, PluginSettings, Services, WorktreeSettings
 from hmz.plugins._session_hooks import SessionHook, SessionOpening
 from hmz.plugins._skills import Skill, SkillFile, place_skills
-from hmz.plugins._sources import FlowSource, Place
+from hmz.plugins._sources import CatalogEntry, FlowCatalog, FlowSource, Place
 from hmz.plugins._specs import (
     CommandSpec,
     DriverSpec,
@@ -100,6 +100,7 @@ __all__ = [
     "TURN_STOPPED",
     "AgentRole",
     "Answer",
+    "CatalogEntry",
     "CommandSpec",
     "Completed",
     "Conversation",
@@ -114,6 +115,7 @@ __all__ = [
     "EnvRole",
     "EnvUse",
     "Fence",
+    "FlowCatalog",
     "FlowSource",
     "FlowSourceSpec",
     "Folders",

@@ -58,7 +58,7 @@ class Connection:
         self, username: str | None = None, password: str | None = None
     ) -> tuple[GitClient, str]:
         if self._url.startswith("file://"):
-            return LocalGitClient(), self._url.removeprefix("file://")
+            return LocalGitClient(), _local_repository(self._url.removeprefix("file://"))
         client, path = get_transport_and_path(
             self._url,
             self._config,
@@ -71,6 +71,8 @@ class Connection:
         if isinstance(client, SSHGitClient):
             client.ssh_command += " -o BatchMode=yes"
             path = unquote(path)
+        elif isinstance(client, LocalGitClient):
+            path = _local_repository(path)
         return client, path
 
     @contextmanager
@@ -84,6 +86,11 @@ class Connection:
     def _on_activity(self, *_: object) -> None:
         if not isinstance(self._client, LocalGitClient):
             self.waiting_since = time.monotonic()
+
+
+def _local_repository(path: str) -> str:
+    """Add `.git` where git would, so that a mirror that `insteadOf` names may have it or not."""
+    return path if os.path.exists(path) else f"{path}.git"
 
 
 def _credentials_from_helper(url: str) -> tuple[str, str] | None:
