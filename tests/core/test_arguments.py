@@ -96,7 +96,8 @@ def test_a_param_is_read_as_its_fields_type_or_as_json(params):
 @given(words, maybe, maybe, st.booleans())
 def test_a_name_comes_apart_as_it_was_put_together(name, place, inner, at):
     text = ("@" * at + f"{place}/" if place else "") + name + marked(":", inner)
-    assert parse_ref(text) == Ref("name", name, inner, place)
+    user_name = f"{place}/{name}" if place and not at else ""
+    assert parse_ref(text) == Ref("name", name, inner, place, user_name=user_name)
 
 
 @given(st.sampled_from(["git+https://h/a/b", "git+ssh://git@h:22/a.git"]), maybe, maybe, maybe)

@@ -112,6 +112,16 @@ async def test_dependencies_come_with_a_flow_and_nothing_local_replaces_them(hos
     assert [await fakes.run_fake(ref) for ref in ("top", "say")] == ["1.0.0", "local"]
 
 
+def test_a_flow_in_a_helper_module_has_the_same_dependencies(host, verse, run):
+    for version in ("1.0.0", "2.0.0"):
+        host.release("say", version, {"__init__.py": source(repr(version))})
+    top = source("await step.main(task, agents={}, envs={}, params={})", "from . import step")
+    files = {"__init__.py": top, "step.py": calling("say")}
+    host.release("top", "1.0.0", files, "bo/top", dependencies={"say": "^1"})
+    verse("add", "hub", host.index)
+    assert run("top") == "1.0.0"
+
+
 def test_a_user_cannot_take_the_name_of_a_place(host, verse):
     host.release("official/chat", "1.0.0", commit="1" * 40)
     verse("add", "hub", host.index)

@@ -13,8 +13,8 @@ from hmz.plugins import Place, PluginSettings, strip_control_codes, without_cred
 from hmz.sdk import Hmz
 from hmz.sdk.display import format_table
 from hmz_flowverse_git._cache import Cache
-from hmz_flowverse_git._index import Index
-from hmz_flowverse_git._layout import flow_files_in, place_of
+from hmz_flowverse_git._layout import flow_files_in
+from hmz_flowverse_git._places import place_of
 from hmz_flowverse_git._remotes import Remote, parse_remote
 from hmz_flowverse_git._verses import Verse, Verses
 
@@ -158,9 +158,7 @@ def _fetch(name: str, cache: Cache, remote: Remote, rev: str) -> Verse:
 
 
 def _place(name: str, added: Verse, cache: Cache) -> Place:
-    checkout = added.checkout(cache)
-    index = Index(name, checkout / "flows", cache, lambda text, level: _warn(text))
-    return place_of(name, checkout, index)
+    return place_of(name, added.checkout(cache), cache, lambda text, level: _warn(text))
 
 
 def _flow_names(place: Place) -> list[str]:

@@ -6,10 +6,9 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from hmz.flows import FlowNotFound, FlowRefError
-from hmz.plugins import CatalogEntry, FlowCatalog
+from hmz.plugins import CatalogEntry, FlowCatalog, Level
 from hmz_flowverse_git._cache import Cache
 from hmz_flowverse_git._layout import flow_files_in, single_flow_in
 from hmz_flowverse_git._manifests import Release
@@ -28,7 +27,7 @@ class Index(FlowCatalog):
         verse: str,
         folder: Path,
         cache: Cache,
-        notify: Callable[[str, Literal["info", "warning"]], None],
+        notify: Callable[[str, Level], None],
     ) -> None:
         self._releases = Releases(verse, folder, lambda text: notify(text, "warning"))
         self._root = cache.releases(verse)

@@ -1,21 +1,9 @@
-"""Where a repository keeps its flows: in `flows/`, as an index, or as one flow at its root."""
+"""Finding the flows in a folder by their file names, without importing any."""
 
 from pathlib import Path
 
-from hmz.plugins import FlowCatalog, Place
-
 # What a repository may have at its root besides its one flow.
 _NOT_FLOWS = frozenset({"conftest", "flows", "noxfile", "setup", "test", "tests"})
-
-
-def place_of(name: str, checkout: Path, index: FlowCatalog) -> Place:
-    """Return a flowverse's place. `index` reads the manifests in its `flows/`, if it has any."""
-    flows = checkout / "flows"
-    if flow_files_in(flows) or index.names():
-        return Place(name, flows, catalog=index if index.names() else None)
-    if path := single_flow_in(checkout):
-        return Place(name, path.parent, only=path.name.removesuffix(".py"))
-    return Place(name, flows)
 
 
 def flow_files_in(folder: Path) -> dict[str, Path]:

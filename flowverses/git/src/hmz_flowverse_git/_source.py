@@ -7,7 +7,7 @@ from pathlib import Path
 from hmz.flows import InputError
 from hmz.plugins import FlowSource, Place, Services
 from hmz_flowverse_git._cache import Cache, Unreachable
-from hmz_flowverse_git._layout import place_of
+from hmz_flowverse_git._places import place_of
 from hmz_flowverse_git._remotes import Remote, parse_remote
 from hmz_flowverse_git._verses import Verse, Verses
 
@@ -24,12 +24,8 @@ class GitFlows(FlowSource):
     def places(self) -> list[Place]:
         places = []
         for name, verse in self._pinned_verses().items():
-            # YAML and SemVer take a while to import, and most runs have no flowverse.
-            from hmz_flowverse_git._index import Index
-
             checkout = verse.checkout(self._cache)
-            index = Index(name, checkout / "flows", self._cache, self.services.notify)
-            places.append(place_of(name, checkout, index))
+            places.append(place_of(name, checkout, self._cache, self.services.notify))
             if not checkout.is_dir():
                 self.services.notify(
                     f"the flowverse {name!r} is missing from the cache: fetch it again with "

@@ -86,7 +86,7 @@ class Loader:
         if ref.kind == "sibling":
             raise FlowRefError(f"':{ref.flow}' only works inside a flow: write NAME:{ref.flow}")
         if ref.kind == "name":
-            found = self._look_up(ref, _path_of(caller))
+            found = self._look_up(ref, self._path_of(caller))
             return found.fetch() if isinstance(found, CatalogFlow) else found
         if ref.kind == "remote":
             path = flow_path_at(self.sources.folder(ref)) or flow_path_at(
@@ -122,10 +122,8 @@ class Loader:
         if module := modules.module_of(flow):
             module.users.add(self)
             self._modules.add(module)
-        elif not flow._source and (
-            code := getattr(inspect.unwrap(flow.function), "__code__", None)
-        ):
-            flow._source = modules.source_digest([Path(code.co_filename)])
+        elif not flow._source and (file := _file_of(flow)):
+            flow._source = modules.source_digest([file])
 
     async def skill(self, name: str, caller: Flow[Any]) -> Skill:
         """Return the skill `name`, from the caller's `skills/` folder or from `LOCATION#NAME`.
@@ -164,11 +162,21 @@ class Loader:
     def _look_up(self, ref: Ref, caller: Path | None) -> Path | CatalogFlow:
         return look_up(ref, caller, self.sources.places, self._folder)
 
+    def _path_of(self, caller: Flow[Any] | None) -> Path | None:
+        if caller is None:
+            return None
+        if module := modules.module_of(caller):
+            return module.path
+        # A flow in a helper module of a catalog's flow has that one's dependencies.
+        file = _file_of(caller)
+        catalogs = (place.catalog for place in self.sources.places if place.catalog)
+        return file if file and any(catalog.holds(file) for catalog in catalogs) else None
+
     def _unfetched(self, ref: Ref, caller: Flow[Any] | None) -> CatalogFlow | None:
         """Return the flow of a catalog that `ref` names, if it has yet to be fetched."""
         if ref.kind != "name" or _sibling_named(ref, caller):
             return None
-        found = self._look_up(ref, _path_of(caller))
+        found = self._look_up(ref, self._path_of(caller))
         return found if isinstance(found, CatalogFlow) and not found.is_fetched() else None
 
     def _check_early_load(self, ref: Ref, module: modules.FlowModule) -> None:
@@ -218,9 +226,9 @@ def default_flow(flows: dict[str, Flow[Any]], name: str) -> Flow[Any] | None:
     return flows.get(name) or (visible[0] if len(visible) == 1 else None)
 
 
-def _path_of(flow: Flow[Any] | None) -> Path | None:
-    module = None if flow is None else modules.module_of(flow)
-    return module.path if module else None
+def _file_of(flow: Flow[Any]) -> Path | None:
+    code = getattr(inspect.unwrap(flow.function), "__code__", None)
+    return Path(code.co_filename) if code else None
 
 
 def _is_bare(ref: Ref) -> bool:
