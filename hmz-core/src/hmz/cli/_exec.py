@@ -257,6 +257,8 @@ def _run_and_exit(
             raise
         was_signalled = isinstance(raised, KeyboardInterrupt | SystemExit)
     output.drain()
+    for notice in run.late_notices:
+        Output(sys.stderr).line(f"! {notice}", "yellow")
     if output.is_closed and run.status == "stopped" and not was_signalled:
         raise typer.Exit(128 + signal.SIGPIPE)
     if run.error is not None and run.status != "stopped":

@@ -63,6 +63,7 @@ from hmz.plugins._machines import (
     is_process_marked,
     mark_process,
 )
+from hmz.plugins._observers import RunObserver
 from hmz.plugins._people import Person, Question
 from hmz.plugins._processes import Completed, Process, communicate
 from hmz.plugins._services import Folders, Level, PluginSettings, Services, WorktreeSettings
@@ -78,6 +79,7 @@ from hmz.plugins._specs import (
     NeededProgram,
     ProbeResult,
     ProbeSpec,
+    RunObserverSpec,
     SessionHookSpec,
     implementation_of,
 )
@@ -140,6 +142,8 @@ __all__ = [
     "Question",
     "Resources",
     "RpcError",
+    "RunObserver",
+    "RunObserverSpec",
     "RunningTotals",
     "ServerPool",
     "Services",

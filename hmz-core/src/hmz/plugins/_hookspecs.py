@@ -13,6 +13,7 @@ from hmz.plugins._specs import (
     EnvKindSpec,
     FlowSourceSpec,
     ProbeSpec,
+    RunObserverSpec,
     SessionHookSpec,
 )
 from hmz.plugins.events import Event
@@ -54,6 +55,11 @@ def hmz_commands() -> Sequence[CommandSpec]:
 @hookspec
 def hmz_probes() -> Sequence[ProbeSpec]:
     """Return the trials that `hmz doctor --probe` can run, one for each driver."""
+
+
+@hookspec
+def hmz_run_observers(settings: PluginSettings) -> Sequence[RunObserverSpec]:
+    """Return the observers that each run creates, and waits for once it has ended."""
 
 
 @hookspec

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from hmz.flows.errors import InputError
 from hmz.plugins._drivers import Driver
 from hmz.plugins._environments import EnvExtension, EnvKind
+from hmz.plugins._observers import RunObserver
 from hmz.plugins._services import Services
 from hmz.plugins._session_hooks import SessionHook
 from hmz.plugins._sources import FlowSource
@@ -96,6 +97,14 @@ class SessionHookSpec:
     name: str
     implementation: str | Callable[[Services], SessionHook]
     order: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RunObserverSpec:
+    """An observer of which every run gets its own."""
+
+    name: str
+    implementation: str | Callable[[Services], RunObserver]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -10,7 +10,15 @@ from typing import Any, Protocol
 from hmz.config import Settings
 from hmz.engine import AgentSpec, EngineConfig
 from hmz.flows import Flow
-from hmz.plugins import AgentRole, EnvExtensionSpec, EnvRole, Services, SessionHookSpec, Workspace
+from hmz.plugins import (
+    AgentRole,
+    EnvExtensionSpec,
+    EnvRole,
+    RunObserverSpec,
+    Services,
+    SessionHookSpec,
+    Workspace,
+)
 from hmz.runs._capacity import spare_memory, spare_open_files
 from hmz.runs._event_bus import Observer
 from hmz.runs._installation import Installation
@@ -42,6 +50,7 @@ class RunDependencies:
     session_hooks: Collection[SessionHookSpec] = ()
     observers: Mapping[Observer, str] = field(default_factory=dict)
     """Each with its name in messages."""
+    run_observers: Collection[RunObserverSpec] = ()
     accounts: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
     """The variables to redact."""
     warnings: Collection[str] = ()
@@ -62,6 +71,7 @@ def installed_dependencies(installation: Installation) -> RunDependencies:
         extensions=plugins.env_extensions.values(),
         session_hooks=plugins.session_hooks.values(),
         observers={observe: f"the plugin {plugin.name}" for plugin, observe in plugins.observers},
+        run_observers=plugins.run_observers.values(),
         accounts=installation.user_settings.accounts,
         warnings=list(unusable_settings(installation)),
     )

@@ -43,6 +43,8 @@ class EventBus:
         self.late_secrets = LateSecrets()
         self.is_in_observer = False
         """Whether an observer is running. What it prints is not the flow's output."""
+        self.late_notices: list[str] = []
+        """The notices that came after the run's last event."""
         self._observers: dict[Observer, str] = {}
         self._on_record_error = on_record_error
         self._held_back: list[events.Event] | None = []
@@ -71,6 +73,8 @@ class EventBus:
                 self._held_back.append(event)
                 return
             if self._is_closed:
+                if isinstance(event, events.Notice):
+                    self.late_notices.append(self.redactor.redact(event.text))
                 return
             event.run = self.run
             if self.redactor.has_secrets:

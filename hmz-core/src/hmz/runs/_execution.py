@@ -17,9 +17,9 @@ import anyio.to_thread
 from hmz._utils.text import dollars
 from hmz._utils.variables import exported
 from hmz.config import options_over, options_to_record, price, read_options
-from hmz.engine import Artifacts, Call, CostCeiling, Engine, Ledger, check_agent_ready
+from hmz.engine import Artifacts, Call, CostCeiling, Engine, Ledger, check_agent_ready, describe
 from hmz.flows import Budget, DurationExceeded, RecordError
-from hmz.plugins import Machine, Workspace, events
+from hmz.plugins import Machine, RunObserver, Workspace, events, implementation_of
 from hmz.records import ControlServer, PidFile, Record, Redactor, log_to_file, logging_run
 from hmz.runs._control import handle_request
 from hmz.runs._dependencies import Environments, RunDependencies
@@ -71,6 +71,7 @@ class Execution:
         self._stop = stop
         self._stack = AsyncExitStack()
         self._is_finished = self._has_passed = self._has_max_cost = False
+        self._observers: list[RunObserver] = []
         self._socket_error: OSError | None = None
         self.log = ExitStack()
         """Holds the debug log, which its owner closes after the run's last event."""
@@ -118,6 +119,10 @@ class Execution:
         capture_log(bus)
         services = RunServices(installation, bus.emit, bus.run, resumed.pins if resumed else None)
         stack.push_async_callback(services.aclose)
+        for spec in dependencies.run_observers:
+            observer = implementation_of(spec.name, spec.implementation)(services)
+            self._observers.append(observer)
+            bus.subscribe({observer.observe: f"the plugin {spec.name}"})
         if resumed:
             self._write_pid_file(records.pid_file(bus.run), services)
             bus.subscribe({SourceChanges(resumed.sources, bus.emit): "the check of the source"})
@@ -209,6 +214,15 @@ class Execution:
         """Close everything, last opened first. Unless `finished`, keep what resuming needs."""
         self._is_finished, self._has_passed = finished or self._never_started, passed
         await self._stack.aclose()
+
+    async def close_observers(self) -> None:
+        """Wait for the plugins' observers, once they have had the last event."""
+        for observer in self._observers:
+            try:
+                await observer.aclose()
+            except Exception as error:
+                logger.warning("an observer failed to close", exc_info=True)
+                self._bus.emit(events.Notice(text=f"an observer failed: {describe(error)}"))
 
     def detach(self) -> None:
         """Let questions wait for another process, and give the cost a ceiling if it has none.

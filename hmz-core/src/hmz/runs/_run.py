@@ -89,6 +89,11 @@ class Run:
         return dict(self._execution.artifacts.values) if self._execution else {}
 
     @property
+    def late_notices(self) -> list[str]:
+        """What plugins said after the last event, such as that a notification was not sent."""
+        return list(self._bus.late_notices) if self._bus else []
+
+    @property
     def exit_status(self) -> int | None:
         """The status that `hmz exec` would exit with, or None until the run has ended."""
         if self.status == "stopped" and self._signal:
@@ -222,6 +227,7 @@ class Run:
                 )
             finally:
                 self._end(status)
+            await execution.close_observers()
 
     def _end(self, status: events.Status) -> None:
         self.status = status

@@ -4,13 +4,14 @@ import json
 import os
 import pickle
 import socket
+import sys
 import threading
 from contextlib import suppress
 from typing import Any, cast
 
 from hmz._utils.exiting import exit_soon
 from hmz.flows import FlowException
-from hmz.plugins import events, mark_process
+from hmz.plugins import events, mark_process, strip_control_codes
 from hmz.runs import Run
 from hmz.sdk._detached import Job
 from hmz.sdk._hmz import Hmz
@@ -84,6 +85,8 @@ def main() -> None:
     except FlowException as error:
         starter.reply(error=str(error))
     else:
+        for notice in run.late_notices:
+            print(strip_control_codes(notice), file=sys.stderr)
         if run.error is not None:
             starter.reply(error=error_message(run) or flow_traceback(run.error))
     exit_soon(0)

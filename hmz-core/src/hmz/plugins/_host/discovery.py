@@ -22,6 +22,7 @@ from hmz.plugins._specs import (
     EnvKindSpec,
     FlowSourceSpec,
     ProbeSpec,
+    RunObserverSpec,
     SessionHookSpec,
 )
 from hmz.plugins.events import Event
@@ -37,6 +38,7 @@ _DECLARING_HOOKS: dict[str, tuple[str, tuple[type, ...]]] = {
     "hmz_env_extensions": ("environment extension", (EnvExtensionSpec,)),
     "hmz_session_hooks": ("session hook", (SessionHookSpec,)),
     "hmz_flow_sources": ("flow source", (FlowSourceSpec, Place)),
+    "hmz_run_observers": ("run observer", (RunObserverSpec,)),
     "hmz_commands": ("command", (CommandSpec,)),
     "hmz_probes": ("probe", (ProbeSpec,)),
 }
@@ -75,6 +77,7 @@ class Plugins:
         self.env_extensions: dict[str, EnvExtensionSpec] = {}
         self.session_hooks: dict[str, SessionHookSpec] = {}
         self.flow_sources: dict[str, FlowSourceSpec | Place] = {}
+        self.run_observers: dict[str, RunObserverSpec] = {}
         self.commands: dict[str, CommandSpec] = {}
         self.probes: dict[str, ProbeSpec] = {}
         self.observers: list[tuple[Plugin, Callable[[Event], object]]] = []

@@ -27,9 +27,11 @@ SOURCE_DISTRIBUTIONS = {
     "git": "hmz-flowverse-git",
 }
 COMMAND_DISTRIBUTIONS = {
+    "attach": "hmz-tui",
     "demo": "hmz-driver-fake",
     "init": "hmz-flowverse-official",
     "new": "hmz-testkit",
+    "notify": "hmz-notify",
     "verse": "hmz-flowverse-git",
     "work": "hmz-env-worktree",
 }

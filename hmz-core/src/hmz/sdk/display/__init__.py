@@ -1,6 +1,7 @@
 """Formatting of run events for display. Apply `strip_control_codes` before printing."""
 
 from hmz._utils.tracebacks import flow_traceback
+from hmz.records import secret_hider
 from hmz.sdk.display._amounts import cost_of, count, dollars, span, spent_of
 from hmz.sdk.display._errors import error_message
 from hmz.sdk.display._full_transcript import FullTranscript
@@ -38,6 +39,7 @@ __all__ = [
     "question_lines",
     "question_of",
     "report_markdown",
+    "secret_hider",
     "span",
     "spent_of",
 ]

@@ -1,0 +1,1 @@
+"""Notifications from runs of hmz, through a command or Apprise."""
