@@ -154,6 +154,7 @@ def stage(project):
         return [
             DriverSpec(name="one", reports="cost", mixins=[flows.SteeringAgentMixin], **common),
             DriverSpec(name="two", reports="tokens", **common),
+            DriverSpec(name="guarded", reports="cost", blocks_tools=True, **common),
             DriverSpec(name="mute", **common),
             DriverSpec(name="heavy", reports="cost", program="sh", memory_mib=512, **common),
         ]

@@ -361,6 +361,17 @@ async def test_deny_rules_cover_tools_and_programs_and_a_tools_turn_never_waits(
     assert ran == ["true"]
 
 
+async def test_a_deny_rule_names_an_mcp_tool_however_a_cli_spells_it(stage, talk):
+    async def call(listener):
+        names = ("mcp__zoo__open-gate", "mcp__zoo__open_gate", "mcp__zoo__open", "open-gate")
+        return [bool(await listener.before_tool(name, {})) for name in names]
+
+    stage.script.append(call)
+    assert await stage.run(talk(), "guarded", deny=("*open-gate",)) == [
+        "[True, True, False, False]"
+    ]
+
+
 async def test_a_running_tool_is_not_silence(define, engine_config):
     @define(agents={"agent": with_tools(Tool("slow", "S.", lambda: asyncio.sleep(0.2)))})
     async def waiting(agent):

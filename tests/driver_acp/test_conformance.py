@@ -15,9 +15,20 @@ UNKNOWN_EVENT = {
 }
 
 
+def change(settings, **values):
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | values))
+
+
+def enable_opencode_images(settings):
+    providers = json.loads(settings.read_text())["provider"]
+    modalities = {"input": ["text", "image"], "output": ["text"]}
+    providers["scripted"]["models"]["scripted"] = {"modalities": modalities}
+    change(settings, provider=providers)
+
+
 def add_qwen_prompt_hook(settings, command):
     hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": command}]}]}
-    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"hooks": hooks}))
+    change(settings, hooks=hooks)
 
 
 def exceed_qwen_tool_limit(settings):
@@ -46,6 +57,8 @@ class TestQwen(DriverSuite):
             delete_transcripts=partial(shutil.rmtree, home / "projects"),
             takes_any_prompt=True,
             avoids_proxy=True,
+            shorten_mcp_timeouts=partial(sealed.export, QWEN_CODE_MCP_TOOL_IDLE_TIMEOUT_MS="1000"),
+            enable_images=partial(change, home / "settings.json", model={"name": "qwen3-vl-plus"}),
         )
 
 
@@ -53,6 +66,7 @@ class TestQwen(DriverSuite):
 class TestOpencode(DriverSuite):
     @pytest.fixture
     def cli(self, sealed):
+        settings = sealed.home / ".config/opencode/opencode.json"
         return CliUnderTest(
             "opencode",
             write=lambda path, line: tool("write", filePath=str(path), content=line),
@@ -65,6 +79,9 @@ class TestOpencode(DriverSuite):
             delete_transcripts=partial(shutil.rmtree, sealed.home / ".local/share/opencode"),
             marks_truncation=True,
             compacts=True,
+            mcp_tool="{}_{}".format,
+            shorten_mcp_timeouts=partial(change, settings, experimental={"mcp_timeout": 1000}),
+            enable_images=partial(enable_opencode_images, settings),
             takes_any_prompt=True,
             avoids_proxy=True,
         )

@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partial
 
 import pytest
 
@@ -37,4 +38,7 @@ class TestClaude(DriverSuite):
             compacts=True,
             takes_any_prompt=True,
             avoids_proxy=True,
+            shorten_mcp_timeouts=partial(
+                sealed.export, MCP_TOOL_TIMEOUT="1000", CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT="1000"
+            ),
         )

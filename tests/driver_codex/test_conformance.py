@@ -68,4 +68,5 @@ class TestCodex(DriverSuite):
             compacts=True,
             takes_any_prompt=True,
             avoids_proxy=True,
+            mcp_tool=lambda server, name: f"mcp__{server}/{name}".replace("-", "_"),
         )

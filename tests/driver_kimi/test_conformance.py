@@ -20,6 +20,11 @@ def add_prompt_hook(config, command):
         file.write(f'[[hooks]]\nevent = "UserPromptSubmit"\ncommand = "{command}"\n')
 
 
+def enable_images(config):
+    with config.open("a") as file:
+        file.write('capabilities = ["image_in"]\n')
+
+
 def exceed_step_limit(sealed):
     sealed.export(KIMI_LOOP_MAX_STEPS_PER_TURN="2")
     return "[[bash: echo 1]] [[bash: echo 2]] [[bash: echo 3]]"
@@ -45,4 +50,6 @@ class TestKimi(DriverSuite):
             compacts=True,
             takes_any_prompt=True,
             avoids_proxy=True,
+            shorten_mcp_timeouts=partial(sealed.export, KIMI_MCP_TOOL_TIMEOUT_MS="1000"),
+            enable_images=partial(enable_images, home / "config.toml"),
         )

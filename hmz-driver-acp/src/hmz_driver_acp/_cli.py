@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import re
+from collections.abc import Sequence
 from typing import Any
 
+from hmz.flows import McpServer
 from hmz.flows.errors import (
     FlowException,
     HarnessDropped,
@@ -15,6 +17,7 @@ from hmz.flows.errors import (
 )
 from hmz.plugins import (
     TURN_STOPPED,
+    Image,
     Json,
     JsonRpc,
     Process,
@@ -76,7 +79,8 @@ class Cli:
         name = self._profile.name
         capabilities = await self._initialize()
         self.can_resume = _resume_method(capabilities, fork=False) is not None
-        location = {"cwd": setup.workdir, "mcpServers": []}
+        servers = setup.mcp_servers.items() if self._profile.sends_mcp_servers else ()
+        location = {"cwd": setup.workdir, "mcpServers": [_mcp_server(*one) for one in servers]}
         opened = source and await self._resume(source, location, capabilities, fork)
         if not opened:
             try:
@@ -110,12 +114,15 @@ class Cli:
                 for name in names.split(", "):
                     self._warnings.mcp_server_failed(name)
 
-    async def prompt(self, text: str) -> str:
+    async def prompt(self, text: str, images: Sequence[Image] = ()) -> str:
         """Send a prompt, and return the stop reason."""
         # Otherwise the CLI would run it as a slash command, and the model would never see it.
         if text.lstrip().startswith("/"):
             text = f"\N{ZERO WIDTH SPACE}{text}"
-        params = {"sessionId": self.session, "prompt": [{"type": "text", "text": text}]}
+        blocks = [
+            {"type": "image", "mimeType": one.media_type, "data": one.base64} for one in images
+        ]
+        params = {"sessionId": self.session, "prompt": [*blocks, {"type": "text", "text": text}]}
         try:
             reply = await self.rpc.call("session/prompt", params)
         except RpcError as error:
@@ -229,8 +236,7 @@ class Cli:
                 _, refusal = await turn.tools.check(params["toolCall"])
                 return {"refusal": refusal}
             case "_hmz/before_request" if turn:
-                turn.awaits_usage = True
-                return {"refusal": None}
+                return {"refusal": turn.check_request(params)}
             case "_hmz/before_tool" | "_hmz/before_request":
                 return {"refusal": TURN_STOPPED}
         raise RpcError(f"hmz does not serve {method}", code=RpcError.METHOD_NOT_FOUND)
@@ -245,6 +251,15 @@ class Cli:
     def _report(self, spend: Spend | None) -> None:
         if self.turn:
             self.turn.spent(spend)
+
+
+def _mcp_server(name: str, server: McpServer) -> Json:
+    secrets = {**server.variables, **server.headers}
+    pairs = [{"name": key, "value": value} for key, value in secrets.items()]
+    if server.url:
+        return {"type": "http", "name": name, "url": server.url, "headers": pairs}
+    command, *args = server.command
+    return {"name": name, "command": command, "args": args, "env": pairs}
 
 
 def _resume_method(capabilities: Json, *, fork: bool) -> str | None:

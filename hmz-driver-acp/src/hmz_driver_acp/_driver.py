@@ -5,13 +5,15 @@ commands, and the CLIs read their tools, skills and folder once for the whole pr
 """
 
 import asyncio
+from collections.abc import Sequence
 
 from hmz.flows import PermissionKind
-from hmz.flows.errors import HarnessThrottled, UnsupportedOperation
+from hmz.flows.errors import HarnessError, HarnessUnrecoverable, UnsupportedOperation
 from hmz.plugins import (
     Answer,
     Conversation,
     Driver,
+    Image,
     Machine,
     Prompt,
     Services,
@@ -22,7 +24,7 @@ from hmz.plugins import (
     run_shielded,
 )
 from hmz_driver_acp._cli import Cli
-from hmz_driver_acp._profile import Profile
+from hmz_driver_acp._profile import OpenSession, Profile
 from hmz_driver_acp._resume_token import ResumeToken
 from hmz_driver_acp._turn import Turn
 
@@ -119,9 +121,11 @@ class AcpConversation(Conversation):
         if self._cli.rpc.lines.failure and self._cli.can_resume:
             await self._cli.aclose()
             self._cli = await driver.start(self._setup, self._machine, self._resume_token)
-        turn = self._cli.turn = Turn(driver.profile, listener, driver.services)
+        await self._check(prompt)
+        turn = Turn(driver.profile, listener, driver.services, self._setup.mcp_servers)
+        self._cli.turn, turn.has_unsent_images = turn, bool(prompt.images)
         try:
-            stop_reason = await self._send_prompt(turn, prompt.text)
+            stop_reason = await self._send_prompt(turn, prompt.text, prompt.images)
             while reasons := turn.next_prompt():
                 # An agent that keeps retrying a refused tool must not outlast a graceful budget.
                 listener.round_ended()
@@ -142,19 +146,34 @@ class AcpConversation(Conversation):
             self._driver.warnings.warn(str(error))
         await self._cli.aclose()
 
+    async def _check(self, prompt: Prompt) -> None:
+        cli, profile = self._cli, self._driver.profile
+        session = OpenSession(
+            rpc=cli.rpc, id=cli.session, model=cli.model, setup=self._setup, machine=self._machine
+        )
+        try:
+            if profile.require_servers:
+                await profile.require_servers(session)
+        except HarnessUnrecoverable:
+            # So that the next turn starts the MCP servers again.
+            await run_shielded(self.aclose())
+            raise
+        if prompt.images and profile.require_images:
+            await profile.require_images(session)
+
     def _update_id(self, has_replies: bool) -> None:
         self._resume_token = ResumeToken(self._cli.session, self._setup.workdir, has_replies)
         self.id = str(self._resume_token)
 
-    async def _send_prompt(self, turn: Turn, text: str) -> str:
+    async def _send_prompt(self, turn: Turn, text: str, images: Sequence[Image] = ()) -> str:
         """Send one prompt, and return the stop reason."""
-        prompting = self._driver.services.spawn(self._cli.prompt(text))
+        prompting = self._driver.services.spawn(self._cli.prompt(text, images))
         prompting.add_done_callback(lambda _: turn.waiter.wake())
         try:
             await turn.waiter.until(lambda: prompting.done() or turn.status.failure)
             if turn.status.failure is not None:
                 raise turn.status.failure
-        except (asyncio.CancelledError, HarnessThrottled):
+        except (asyncio.CancelledError, HarnessError):
             turn.status.end()
             await run_shielded(self._interrupt(turn, prompting))
             raise

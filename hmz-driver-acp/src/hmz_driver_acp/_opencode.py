@@ -13,6 +13,7 @@ from hmz.plugins import (
     Machine,
     Services,
     SessionSetup,
+    limits,
     no_proxy_for_loopback,
     place_skills,
 )
@@ -37,6 +38,7 @@ def driver(services: Services) -> Driver:
         supports_offline=True,
         reports_failures=True,
         has_bridge=True,
+        mcp_tool_format="{server}_{tool}",
     )
     return AcpDriver(services, profile)
 
@@ -58,6 +60,10 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
         "unset": list(added),
     }
     config = _config_in(variables)
+    if setup.mcp_servers:
+        options["servers"] = list(setup.mcp_servers)
+        timeout = {"mcp_timeout": limits.MCP_CALL_SECONDS * 1000}
+        config["experimental"] = config.get("experimental", {}) | timeout
     bridge = f"file://{quote(await place_file(machine, _BRIDGE, source))}"
     config["plugin"] = [*config.get("plugin", ()), [bridge, options]]
     folders = [f"{variables.get(name) or default}/opencode" for name, default in _FOLDERS.items()]

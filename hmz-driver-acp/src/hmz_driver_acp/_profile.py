@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hmz.plugins import Machine, SessionSetup
+from hmz.plugins import JsonRpc, Machine, SessionSetup
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +17,17 @@ class Launch:
     writable: Sequence[str] = ()
     overridden_sandbox: str | None = None
     """The user's setting for a sandbox, if this launch turns it off."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenSession:
+    """A session that is open in a running CLI."""
+
+    rpc: JsonRpc
+    id: str
+    model: str
+    setup: SessionSetup
+    machine: Machine
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +54,14 @@ class Profile:
     """How the CLI's own message begins when a hook in its settings has blocked the prompt."""
     has_bridge: bool = False
     """Whether `prepare` loads hmz's plugin into the CLI. If it does not load, opening fails."""
+    sends_mcp_servers: bool = True
+    """Whether a session's MCP servers go in ACP's `mcpServers`. If not, `prepare` passes them."""
+    mcp_tool_format: str = "mcp__{server}__{tool}"
+    """How the CLI names a tool of an MCP server."""
+    require_servers: Callable[[OpenSession], Awaitable[None]] | None = None
+    """Called before each prompt. It raises unless the session's MCP servers are connected."""
+    require_images: Callable[[OpenSession], Awaitable[None]] | None = None
+    """Called before a prompt with images. It raises if the CLI would drop them."""
 
 
 async def place_file(machine: Machine, name: str, data: bytes) -> str:

@@ -4,13 +4,14 @@ import json
 import posixpath
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 
 from hmz.flows import PermissionKind
-from hmz.flows.errors import EnvFileNotFound, EnvPermissionDenied
 from hmz.plugins import Driver, Json, Machine, Services, SessionSetup, place_skills
 from hmz_driver_acp._driver import AcpDriver
 from hmz_driver_acp._profile import Launch, Profile, place_file
+from hmz_driver_acp._qwen_images import ImageCheck
+from hmz_driver_acp._qwen_mcp import mcp_settings, require_servers
+from hmz_driver_acp._qwen_settings import read_settings
 
 # Each would wait for a person.
 _INTERACTIVE_TOOLS = ("ask_user_question", "enter_plan_mode", "exit_plan_mode")
@@ -60,6 +61,9 @@ def driver(services: Services) -> Driver:
         totals_method="qwen/status/session/stats",
         failed_servers_pattern=r"MCP server\(s\) failed to start: (.*?)\. Continuing",
         blocked_prompt_prefix="✗ **UserPromptSubmit blocked**: ",
+        sends_mcp_servers=False,
+        require_servers=require_servers,
+        require_images=ImageCheck(services).require_images,
     )
     return AcpDriver(services, profile)
 
@@ -70,6 +74,10 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
     settings = _SETTINGS | {"tools": {"disabled": disabled}}
     if setup.skills:
         settings["skills"] = {"directories": [await place_skills(machine, setup.skills)]}
+    mcp_servers, mcp_variables = mcp_settings(setup.mcp_servers)
+    if mcp_servers:
+        settings["mcpServers"] = mcp_servers
+        mcp_variables["QWEN_CODE_MCP_TOOL_IDLE_TIMEOUT_MS"] = "0"
     defaults = await place_file(machine, "qwen.json", json.dumps(settings).encode())
     variables = {**machine.variables, **setup.variables}
     folders = filter(
@@ -86,6 +94,7 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
             "QWEN_CODE_DISABLE_CRON": "1",
             "QWEN_CODE_EMIT_TOOL_USE_SUMMARIES": "0",
             "QWEN_DISABLE_AUTO_TITLE": "1",
+            **mcp_variables,
             **({"QWEN_SANDBOX": "false"} if is_fenced else {}),
         },
         writable=[
@@ -100,10 +109,5 @@ async def _sandbox_setting(
     """Return the name of the setting with which the user asks for Qwen's sandbox, if any."""
     if value := variables.get("QWEN_SANDBOX", "").strip().lower():
         return None if value in ("0", "false") else "QWEN_SANDBOX"
-    home = re.sub(r"^~(?=/)", lambda _: machine.home, variables.get("QWEN_HOME") or "~/.qwen")
-    for folder in (home, ".qwen"):
-        with suppress(EnvFileNotFound, EnvPermissionDenied):
-            text = await machine.read(posixpath.join(setup.workdir, folder, "settings.json"))
-            if _SANDBOX_SETTING.search(text):
-                return "tools.sandbox"
-    return None
+    files = await read_settings(setup, machine)
+    return "tools.sandbox" if any(map(_SANDBOX_SETTING.search, files)) else None

@@ -3,20 +3,24 @@
 import asyncio
 import json
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
+from types import MappingProxyType
 
 from hmz.plugins import Json, Services, TurnListener
 
 _SHELLS = ("bash", "sh", "zsh")
+_NO_SERVERS: Mapping[str, str] = MappingProxyType({})
 
 
 class ToolCall:
     """The merged updates for one call. Its title changes as it runs, so the first is kept."""
 
-    def __init__(self, id: str) -> None:
+    def __init__(self, id: str, servers: Mapping[str, str] = _NO_SERVERS) -> None:
         self.id = id
         self.decision: asyncio.Task[str | None] | None = None
         """The task that asks the tool hook. It starts when the call is reported."""
+        self._servers = servers
         self._first_title = ""
         self._fields: Json = {}
 
@@ -38,7 +42,10 @@ class ToolCall:
         if self._command is not None:
             return "Bash"
         name_in_meta = self._fields.get("_meta", {}).get("toolName")
-        return str(name_in_meta or self._first_title or self._fields.get("kind", "tool"))
+        name = str(name_in_meta or self._first_title or self._fields.get("kind", "tool"))
+        if prefix := max(filter(name.startswith, self._servers), key=len, default=None):
+            return f"mcp__{self._servers[prefix]}__{name.removeprefix(prefix)}"
+        return name
 
     @property
     def input(self) -> Json:
@@ -65,9 +72,16 @@ class ToolCall:
 
 
 class ToolCalls:
-    """The tool calls of one turn. Each is reported, and passed to the tool hook, once."""
+    """The tool calls of one turn. Each is reported, and passed to the tool hook, once.
 
-    def __init__(self, listener: TurnListener, services: Services) -> None:
+    Args:
+        servers: The names of the session's MCP servers, by the prefix of their tools' names.
+    """
+
+    def __init__(
+        self, listener: TurnListener, services: Services, servers: Mapping[str, str] = _NO_SERVERS
+    ) -> None:
+        self._servers = servers
         self._listener = listener
         self._services = services
         self._running: dict[str, ToolCall] = {}
@@ -104,7 +118,7 @@ class ToolCalls:
     def _merge(self, update: Json) -> ToolCall:
         id = str(update.get("toolCallId"))
         self._finished.discard(id)
-        call = self._running.setdefault(id, ToolCall(id))
+        call = self._running.setdefault(id, ToolCall(id, self._servers))
         call.merge(update)
         return call
 

@@ -2,9 +2,11 @@
 
 import logging
 import time
+from collections.abc import Collection
 
 from hmz.flows.errors import HarnessDropped, HarnessThrottled, HarnessUnrecoverable
 from hmz.plugins import (
+    TURN_STOPPED,
     Answer,
     Json,
     Services,
@@ -13,6 +15,8 @@ from hmz.plugins import (
     TurnStatus,
     UsageReporter,
     Waiter,
+    failure_for_images,
+    failure_for_mcp_server,
     one_line,
 )
 from hmz_driver_acp._messages import BridgeFailure, BridgeLimit, TextContent
@@ -37,9 +41,17 @@ class Turn:
     A turn may need several prompts, because a rejection can end one and carries no reason.
     """
 
-    def __init__(self, profile: Profile, listener: TurnListener, services: Services) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        listener: TurnListener,
+        services: Services,
+        mcp_servers: Collection[str] = (),
+    ) -> None:
         self.listener = listener
-        self.tools = ToolCalls(listener, services)
+        prefixes = {profile.mcp_tool_format.format(server=one, tool=""): one for one in mcp_servers}
+        self.tools = ToolCalls(listener, services, prefixes)
+        self.has_unsent_images = False
         self.usage = UsageReporter(listener, profile.name)
         self.status = TurnStatus()
         # The pending `session/prompt` fails if the process dies, so no failure is needed here.
@@ -89,6 +101,21 @@ class Turn:
                 self._hit_output_limit = method == "_hmz/truncated"
             case "_hmz/restarted", _:
                 self._chunks.clear()
+
+    def check_request(self, request: Json) -> str | None:
+        """Answer the bridge before a model request: None, or a reason not to send it."""
+        cli = self._profile.name
+        match request:
+            case {"missingServer": {"name": name} as server}:
+                self.status.failure = failure_for_mcp_server(cli, name, server.get("error"))
+            case {"textOnlyModel": model} if self.has_unsent_images:
+                hint = 'add "image" to its modalities.input in your settings'
+                self.status.failure = failure_for_images(cli, model, hint)
+            case _:
+                self.awaits_usage, self.has_unsent_images = True, False
+                return None
+        self.waiter.wake()
+        return TURN_STOPPED
 
     async def answer_permission(self, request: Json) -> Json:
         """Return the answer to `session/request_permission`."""

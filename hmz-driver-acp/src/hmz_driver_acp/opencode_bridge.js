@@ -54,7 +54,7 @@ function endCommands() {
   }
 }
 
-export default async function bridge({ client }, { offline, skills, instructions, unset }) {
+export default async function bridge({ client }, { offline, skills, instructions, unset, servers = [] }) {
   // An opencode that the agent starts inherits this plugin, but has no hmz on its pipes.
   if (!process.argv.includes("acp")) return {}
   notify("_hmz/ready")
@@ -73,10 +73,17 @@ export default async function bridge({ client }, { offline, skills, instructions
   }
 
   async function reportFailedServers() {
-    const { data: servers = {} } = await client.mcp.status()
-    for (const [name, { status, error }] of Object.entries(servers)) {
+    const { data: all = {} } = await client.mcp.status()
+    for (const [name, { status, error }] of Object.entries(all)) {
       if (status === "failed") notify("_hmz/mcp_failed", { name, error })
     }
+  }
+
+  // Describes the first of the session's own MCP servers that is not connected.
+  async function findMissingServer() {
+    const { data: all = {} } = servers.length ? await client.mcp.status() : {}
+    const name = servers.find((name) => all[name]?.status !== "connected")
+    return name && { name, error: all[name]?.error }
   }
 
   function reportUsage({ sessionID, tokens, cost, reason }) {
@@ -99,6 +106,7 @@ export default async function bridge({ client }, { offline, skills, instructions
   function halt() {
     for (const resolve of pending.values()) resolve({ refusal: "The turn was stopped." })
     if (usingTools.size) endCommands()
+    if (usingTools.size) for (const name of servers) client.mcp.disconnect({ path: { name } })
     for (const id of models.keys()) if (!usingTools.has(id)) client.session.abort({ path: { id } })
   }
 
@@ -143,7 +151,10 @@ export default async function bridge({ client }, { offline, skills, instructions
         await reportFailedServers()
       }
       models.set(sessionID, `${model.providerID}/${model.id}`)
-      const { refusal } = await request("_hmz/before_request")
+      const { refusal } = await request("_hmz/before_request", {
+        missingServer: await findMissingServer(),
+        textOnlyModel: model.capabilities?.input?.image ? undefined : models.get(sessionID),
+      })
       if (refusal) throw new Error(refusal)
     },
 

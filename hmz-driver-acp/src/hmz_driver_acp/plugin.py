@@ -1,5 +1,6 @@
 """Registers the `qwen` and `opencode` drivers with hmz."""
 
+from hmz.flows import ImagesAgentMixin, ToolsAgentMixin
 from hmz.plugins import DriverSpec, hookimpl
 
 MEMORY_MIB = 512
@@ -13,11 +14,13 @@ def hmz_drivers() -> list[DriverSpec]:
             name="qwen",
             implementation="hmz_driver_acp._qwen:driver",
             program="qwen",
+            mixins=(ToolsAgentMixin, ImagesAgentMixin),
             efforts=("low", "medium", "high", "xhigh", "max"),
             reports="tokens",
             resumes=True,
             blocks_tools=True,
             skills=True,
+            instructions=True,
             install="npm install -g @qwen-code/qwen-code",
             sign_in="run `qwen` and enter /auth, or set OPENAI_API_KEY",
             oldest_tested="0.24.4",
@@ -27,12 +30,14 @@ def hmz_drivers() -> list[DriverSpec]:
             name="opencode",
             implementation="hmz_driver_acp._opencode:driver",
             program="opencode",
+            mixins=(ToolsAgentMixin, ImagesAgentMixin),
             efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max"),
             reports="tokens",
             resumes=True,
             forks=True,
             blocks_tools=True,
             skills=True,
+            instructions=True,
             install="npm install -g opencode-ai",
             sign_in="run `opencode auth login`",
             oldest_tested="1.19.5",

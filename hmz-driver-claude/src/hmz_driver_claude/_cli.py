@@ -4,11 +4,12 @@ import asyncio
 import itertools
 import logging
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from hmz.flows.errors import FlowException, HarnessKilled
 from hmz.plugins import (
+    Image,
     Json,
     JsonLines,
     Process,
@@ -122,12 +123,20 @@ class Cli:
                 async with asyncio.timeout(_STATUS_SECONDS):
                     await self.lines.request("mcp_status", request)
 
-    def send_prompt(self, text: str, *, is_command: bool = False) -> None:
+    def send_prompt(
+        self, text: str, *, is_command: bool = False, images: Sequence[Image] = ()
+    ) -> None:
         """Send a user message. A leading slash is plain text unless `is_command`."""
         id = str(uuid.uuid4())
         if not text.replace("\ufeff", "").strip():
             text = ""  # The CLI drops a prompt of only whitespace, but sends an empty one.
-        message: Json = {"type": "user", "uuid": id, "message": {"role": "user", "content": text}}
+        blocks = [*map(_image_block, images), *([{"type": "text", "text": text}] if text else ())]
+        content = blocks if images else text
+        message: Json = {
+            "type": "user",
+            "uuid": id,
+            "message": {"role": "user", "content": content},
+        }
         if not is_command and text.lstrip().startswith("/"):
             message["text_not_typed"] = True
         self._pending_prompts.add(id)
@@ -136,6 +145,16 @@ class Cli:
     def send_request(self, request: Json) -> None:
         """Send a control request without waiting for its reply."""
         self.lines.send(_control_request(str(next(self._ids)), request))
+
+    async def request(self, request: Json) -> Json:
+        """Send a control request, and return its reply, which may have the subtype "error"."""
+        id = str(next(self._ids))
+        try:
+            return await self.lines.request(id, _control_request(id, request))
+        except HarnessKilled as error:
+            if self._has_sent_anything:
+                raise
+            raise await failure_to_start(self._process, error) from None
 
     def interrupt(self) -> None:
         self.send_request({"subtype": "interrupt", "cancel_queued": True})
@@ -247,6 +266,11 @@ class Cli:
     def _pass_on(self, spends: Iterable[Spend]) -> None:
         for spend in spends:
             self.handler.spent(spend)
+
+
+def _image_block(image: Image) -> Json:
+    source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
+    return {"type": "image", "source": source}
 
 
 def _control_request(id: str, request: Json) -> Json:

@@ -21,6 +21,7 @@ from hmz.plugins import (
 from hmz_driver_claude._callbacks import HOOKS
 from hmz_driver_claude._cli import Cli
 from hmz_driver_claude._launch import Launcher, state_folder
+from hmz_driver_claude._mcp_servers import check_servers, connect_servers
 from hmz_driver_claude._schemas import OutputSchema
 from hmz_driver_claude._transcripts import Transcripts
 from hmz_driver_claude._turn import Turn
@@ -94,15 +95,25 @@ class ClaudeConversation(Conversation):
 
     async def _run_turn(self, prompt: Prompt, listener: TurnListener, looping: bool) -> Answer:
         schema = OutputSchema.for_model(prompt.output_schema) if prompt.output_schema else None
-        cli = await self._ensure_process(schema, looping)
-        self._turn = Turn(cli, listener, schema, self._services)
+        earlier, cli = self._cli, await self._ensure_process(schema, looping)
+        turn = Turn(cli, listener, schema, self._services)
+        if servers := self._launcher.setup.mcp_servers:
+            try:
+                if cli is not earlier:
+                    await connect_servers(cli, servers)
+                await check_servers(cli, servers)
+            except BaseException:
+                # So that the next turn starts the servers again.
+                await run_shielded(self.aclose())
+                raise
+        self._turn = turn
         if listener.has_hook(HookKind.PRE_TOOL_USE):
             cli.disable_skill_commands()
         if self._has_goal:
             cli.send_prompt("/goal clear", is_command=True)
         if self._has_goal or prompt.command == "goal":
             self._has_goal = None
-        cli.send_prompt(prompt.text, is_command=prompt.command is not None)
+        cli.send_prompt(prompt.text, is_command=prompt.command is not None, images=prompt.images)
         answer = await self._turn.answer(looping=looping)
         await cli.check_pending_servers()
         return answer

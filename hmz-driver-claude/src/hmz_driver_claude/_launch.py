@@ -117,6 +117,8 @@ class Launcher:
             "CLAUDE_CODE_DISABLE_CRON": None if looping else "1",
             "CLAUDE_CODE_RESUME_SOURCE_ALIVE": "1" if looping else None,
         }
+        if self.setup.mcp_servers:
+            variables["CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT"] = "0"
         if self.setup.effort:
             variables["CLAUDE_CODE_EFFORT_LEVEL"] = None  # It would override `--effort`.
         return variables

@@ -19,6 +19,7 @@ from hmz.plugins import (
     SessionSetup,
     SetupWarnings,
     TurnListener,
+    failure_for_images,
 )
 from hmz_driver_codex._failures import translate_load_error
 from hmz_driver_codex._launch import Launcher
@@ -30,7 +31,9 @@ from hmz_driver_codex._turn import Turn
 from hmz_driver_codex._usage import UsageTracker
 
 _CLOSE_SECONDS = 5
-_NEW_INSTRUCTIONS = "What you were told earlier about where you may write no longer applies."
+_NEW_INSTRUCTIONS = (
+    "The earlier instructions from hmz, such as where you may write, no longer apply."
+)
 
 
 class CodexConversation(Conversation):
@@ -74,6 +77,8 @@ class CodexConversation(Conversation):
             threads: SessionThreads = await asyncio.shield(
                 self._spawn_load(self._ensure_loaded(hooks))
             )
+            if prompt.images:
+                await _check_takes_images(threads)
             turn = Turn(threads, prompt, listener, self._missing_key)
             started.set_result(turn)
             return await turn.run()
@@ -97,7 +102,7 @@ class CodexConversation(Conversation):
 
     def _spawn_load(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run `work` in its own task: cancelling a load would leave a thread with no owner."""
-        self._loading = self._services.spawn(_translate_errors(work))
+        self._loading = self._services.spawn(_translate_errors(work, self._setup))
         return self._loading
 
     async def _fork(self) -> None:
@@ -121,6 +126,7 @@ class CodexConversation(Conversation):
             load = self._start if self.id is None else self._resume
             self._threads = await load(server, settings, hooks)
             self._threads.is_sandboxed = config.keeps_sandbox
+            self._threads.mcp_servers = tuple(self._setup.mcp_servers)
         await self._update_instructions(self._threads)
         return self._threads
 
@@ -200,12 +206,20 @@ class CodexConversation(Conversation):
                 self._server = None
 
 
+async def _check_takes_images(threads: SessionThreads) -> None:
+    """Raise for a model that Codex lists as text-only. It sends images to one that is unlisted."""
+    model = threads.main.usage_tracker.model
+    for one in (await threads.server.call("model/list", includeHidden=True))["data"]:
+        if one["model"] == model and "image" not in one.get("inputModalities", ["image"]):
+            raise failure_for_images("codex", model)
+
+
 def _checksum(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
 
-async def _translate_errors(work: Coroutine[Any, Any, Any]) -> Any:
+async def _translate_errors(work: Coroutine[Any, Any, Any], setup: SessionSetup) -> Any:
     try:
         return await work
     except RpcError as error:
-        raise translate_load_error(error) from error
+        raise translate_load_error(error, setup.mcp_servers) from error

@@ -1,5 +1,7 @@
 """Translating Codex's failures into hmz's errors, never by what the agent said."""
 
+from collections.abc import Collection
+
 from hmz.flows.errors import (
     HarnessContended,
     HarnessDropped,
@@ -11,7 +13,14 @@ from hmz.flows.errors import (
     SessionError,
     SessionLost,
 )
-from hmz.plugins import Json, RpcError, failure_for_plan, failure_for_status, one_line
+from hmz.plugins import (
+    Json,
+    RpcError,
+    failure_for_mcp_server,
+    failure_for_plan,
+    failure_for_status,
+    one_line,
+)
 from hmz_driver_codex._messages import RateLimits, TurnError
 
 _ERROR_BY_CAUSE: dict[str, type[HarnessError]] = {
@@ -83,6 +92,12 @@ def should_let_codex_retry(error: TurnError) -> bool:
     return not status or (over_websocket and status < 500 and status not in (401, 429))
 
 
-def translate_load_error(error: RpcError) -> HarnessError:
+def translate_load_error(error: RpcError, mcp_servers: Collection[str] = ()) -> HarnessError:
+    _, is_about_servers, reasons = str(error).partition(
+        "required MCP servers failed to initialize:"
+    )
+    for name in mcp_servers if is_about_servers else ():
+        if f" {name}: " in reasons:
+            return failure_for_mcp_server("codex", name, reasons.partition(f" {name}: ")[2])
     kinds = (kind for text, kind in _LOAD_ERROR_BY_TEXT.items() if text in str(error))
     return next(kinds, HarnessUnrecoverable)(f"codex: {one_line(error)}")

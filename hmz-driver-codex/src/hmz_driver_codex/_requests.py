@@ -3,7 +3,7 @@
 from hmz.flows import HookKind
 from hmz.plugins import TURN_STOPPED, Json, RpcError, TurnListener, TurnStatus
 from hmz_driver_codex._threads import SessionThreads
-from hmz_driver_codex._tools import ToolCall, as_input, shell_call
+from hmz_driver_codex._tools import ToolCall, as_input, shell_call, with_server_name
 from hmz_driver_codex._translator import MessageTranslator
 
 _OUTSIDE_SANDBOX = "The sandbox in the user's Codex settings does not allow it."
@@ -48,7 +48,8 @@ class RequestHandler:
     async def check_tool(self, hook_input: Json) -> str | None:
         if self._status.is_stopping:
             return TURN_STOPPED
-        call = ToolCall(hook_input["tool_name"], as_input(hook_input.get("tool_input")))
+        tool = with_server_name(hook_input["tool_name"], self._threads.mcp_servers)
+        call = ToolCall(tool, as_input(hook_input.get("tool_input")))
         reason = await self._listener.before_tool(*call)
         if reason is None and self._threads.is_sandboxed and call.tool in _NEED_PERMISSION:
             reason = await self._listener.permission(*call)

@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from hmz.flows.errors import FlowException, HarnessUnrecoverable
-from hmz.plugins import Json, Prompt, TurnStatus, strict_schema
+from hmz.plugins import Image, Json, Prompt, TurnStatus, strict_schema
 from hmz_driver_codex._requests import message_item
 from hmz_driver_codex._threads import SessionThreads
 
@@ -26,6 +26,7 @@ class PromptSender:
         self._status = status
         self._is_goal = prompt.command == "goal"
         self._text = prompt.argument
+        self._images = prompt.images
         self._schema: Json | None = None
         self._sending: list[asyncio.Task[None]] = []
         if prompt.output_schema is not None:
@@ -36,7 +37,8 @@ class PromptSender:
                 self._text += f"\n\n{_SCHEMA_INSTRUCTION}\n{json.dumps(full_schema)}"
 
     def send(self) -> None:
-        self._spawn(self._set_goal(self._text) if self._is_goal else self._start(self._text))
+        text = self._text
+        self._spawn(self._set_goal(text) if self._is_goal else self._start(text, self._images))
 
     def carry_on(self) -> None:
         """Start another Codex turn, which compacts a full context before its first request."""
@@ -59,10 +61,11 @@ class PromptSender:
 
         self._sending.append(self._server.services.spawn(send()))
 
-    async def _start(self, text: str) -> None:
+    async def _start(self, text: str, images: Sequence[Image] = ()) -> None:
+        input = [*map(_image_input, images), *text_input(text)]
         before = self._main.last_started
         await self._server.call(
-            "turn/start", threadId=self._main.id, input=text_input(text), outputSchema=self._schema
+            "turn/start", threadId=self._main.id, input=input, outputSchema=self._schema
         )
         # Codex refuses an interrupt until the turn has started, and the turn would then keep going.
         await self._threads.waiter.until(
@@ -80,6 +83,10 @@ class PromptSender:
     async def _activate_goal(self, **fields: str) -> None:
         self._main.goal = "active"
         await self._server.call("thread/goal/set", threadId=self._main.id, **fields)
+
+
+def _image_input(image: Image) -> Json:
+    return {"type": "image", "url": f"data:{image.media_type};base64,{image.base64}"}
 
 
 def text_input(text: str) -> list[Json]:

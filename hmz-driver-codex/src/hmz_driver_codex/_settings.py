@@ -3,8 +3,8 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
-from hmz.flows import HookKind, PermissionKind
-from hmz.plugins import Json, SessionSetup
+from hmz.flows import HookKind, McpServer, PermissionKind
+from hmz.plugins import Json, SessionSetup, limits
 from hmz_driver_codex._hook_relay import AFTER_RESPONSE, BEFORE_TOOL
 from hmz_driver_codex._server import Server
 from hmz_driver_codex._usage import billed_name
@@ -77,7 +77,11 @@ class UserConfig:
             config["features.unified_exec_tty"] = False
             events.append(BEFORE_TOOL)
         config["hooks"] = relay.hook_settings(events)
-        if servers := self._mcp_servers_keeping(relay.fence_variables):
+        own = {
+            name: _mcp_config(server, relay.fence_variables)
+            for name, server in setup.mcp_servers.items()
+        }
+        if servers := self._mcp_servers_keeping(relay.fence_variables) | own:
             config["mcp_servers"] = servers
         if provider := self._custom_provider:
             retries = {key: tries for key, tries in _RETRIES.items() if not provider.get(key)}
@@ -120,3 +124,19 @@ class UserConfig:
     def _custom_provider(self) -> Json:
         providers: dict[object, Json] = self.values.get("model_providers") or {}
         return providers.get(self.values.get("model_provider"), {})
+
+
+def _mcp_config(server: McpServer, fence_variables: list[str]) -> Json:
+    config: Json = {
+        "enabled": True,
+        "required": True,
+        # Otherwise the model must search for a tool to see its schema.
+        "omit_tools_from": ["deferred"],
+        "startup_timeout_sec": limits.MCP_START_SECONDS,
+        "tool_timeout_sec": limits.MCP_CALL_SECONDS,
+    }
+    if server.url:
+        return config | {"url": server.url, "http_headers": dict(server.headers)}
+    command, *args = server.command
+    variables = {"env": dict(server.variables), "env_vars": fence_variables}
+    return config | {"command": command, "args": args, **variables}

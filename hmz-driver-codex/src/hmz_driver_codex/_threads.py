@@ -68,6 +68,8 @@ class SessionThreads:
         """The hooks that were enabled when the main thread was loaded."""
         self.is_sandboxed = False
         """Whether they run in Codex's own sandbox, which an approved call would leave."""
+        self.mcp_servers: tuple[str, ...] = ()
+        """The names of the session's own MCP servers."""
         self.handler: TurnHandler | None = None
         self._by_id: dict[str, Thread] = {}
         self._root_turns: set[str] = set()

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -42,6 +43,14 @@ def shell_call(command: str) -> ToolCall:
             case [_, "-lc" | "-c", line]:
                 command = line
     return ToolCall("Bash", {"command": command})
+
+
+def with_server_name(tool: str, servers: Iterable[str]) -> str:
+    """Return the name that a hook gave for `tool`, with the dashes of its MCP server restored."""
+    for server in servers:
+        if tool.startswith(prefix := f"mcp__{server.replace('-', '_')}__"):
+            return f"mcp__{server}__{tool.removeprefix(prefix)}"
+    return tool
 
 
 def as_input(arguments: object) -> Json:

@@ -2,7 +2,7 @@
 
 import re
 
-from hmz.flows.errors import SessionLost
+from hmz.flows.errors import HarnessUnrecoverable, SessionLost
 from hmz.plugins import (
     Answer,
     Conversation,
@@ -21,6 +21,8 @@ from hmz_driver_kimi._session import Session
 
 _SESSION_ID = re.compile(r"[\w-]+", re.ASCII)
 _MAX_IDLE_SERVERS = 3
+# Kimi ignores a longer system prompt of a plugin.
+_MAX_INSTRUCTIONS_BYTES = 32 * 1024
 
 
 class KimiDriver(Driver):
@@ -32,6 +34,10 @@ class KimiDriver(Driver):
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         if setup.resume is not None and not _SESSION_ID.fullmatch(setup.resume):
             raise SessionLost(f"{setup.resume!r} is not the id of a Kimi Code session")
+        if len(setup.instructions.encode()) > _MAX_INSTRUCTIONS_BYTES:
+            raise HarnessUnrecoverable(
+                "kimi takes at most 32 KiB of instructions: move some of them into a skill"
+            )
         conversation = KimiConversation(setup, machine, self._pool, self.services, self._warnings)
         await conversation.load(fork=setup.fork)
         return conversation
@@ -66,17 +72,11 @@ class KimiConversation(Conversation):
     async def load(self, *, fork: bool = False) -> Session:
         setup, machine, services = self._setup, self._machine, self._services
         models = await read_models(setup, machine)
-        key = (
-            machine,
-            setup.fence,
-            setup.skills,
-            setup.instructions,
-            frozenset(setup.variables.items()),
-        )
+        key = machine, setup.process_key
         server = await self._pool.take(
             key, lambda: Server(setup, machine, services, self._warnings)
         )
-        session = Session(server, setup, models, services)
+        session = Session(server, setup, machine, models, services)
         try:
             if self.id is None:
                 await session.create()
@@ -91,7 +91,9 @@ class KimiConversation(Conversation):
         return session
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
-        if self._session is not None and self._session.server.failure:
+        if self._session is not None and (
+            self._session.server.failure or self._session.server.lacks_tools
+        ):
             await self.aclose()
         session = self._session or await self.load()
         return await session.turn(prompt, listener)

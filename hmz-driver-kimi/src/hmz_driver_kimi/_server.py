@@ -32,6 +32,7 @@ from hmz_driver_kimi._commands import SessionCommands
 from hmz_driver_kimi._config import kimi_home
 from hmz_driver_kimi._failures import MAX_ATTEMPTS, translate_http_error
 from hmz_driver_kimi._installation import check_installation, installed_files
+from hmz_driver_kimi._mcp_servers import mcp_configs, wait_for_servers
 from hmz_driver_kimi._messages import HttpReply, Quota
 
 logger = logging.getLogger("hmz.driver.kimi")
@@ -85,6 +86,9 @@ class Server:
         """Every session that this server has ever loaded."""
         self.message_count = 0
         """How many events it has sent, apart from streamed text."""
+        self.lacks_tools = False
+        """Whether it has lost one of the role's MCP servers, or never connected to it."""
+        self._required_servers = tuple(setup.mcp_servers)
         self.commands = SessionCommands(machine)
         self._services = services
         self._warnings = warnings
@@ -99,10 +103,10 @@ class Server:
             raise copy.copy(self.failure)
 
     async def should_retire(self) -> bool:
-        """Return True if it has died, grown too big, or read instructions that have changed."""
+        """Return True if it has died, lacks tools, is too big, or has stale instructions."""
         if not self._starting.done():
             return False
-        if self.failure is None and len(self.loaded) < _MAX_SESSIONS:
+        if self.failure is None and not self.lacks_tools and len(self.loaded) < _MAX_SESSIONS:
             with suppress_and_log(logger, "checking the server", HarnessKilled, EnvConnectionError):
                 return bool(await self._call("isStale", {}))
         return True
@@ -122,6 +126,14 @@ class Server:
             for one in servers:
                 if one["status"] == "error":
                     self._warnings.mcp_server_failed(one["name"], one.get("last_error"))
+
+    async def require_mcp_servers(self) -> None:
+        """Return once the role's MCP servers are connected, or raise."""
+        try:
+            await wait_for_servers(self.get, self._required_servers)
+        except HarnessError:
+            self.lacks_tools = True
+            raise
 
     async def read_limit_reset(self) -> float | None:
         """Return when the subscription's exhausted limits reset, if its usage page says."""
@@ -187,7 +199,9 @@ class Server:
         )
         try:
             async with asyncio.timeout(_START_SECONDS):
-                options = {"home": home, "skills": skills, "instructions": setup.instructions}
+                options: Json = {"home": home, "skills": skills, "instructions": setup.instructions}
+                if setup.mcp_servers:
+                    options["mcpServers"] = mcp_configs(setup.mcp_servers)
                 await self._rpc.call("start", options | {"mark": self.commands.variable})
                 plugins = (await self.get("/plugins"))["plugins"]
         except TimeoutError:

@@ -10,6 +10,7 @@ from hmz.plugins import (
     TURN_STOPPED,
     Answer,
     Json,
+    Machine,
     Prompt,
     Services,
     SessionSetup,
@@ -18,6 +19,7 @@ from hmz.plugins import (
     suppress_and_log,
 )
 from hmz_driver_kimi._config import Models
+from hmz_driver_kimi._images import check_takes_images, place_images
 from hmz_driver_kimi._messages import StatusUpdate
 from hmz_driver_kimi._server import Server
 from hmz_driver_kimi._setup_changes import SetupChanges
@@ -44,10 +46,16 @@ class Session:
     _changes: SetupChanges
 
     def __init__(
-        self, server: Server, setup: SessionSetup, models: Models, services: Services
+        self,
+        server: Server,
+        setup: SessionSetup,
+        machine: Machine,
+        models: Models,
+        services: Services,
     ) -> None:
         self.server = server
         self._setup = setup
+        self._machine = machine
         self._models = models
         self._services = services
         self._usage_tracker = UsageTracker(models)
@@ -93,6 +101,10 @@ class Session:
         }
         if self._setup.effort:
             settings["thinking"] = self._setup.effort
+        await self.server.require_mcp_servers()
+        if prompt.images:
+            await check_takes_images(self.server, self.id, self._models)
+            settings["content"] = await place_images(self._machine, prompt.images)
         preface = await self._changes.announce()
         self._usage = usage = UsageReporter(listener, "kimi")
         self._turn = Turn(self.server, self._path, listener, self._services)

@@ -168,9 +168,9 @@ class Turn:
     async def _submit(self, text: str, settings: Json) -> str:
         id = f"msg_{uuid.uuid4().hex}"
         self._pending_prompts.add(id)
-        content = [{"type": "text", "text": text}]
+        content = [*settings.get("content", ()), {"type": "text", "text": text}]
         try:
-            await self._post("/prompts", {"prompt_id": id, "content": content, **settings})
+            await self._post("/prompts", {"prompt_id": id, **settings, "content": content})
         except FlowException:
             self._pending_prompts.discard(id)
             self.waiter.wake()

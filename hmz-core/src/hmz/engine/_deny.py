@@ -29,8 +29,19 @@ def denial(rules: Sequence[str], tool_input: Mapping[str, Any]) -> str | None:
     for command in commands_in(line):
         for rule in rules:
             if _matches(_pattern(rule), command):
-                return f"The user's rules deny `{rule}` in this run. Do not work around that."
+                return _reason(rule)
     return None
+
+
+def tool_denial(rules: Sequence[str], tool: str) -> str | None:
+    """Like `denial`, for a tool's name. Some CLIs write its dashes as underscores."""
+    name = {"command": shlex.quote(tool.replace("-", "_"))}
+    rule = next((rule for rule in rules if denial([rule.replace("-", "_")], name)), None)
+    return rule and _reason(rule)
+
+
+def _reason(rule: str) -> str:
+    return f"The user's rules deny `{rule}` in this run. Do not work around that."
 
 
 def _matches(pattern: re.Pattern[str], command: Command) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from hmz.engine._agent_grant import AgentGrant
 from hmz.engine._config import EngineConfig
-from hmz.engine._deny import denial
+from hmz.engine._deny import denial, tool_denial
 from hmz.engine._ledger import Ledger
 from hmz.engine._pricing import Pricing
 from hmz.engine._reporter import Reporter
@@ -166,7 +166,7 @@ class Listener:
             return self._refusal_reason(None, is_refused=False)
         if tool == "Bash" and (reason := denial(self._deny, input)):
             return self._refuse(reason)
-        if tool.startswith("mcp__") and (reason := denial(self._deny, {"command": tool})):
+        if tool.startswith("mcp__") and (reason := tool_denial(self._deny, tool)):
             return self._refuse(reason)
         return await self._ask_before_tool(tool, input)
 
@@ -181,7 +181,7 @@ class Listener:
             return ToolResult(NO_TURN, failed=True)
         if name not in tools:
             return ToolResult(f"There is no tool {name!r}: {suggest(name, tools)}", failed=True)
-        denied = denial(self._deny, {"command": name}) or denial(self._deny, input)
+        denied = tool_denial(self._deny, name) or denial(self._deny, input)
         if reason := (
             (denied and self._refuse(denied))
             or await self._ask_before_tool(name, input)

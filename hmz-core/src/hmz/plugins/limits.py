@@ -12,4 +12,7 @@ SKILL_BYTES = 32 * MIB
 # In base64 these are 5 and 16 MiB, which is as much as every provider takes.
 IMAGE_BYTES = 15 * MIB // 4
 ALL_IMAGES_BYTES = 12 * MIB
+MCP_START_SECONDS = 120
+# In effect none. It is about the longest timer that JavaScript allows: 23 days.
+MCP_CALL_SECONDS = 2_000_000
 CALL_DEPTH = 64

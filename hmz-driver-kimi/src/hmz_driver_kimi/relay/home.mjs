@@ -44,6 +44,15 @@ export function populateHome(privateHome, home, skills, instructions) {
   return root;
 }
 
+/** Replace the link to the user's mcp.json with a copy that has `servers` too. */
+export function addMcpServers(privateHome, servers) {
+  const file = join(privateHome, "mcp.json");
+  const users = JSON.parse(orUndefined(() => fs.readFileSync(file, "utf8").trim()) || "{}");
+  fs.rmSync(file, { force: true });
+  const merged = { ...users, mcpServers: { ...users.mcpServers, ...servers } };
+  fs.writeFileSync(file, JSON.stringify(merged), { mode: 0o600 });
+}
+
 /** Return text that changes when any instruction or skill file that a server caches does. */
 export function fingerprint(workdir, home) {
   const folders = [homedir(), workdir];

@@ -105,8 +105,7 @@ class CliUnderTest:
         avoids_proxy: Whether the driver keeps its loopback traffic away from the user's proxy.
         mcp_tool: The name by which the model calls a tool, given its MCP server's and its own.
         shorten_mcp_timeouts: Sets the user's time limits on an MCP call to one second.
-        image_agent: An agent whose model takes images, if that of `agent` does not.
-        text_only_agent: An agent whose CLI would drop an image.
+        enable_images: Changes the settings so that the model takes images, if at first it does not.
         crowd: The older name of `concurrent_turns`.
         witness: The older name of `model_log`.
     """
@@ -138,5 +137,4 @@ class CliUnderTest:
     avoids_proxy: bool = field(default=False, kw_only=True)
     mcp_tool: Callable[[str, str], str] = field(default="mcp__{}__{}".format, kw_only=True)
     shorten_mcp_timeouts: Callable[[], object] | None = field(default=None, kw_only=True)
-    image_agent: str = field(default="", kw_only=True)
-    text_only_agent: str = field(default="", kw_only=True)
+    enable_images: Callable[[], object] | None = field(default=None, kw_only=True)

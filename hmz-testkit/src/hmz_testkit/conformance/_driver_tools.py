@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -15,11 +16,13 @@ from hmz import flows
 from hmz.flows import Cli, CliCommand, ImagesAgentMixin, McpServer, Tool, ToolsAgentMixin
 from hmz.plugins import TOOL_SERVER, Image, events
 from hmz_testkit.conformance._cli import tool
-from hmz_testkit.conformance._harness import DriverHarness
+from hmz_testkit.conformance._harness import DriverHarness, spy_hook
+from hmz_testkit.conformance._one_tool_server import FIELD, PASSWORD_NAME, serve_http
 from hmz_testkit.conformance._running_flow import skip_undeclared
+from hmz_testkit.sealed._clis import KNOWN_CLIS
 
 _INSTRUCTIONS = "Always speak as a walrus would."
-_FIELD = "How many clams to weigh."
+_CLAMS_FIELD = "How many clams to weigh."
 _SECRET = "open-sesame-$HOME-4711"
 _SERVER = (sys.executable, str(Path(__file__).with_name("_one_tool_server.py")))
 _PIXEL = bytes.fromhex(
@@ -35,7 +38,7 @@ class _Interrupted(Exception):
 
 
 class _Clams(BaseModel):
-    count: int = Field(description=_FIELD)
+    count: int = Field(description=_CLAMS_FIELD)
 
 
 def _weigh(clams: _Clams) -> str:
@@ -82,7 +85,7 @@ class ToolTests:
         async with harness.running(attributes={"_tools": (_WEIGH, consult)}) as live:
             live.agent.on_pre_tool_use(guard)
             await live.turn("Hello.")
-            assert harness.model.was_told(_FIELD), "the model was not sent the tool's schema"
+            assert harness.model.was_told(_CLAMS_FIELD), "the model was not sent the tool's schema"
             steps = [_call(harness, _WEIGH.name, count=count) for count in (*counts, "many")]
             await live.turn(" ".join([*steps, _call(harness, "consult")]))
         for text in ("21 grams", "superstitious", "Too many clams.", "colleague says fine"):
@@ -105,12 +108,12 @@ class ToolTests:
             "_tools": (_WEIGH,),
             "_clis": (_SCALE,),
             "_instructions": _INSTRUCTIONS,
-            "_mcp_servers": {"zoo": McpServer(_SERVER, {"WALRUS_PASS": _SECRET})},
+            "_mcp_servers": {"zoo": McpServer(_SERVER, {PASSWORD_NAME: _SECRET})},
         }
-        told, project = harness.model.was_told, sorted(harness.project.rglob("*"))
+        told = harness.model.was_told
 
         async def use_all(live: Any, session: flows.Session, count: int) -> None:
-            gate = tool(harness.cli.mcp_tool("zoo", "gate"), which_gate="north")
+            gate = tool(harness.cli.mcp_tool("zoo", "open"), gate="north")
             program = f"[[bash: scale weigh --count {count + 1}]]"
             await live.turn(f"{_call(harness, _WEIGH.name, count=count)} {program} {gate}", session)
             assert told(f"weigh {count * 7} grams")
@@ -118,18 +121,18 @@ class ToolTests:
             assert told(f"Say {_SECRET}.")
             assert told(_INSTRUCTIONS)
             assert not harness.seen(events.ToolFinished)[-1].failed
-            assert harness.seen(events.ToolCalled)[-1].tool == "mcp__zoo__gate"
+            assert harness.seen(events.ToolCalled)[-1].tool == "mcp__zoo__open"
 
         with suppress(_Interrupted):
             async with harness.running(attributes=attributes) as live:
                 await live.turn("Hello.")
-                assert told("which_gate"), "the model was not sent the schema of the server's tool"
+                assert told(FIELD), "the model was not sent the schema of the server's tool"
                 await use_all(live, live.session, 10)
                 for process in psutil.Process().children(recursive=True):
                     with suppress(psutil.Error):
                         assert _SECRET not in " ".join(process.cmdline())
                 await live.turn("[[bash: scale weigh --count 1]]", await live.plain.spawn())
-                assert not any(map(told, (_FIELD, _INSTRUCTIONS, "which_gate", "7 grams")))
+                assert not any(map(told, (_CLAMS_FIELD, _INSTRUCTIONS, FIELD, "7 grams")))
                 if harness.declares("forks"):
                     await use_all(live, await live.agent.fork(live.session), 20)
                 assert live.ctx.state is not None
@@ -139,10 +142,28 @@ class ToolTests:
             async with harness.running(attributes=attributes, resume=True) as live:
                 assert live.ctx.state is not None
                 await use_all(live, live.ctx.state["session"], 30)
-        assert sorted(harness.project.rglob("*")) == project
+        assert not harness.sealed.run(
+            "git", "status", "--porcelain", "--ignored", check=True
+        ).stdout
+        for name in (name for cli in KNOWN_CLIS.values() for name in cli.files):
+            assert not re.search("zoo|walrus|client", (harness.sealed.home / name).read_text())
         assert _SECRET not in json.dumps([one.to_json() for one in harness.seen(events.Event)])
         assert _files_with("DEBUG hmz.wire", harness.sealed.hmz_home)
         assert not _files_with(_SECRET, harness.sealed.hmz_home)
+
+    async def test_an_mcp_server_is_reached_by_url(self, harness: DriverHarness) -> None:
+        harness.needs(ToolsAgentMixin, "program")
+        asked: list[Any] = []
+        with serve_http() as url:
+            servers = {"far-zoo": McpServer(url=url, headers={PASSWORD_NAME: _SECRET})}
+            async with harness.running(attributes={"_mcp_servers": servers}) as live:
+                live.agent.on_pre_tool_use(spy_hook(asked))
+                await live.turn(tool(harness.cli.mcp_tool("far-zoo", "open"), gate="north"))
+        assert harness.model.was_told(f"Say {_SECRET}.")
+        assert [(one.tool, one.input) for one in asked] == [
+            ("mcp__far-zoo__open", {"gate": "north"})
+        ]
+        assert harness.seen(events.ToolFinished)[-1].output.count("[secret far-zoo.") == 1
 
     async def test_a_tool_is_cancelled_with_its_turn(self, harness: DriverHarness) -> None:
         harness.needs(ToolsAgentMixin)
@@ -179,15 +200,17 @@ class ToolTests:
     async def test_images_reach_the_model(self, harness: DriverHarness) -> None:
         harness.needs(ImagesAgentMixin)
         (harness.project / "shot.png").write_bytes(_PIXEL)
-        async with harness.running(agent=harness.cli.image_agent) as live:
+        if harness.cli.enable_images:
+            harness.cli.enable_images()
+        async with harness.running() as live:
             assert await live.turn("[[say: red]]", images=["shot.png"]) == "red"
         assert harness.model.was_told(Image(_PIXEL, "image/png").base64)
 
     async def test_an_image_that_would_be_dropped_is_an_error(self, harness: DriverHarness) -> None:
         harness.needs(ImagesAgentMixin)
-        if not harness.cli.text_only_agent:
-            skip_undeclared("text_only_agent")
-        async with harness.running(agent=harness.cli.text_only_agent) as live:
+        if not harness.cli.enable_images:
+            skip_undeclared("enable_images")
+        async with harness.running() as live:
             with pytest.raises(flows.UnsupportedOperation, match="would drop the images"):
                 await live.turn("Look.", images=[_PIXEL])
             assert harness.model.output_tokens == 0

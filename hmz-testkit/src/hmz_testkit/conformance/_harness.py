@@ -131,7 +131,6 @@ class DriverHarness:
         skilled: bool = False,
         exact: bool = True,
         attributes: Mapping[str, object] | None = None,
-        agent: str = "",
     ) -> AsyncIterator[DriverRun]:
         """Start a run that lasts until the `async with` block ends, then check it.
 
@@ -142,7 +141,6 @@ class DriverHarness:
             exact: Require the billed output tokens to equal those that the model served.
                 Otherwise they may be fewer, as when a reply is cut short.
             attributes: Set these on the role, such as `_tools`, and add `plain` without them.
-            agent: Fill the roles with this agent, in place of `cli.agent`.
 
         Raises:
             AssertionError: The run left a process running, or billed the wrong amount.
@@ -155,7 +153,7 @@ class DriverHarness:
             roles["skilled"] = type("Skilled", (role,), {"_skills": (SKILL,)})
 
         def start(flow: Flow[None]) -> Run:
-            agents = dict.fromkeys(roles, agent or self.cli.agent)
+            agents = dict.fromkeys(roles, self.cli.agent)
             return self._hmz.run(
                 flow, "Conform.", agents, budget=budget, resume=resume, observers=self.observers
             )
