@@ -41,7 +41,6 @@ def test_a_real_cli_passes_without_the_users_home_or_provider(sealed, cli):
     [result] = probe(hmz.plugins.drivers[cli])
 
     assert result.status == "passed", result.detail
-    assert cli in hmz.plugins.probes
     assert files_in(sealed.home) == before
     assert not sealed.model.agent_requests
     assert not list((sealed.root / "tmp").iterdir())

@@ -31,7 +31,7 @@ from hmz.plugins import (
     TurnListener,
     suggest,
 )
-from hmz_driver_fake._clis import CANNOT_BLOCK_TOOLS, CLI_MIXINS
+from hmz_driver_fake._clis import CLI_MIXINS, Imitation, imitation_of, installed_drivers
 from hmz_driver_fake._replies import Replies, Reply, as_answer
 from hmz_driver_fake._tool_hooks import run_tool_hooks
 
@@ -40,7 +40,8 @@ class FakeAgentDriver(Driver):
     """Stands in for an agent CLI in `run_fake`.
 
     Args:
-        harness: The CLI to imitate. The fake has that CLI's mixins.
+        harness: The CLI to imitate: a well-known one, or any installed driver's. The fake has
+            that CLI's mixins.
         reply: The answer to every turn, or a list of answers in order. An answer is text, a
             pydantic model, a mapping, an exception to raise, or a sync or async function
             `(prompt, *, output_schema, session)` that returns one of these. With no answer left,
@@ -70,11 +71,13 @@ class FakeAgentDriver(Driver):
         output_tokens: int = 1,
         seconds: float = 0.0,
     ) -> None:
-        if capabilities is None and harness not in CLI_MIXINS:
+        cli = imitation_of(harness)
+        if capabilities is None and cli is None:
             raise ValueError(
                 f"unknown CLI {harness!r}: pass capabilities= to fake it; "
-                + suggest(harness, CLI_MIXINS)
+                + suggest(harness, {**CLI_MIXINS, **installed_drivers()})
             )
+        cli = cli or Imitation()
         for name, amount in (
             ("cost", cost),
             ("output_tokens", output_tokens),
@@ -86,7 +89,7 @@ class FakeAgentDriver(Driver):
         self.model = model
         self.effort = effort
         self.provider = provider
-        self.capabilities = frozenset(CLI_MIXINS[harness] if capabilities is None else capabilities)
+        self.capabilities = frozenset(cli.mixins if capabilities is None else capabilities)
         self.prompts: list[str] = []
         """Every prompt of every session, including the context that hooks added."""
         self.sessions: list[FakeSession] = []
@@ -107,12 +110,12 @@ class FakeAgentDriver(Driver):
             mixins=self.capabilities,
             efforts=(effort,) if effort else (),
             reports="cost",
-            resumes=True,
-            forks=True,
+            resumes=cli.resumes,
+            forks=cli.forks,
             structured_output=True,
-            blocks_tools=harness not in CANNOT_BLOCK_TOOLS,
+            blocks_tools=cli.blocks_tools,
             skills=True,
-            instructions=harness != "acp",
+            instructions=cli.instructions,
         )
 
     def _bind_services(self, services: Services) -> Driver:

@@ -11,7 +11,7 @@ from hmz.flows import Budget, Flow, InputError
 from hmz.plugins import AgentRole, EnvRole, Workspace, events
 from hmz.sdk import AgentSpec, Hmz, Settings
 from hmz_driver_fake._agents import FakeAgentDriver
-from hmz_driver_fake._clis import CLI_MIXINS
+from hmz_driver_fake._clis import Imitation, imitation_of
 from hmz_driver_fake._envs import ENV_MIXINS, RESOURCES, FakeEnvDriver
 from hmz_driver_fake._people import FakeOutworlder
 from hmz_driver_fake._replies import Reply
@@ -113,7 +113,7 @@ def _agent_for(role: AgentRole | None, reply: Reply = None) -> FakeAgentDriver:
     if role is None:
         return FakeAgentDriver()
     harness = role.harness or "claude"
-    mixins = role.mixins.union(CLI_MIXINS.get(harness, ()))
+    mixins = role.mixins.union((imitation_of(harness) or Imitation()).mixins)
     return FakeAgentDriver(harness, reply=reply, capabilities=mixins)
 
 

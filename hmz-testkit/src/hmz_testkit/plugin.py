@@ -2,9 +2,6 @@
 
 from hmz.plugins import CommandSpec, ProbeSpec, hookimpl
 
-# The keys of `sealed._clis.KNOWN_CLIS`. Importing that would slow the start of every command.
-_PROBED = ("claude", "codex", "kimi", "qwen", "opencode")
-
 
 @hookimpl
 def hmz_commands() -> list[CommandSpec]:
@@ -19,4 +16,4 @@ def hmz_commands() -> list[CommandSpec]:
 
 @hookimpl
 def hmz_probes() -> list[ProbeSpec]:
-    return [ProbeSpec(name=name, implementation="hmz_testkit.probe:probe") for name in _PROBED]
+    return [ProbeSpec(name="*", implementation="hmz_testkit.probe:probe")]

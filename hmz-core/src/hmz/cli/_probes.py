@@ -37,7 +37,7 @@ def probe_clis(plugins: Plugins, checked: Sequence[Finding]) -> Iterator[Finding
 
 
 def _run_probe(driver: DriverSpec, plugins: Plugins) -> Sequence[ProbeResult]:
-    spec = plugins.probes.get(driver.name)
+    spec = plugins.probes.get(driver.name) or plugins.probes.get("*")
     if spec is None:
         reason = "no plugin can run it without an account, so try it on a small task"
         if not plugins.probes:

@@ -71,6 +71,7 @@ from hmz.plugins._session_hooks import SessionHook, SessionOpening
 from hmz.plugins._skills import Skill, SkillFile, place_skills
 from hmz.plugins._sources import CatalogEntry, FlowCatalog, FlowSource, Place
 from hmz.plugins._specs import (
+    CliSetup,
     CommandSpec,
     DriverSpec,
     EnvExtensionSpec,
@@ -103,6 +104,7 @@ __all__ = [
     "AgentRole",
     "Answer",
     "CatalogEntry",
+    "CliSetup",
     "CommandSpec",
     "Completed",
     "Conversation",

@@ -2,8 +2,8 @@
 
 import logging
 import pkgutil
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from hmz.flows.errors import InputError
@@ -37,6 +37,21 @@ class NeededProgram:
         return f"{driver} needs {wanted}, and PATH has {found}: {self.fix}"
 
 
+@dataclass(frozen=True)
+class CliSetup:
+    """The settings that point one CLI at hmz-testkit's scripted model.
+
+    In values and file contents, `$MODEL_URL` is replaced with the model's base URL.
+
+    Attributes:
+        variables: Environment variables to set.
+        files: The text of each file to write, by its path under HOME.
+    """
+
+    variables: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DriverSpec:
     """An agent CLI: the `CLI` of `-a ROLE=CLI`. Declare only what the driver supports."""
@@ -67,6 +82,9 @@ class DriverSpec:
     """Other programs that must be on PATH. A run is refused without them."""
     memory_mib: int = 128
     """The memory that one open session takes. Turns wait if the machine cannot hold more."""
+    sealed: CliSetup | None = None
+    """What points the CLI at the scripted model, and turns off its other traffic. With it, sealed
+    tests can run the CLI and `hmz doctor --probe` can try it. It has no effect on a run."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -138,7 +156,10 @@ class ProbeResult:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ProbeSpec:
-    """A trial of the driver called `name`, for `hmz doctor --probe`. It must use no account."""
+    """A trial of the driver called `name`, for `hmz doctor --probe`. It must use no account.
+
+    The probe called `"*"` is given every driver that has none of its own.
+    """
 
     name: str
     implementation: str | Callable[[DriverSpec], Sequence[ProbeResult]]

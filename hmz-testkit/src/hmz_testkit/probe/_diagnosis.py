@@ -22,9 +22,12 @@ def probe(driver: DriverSpec, setup: CliSetup | None = None) -> list[ProbeResult
 
     Args:
         driver: The driver to probe. Its CLI is looked up on this process's PATH.
-        setup: What points the CLI at the scripted model. The default is the testkit's own.
+        setup: What points the CLI at the scripted model. The default is `driver.sealed`.
     """
-    setup = setup or KNOWN_CLIS[driver.name]
+    setup = setup or driver.sealed or KNOWN_CLIS.get(driver.name)
+    if setup is None:
+        reason = "no plugin can run it without an account, so try it on a small task"
+        return [ProbeResult(status="not probed", detail=reason)]
     try:
         turn = observe_turn(driver.name, setup, fenced=True, writable=_users_writable())
     except (OSError, subprocess.CalledProcessError) as error:

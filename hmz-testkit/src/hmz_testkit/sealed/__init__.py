@@ -1,6 +1,6 @@
 """A throwaway home and an empty environment, in which agent CLIs talk to the scripted model."""
 
-from hmz_testkit.sealed._clis import CliSetup
+from hmz.plugins import CliSetup
 from hmz_testkit.sealed._sealed import MissingProgram, Sealed
 
 __all__ = ["CliSetup", "MissingProgram", "Sealed"]

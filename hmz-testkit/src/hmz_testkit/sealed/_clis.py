@@ -1,24 +1,12 @@
 """Settings that point each agent CLI at the scripted model and turn off its other traffic."""
 
 import json
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 
-
-@dataclass(frozen=True)
-class CliSetup:
-    """The settings that point one CLI at the scripted model.
-
-    In values and file contents, `$MODEL_URL` is replaced with the model's base URL.
-
-    Attributes:
-        variables: Environment variables to set.
-        files: The text of each file to write, by its path under HOME.
-    """
-
-    variables: Mapping[str, str] = field(default_factory=dict)
-    files: Mapping[str, str] = field(default_factory=dict)
-
+from hmz.plugins import CliSetup, Plugins, PluginSettings
 
 _OPENAI = {"OPENAI_BASE_URL": "$MODEL_URL/v1", "OPENAI_API_KEY": "scripted"}
 
@@ -73,6 +61,7 @@ _OPENCODE_CONFIG = {
     },
 }
 
+# These can be sealed without their drivers. Any other CLI's setup is its `DriverSpec.sealed`.
 KNOWN_CLIS = {
     "claude": CliSetup(
         {
@@ -92,3 +81,10 @@ KNOWN_CLIS = {
         {".config/opencode/opencode.json": json.dumps(_OPENCODE_CONFIG)},
     ),
 }
+
+
+@cache
+def cli_setups() -> Mapping[str, CliSetup]:
+    """Return the setup of every CLI that can be sealed, by the name of its program."""
+    drivers = Plugins.installed(PluginSettings(file=Path(os.devnull))).drivers.values()
+    return KNOWN_CLIS | {one.program or one.name: one.sealed for one in drivers if one.sealed}

@@ -10,8 +10,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn, Self
 
+from hmz.plugins import CliSetup
 from hmz_testkit.model import ScriptedModel
-from hmz_testkit.sealed._clis import KNOWN_CLIS, CliSetup
+from hmz_testkit.sealed._clis import cli_setups
 
 _SYSTEM_PATH = ("/usr/bin", "/bin", "/usr/sbin", "/sbin")
 _LOOPBACK = "127.0.0.1,localhost,::1"
@@ -65,7 +66,7 @@ class Sealed:
             self._make_home(Path(stack.enter_context(folder)).resolve())
             self._refuse_proxied_traffic(stack.enter_context(socket.socket()))
             self.export(MODEL_URL=stack.enter_context(self.model).url)
-            for setup in KNOWN_CLIS.values():
+            for setup in cli_setups().values():
                 self.configure(setup)
             self._make_project()
             self._stack = stack.pop_all()
@@ -103,7 +104,8 @@ class Sealed:
             MissingProgram: It is not installed. The `sealed` fixture skips the test instead, or
                 fails it if `CI` is set.
         """
-        path = os.pathsep.join(self._cli_path) if program in KNOWN_CLIS else self.variables["PATH"]
+        is_cli = program in cli_setups()
+        path = os.pathsep.join(self._cli_path) if is_cli else self.variables["PATH"]
         found = shutil.which(program, path=path)
         if found is None:
             self._report_missing(
