@@ -2,14 +2,24 @@
 
 import json
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
 import tomllib
+import venv
 from pathlib import Path
+from typing import Any
 
 SCRIPTS = Path(__file__).resolve().parent
-CLIS = SCRIPTS.parent / ".clis"
+ROOT = SCRIPTS.parent
+CLIS = ROOT / ".clis"
+
+_NPM_SETTINGS = "npm_config_userconfig"
+_NPM_ARCHITECTURES = {"x86_64": "x64", "aarch64": "arm64"}
+# Variables that would send an install script to a folder outside its HOME.
+_FOLDER = re.compile(r"XDG_\w+_HOME|GROK_HOME|BUN_INSTALL\w*")
 
 
 def install_programs(programs: dict[str, str]) -> None:
@@ -32,6 +42,21 @@ def install_programs(programs: dict[str, str]) -> None:
     subprocess.run([*apt_get, "install", "--no-install-recommends", *packages], check=True)
 
 
+def npm_install(prefix: Path, manifest: dict[str, Any], *options: str) -> None:
+    prefix.mkdir(parents=True, exist_ok=True)
+    (prefix / "package.json").write_text(json.dumps(manifest, indent=2))
+    folders = [f"--prefix={prefix}", f"--cache={ROOT / '.npm_cache'}"]
+    # The engine check would test the system's Node.js.
+    always = ["--engine-strict=false", "--no-package-lock", "--no-fund", "--no-audit"]
+    # Install scripts get a HOME inside the checkout. npm itself still needs the user's settings.
+    settings = {name.lower(): path for name, path in os.environ.items()}.get(_NPM_SETTINGS)
+    folders.append(f"--userconfig={settings or Path.home() / '.npmrc'}")
+    (home := CLIS / "home").mkdir(exist_ok=True)
+    variables = {name: value for name, value in os.environ.items() if not _FOLDER.fullmatch(name)}
+    argv = ["npm", "install", *folders, *always, "--loglevel=error", *options]
+    subprocess.run(argv, env=variables | {"HOME": str(home)}, check=True)
+
+
 def install_clis(packages: set[str]) -> None:
     """Add npm packages to .clis, unless it already has them at the pinned versions."""
     manifest = json.loads((SCRIPTS / "clis/package.json").read_text())
@@ -45,17 +70,42 @@ def install_clis(packages: set[str]) -> None:
     manifest["dependencies"] = {
         name: pins[name] for name in pins if name in {*packages, *installed}
     }
-    CLIS.mkdir(exist_ok=True)
     stamp.unlink(missing_ok=True)
-    target.write_text(json.dumps(manifest, indent=2))
-    folders = [f"--prefix={CLIS}", f"--cache={SCRIPTS.parent / '.npm_cache'}"]
-    # Install scripts put the binaries in place. The engine check would test the system's Node.js.
-    options = ["--ignore-scripts=false", "--engine-strict=false", "--no-package-lock"]
-    quiet = ["--no-fund", "--no-audit", "--loglevel=error"]
-    subprocess.run(["npm", "install", *folders, *options, *quiet], check=True)
+    # Install scripts put the binaries in place.
+    npm_install(CLIS, manifest, "--ignore-scripts=false")
     if "node" in packages and not (CLIS / "node_modules/.bin/node").exists():
         sys.exit("npm did not run the install scripts that scripts/clis/package.json allows.")
     stamp.touch()
+
+
+def install_apart(name: str, entry: dict[str, Any]) -> None:
+    """Install `npm_lean` or `pypi` packages into .clis/NAME, and link NAME into .clis/bin."""
+    prefix, link = CLIS / name, CLIS / "bin" / name
+    pins = entry.get("npm_lean") or entry["pypi"]
+    stamp = prefix / ".installed"
+    # The path too, because a virtual environment cannot be moved.
+    wanted = json.dumps([str(prefix), pins])
+    if link.exists() and stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Installing {name} into .clis.")
+    shutil.rmtree(prefix, ignore_errors=True)
+    if "npm_lean" in entry:
+        install_programs({"npm": "npm"})
+        machine = platform.machine()
+        here = f"{sys.platform}-{_NPM_ARCHITECTURES.get(machine, machine)}"
+        packages = {package.replace("PLATFORM", here): pin for package, pin in pins.items()}
+        npm_install(prefix, {"dependencies": packages}, "--ignore-scripts", "--omit=optional")
+        program = prefix / "node_modules/.bin" / name
+    else:
+        venv.create(prefix, symlinks=True)
+        uv = [str(ROOT / ".venv/bin/uv"), "pip", "install", "--quiet"]
+        folders = [f"--cache-dir={ROOT / '.uv_cache'}", f"--python={prefix}"]
+        subprocess.run([*uv, *folders, *(f"{one}=={pin}" for one, pin in pins.items())], check=True)
+        program = prefix / "bin" / name
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(os.path.relpath(program, link.parent))
+    stamp.write_text(wanted)
 
 
 def main(names: list[str]) -> None:
@@ -68,6 +118,9 @@ def main(names: list[str]) -> None:
         {name: deb for one in entries for name, deb in one.get("programs", {}).items()}
     )
     install_clis({package for one in entries for package in one.get("npm", [])})
+    for name in names or table:
+        if table[name].keys() & {"npm_lean", "pypi"}:
+            install_apart(name, table[name])
 
 
 if __name__ == "__main__":

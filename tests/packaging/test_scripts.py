@@ -38,6 +38,10 @@ cat .clis/package.json > asked
 mkdir -p .clis/node_modules/.bin && touch .clis/node_modules/.bin/node
 test ! -e fail
 """
+LOGGING_NPM = """#!/bin/sh
+echo "$HOME ${XDG_CACHE_HOME:-none} $*" >> calls
+mkdir -p "${2#--prefix=}/node_modules/.bin" && touch "${2#--prefix=}/node_modules/.bin/omp"
+"""
 
 
 @pytest.fixture
@@ -96,6 +100,21 @@ def test_only_the_named_clis_are_installed_and_only_once(checkout):
     (checkout.project / "fail").touch()
     assert "opencode-ai" in install("opencode", status=1)
     assert "opencode-ai" in install("opencode", status=1)
+
+
+def test_omp_comes_without_optional_packages_and_no_script_gets_the_users_home(checkout):
+    (npm := checkout.root / "npm").write_text(LOGGING_NPM)
+    npm.chmod(0o755)
+    checkout.export(PATH=f"{checkout.root}:{checkout.variables['PATH']}", XDG_CACHE_HOME="/cache")
+    for _ in range(2):
+        checkout.run(sys.executable, "scripts/install_real.py", "omp", check=True)
+    bun, omp = (checkout.project / "calls").read_text().splitlines()
+    for call in (bun, omp):
+        assert call.startswith(f"{checkout.project}/.clis/home none ")
+        assert f"--userconfig={checkout.home}/.npmrc" in call
+    assert "--omit=optional" not in bun
+    assert omp.endswith("--ignore-scripts --omit=optional")
+    assert (checkout.project / ".clis/bin/omp").exists()
 
 
 def test_an_unknown_name_lists_the_known_ones(checkout):
