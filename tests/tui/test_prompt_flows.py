@@ -252,13 +252,13 @@ async def test_runs_opens_and_stops_a_live_run_of_hmz_exec(prompt, write_flow, s
                 await user.send("/runs")
                 await user.sees("running", "elsewhere")
                 await user.press("enter")
-                await user.sees("before", "s twice stops it")
+                await user.sees("before", "/stop stops it")
                 (sealed.project / "go").touch()
                 await user.sees("afterwards")
-                await user.press("s")
-                await user.sees("Press s again")
-                assert Hmz().runs.get("last").status == "running"
-                await user.press("s")
+                await user.send("/stop")
+                await user.sees("other was stopped", "/resume · esc back")
+                await user.press("escape")
+                await user.send("/runs last")
                 await user.sees("other was stopped", "r resumes it")
             assert process.wait(30) == 143
         finally:

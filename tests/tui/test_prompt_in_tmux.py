@@ -73,6 +73,8 @@ def test_a_chat_with_claude_from_start_to_quit(sealed, terminal):
     assert any(one.name() == "sleep" for one in started)
 
     terminal.send("/exit")
+    terminal.sees("Leave it going")
+    terminal.tmux("send-keys", "Down", "Enter")
     terminal.sees("status 0")
     terminal.sees("chat stopped")
     until(lambda: are_gone(started), terminal)
@@ -148,7 +150,51 @@ def test_a_flow_that_never_unwinds_cannot_keep_the_prompt_open(sealed, terminal,
     terminal.sees("stuck now")
     started = terminal.shell.children(recursive=True)
     terminal.send("/exit")
+    terminal.sees("Leave it going")
+    terminal.tmux("send-keys", "C-d")
     terminal.sees("quits without waiting")
     terminal.tmux("send-keys", "C-c")
     terminal.sees("status 1")
     until(lambda: are_gone(started), terminal)
+
+
+@pytest.mark.parametrize("ending", ["answered", "stopped"])
+def test_a_run_that_is_left_going_outlives_the_terminal(sealed, terminal, write_flow, ending):
+    body = """
+    task = "[[bash: touch begun; until test -e go; do sleep 0.1; done]]"
+    await agent.run(task, session=await agent.spawn())
+    print("still recorded")
+    return await human.run("Merge it?", session=await human.spawn())
+    """
+    write_flow("long", body)
+    terminal.send("hmz -a fake; echo status $?")
+    terminal.sees("chat with fake")
+    terminal.send("$long go")
+    until((sealed.project / "begun").exists, terminal)
+    started = terminal.shell.children(recursive=True)
+    terminal.tmux("send-keys", "C-d")
+    terminal.sees("Leave it going")
+    terminal.tmux("send-keys", "Enter")
+    terminal.sees("with a ceiling of $20.00")
+    terminal.sees("status 0")
+    terminal.tmux("new-window", "exec bash --norc")
+    terminal.tmux("kill-window", "-t", "0")
+    until(lambda: are_gone([terminal.shell]), terminal)
+
+    (sealed.project / "go").touch()
+    terminal.send("hmz attach; echo status $?")
+    terminal.sees("still recorded")
+    terminal.sees("? Merge it?")
+    if ending == "answered":
+        terminal.send("yes")
+        terminal.sees("long finished")
+    else:
+        terminal.send("/exit")
+        terminal.sees("To come back to it")
+        terminal.sees("status 0")
+        sealed.hmz("runs", "stop").check_returncode()
+    until(lambda: are_gone(started), terminal)
+    run = Hmz().runs.get("last")
+    assert (run.status, run.result) == (
+        ("done", "yes") if ending == "answered" else ("stopped", None)
+    )

@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import math
 import signal
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TextIO, TypeVar
 
 from textual import events
 from textual.app import App, ComposeResult
@@ -16,16 +18,18 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
 from hmz.flows import FlowException
-from hmz.sdk import Hmz
+from hmz.sdk import Hmz, RunSummary
 from hmz.sdk.display import flow_traceback
 from hmz_tui._agent_clis import install_advice
 from hmz_tui._commands import Commands
 from hmz_tui._controller import RunController
+from hmz_tui._hints import key_hints
 from hmz_tui._run_thread import PendingQuestion
 from hmz_tui._scrollback import Scrollback
 from hmz_tui._widgets.composer import Composer
 from hmz_tui._widgets.pane import RunPane
 from hmz_tui._widgets.panel import Panel
+from hmz_tui._widgets.quit_choice import QuitChoice
 from hmz_tui._widgets.text import styled
 
 _Result = TypeVar("_Result")
@@ -34,7 +38,9 @@ _log = logging.getLogger("hmz.tui")
 
 _FRAME_SECONDS = 0.1
 _FLASH_SECONDS = 3
+_QUITTING_HINT = "stopping the run · ctrl+c quits without waiting"
 _JOB_GROUP = "jobs"
+_SAME_SIGNAL_SECONDS = 0.25
 
 
 class PromptApp(App[None], inherit_bindings=False):
@@ -50,20 +56,25 @@ class PromptApp(App[None], inherit_bindings=False):
         Binding("escape", "escape", priority=True),
     ]
 
-    def __init__(self, hmz: Hmz, agent: str | None = None) -> None:
+    def __init__(self, hmz: Hmz, agent: str | None = None, watch: RunSummary | None = None) -> None:
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
         self.scrollback = Scrollback()
+        """Where the prompt's messages go: its own lines, or those of a run that it is watching."""
         self.controller = RunController(self, hmz, agent)
         self.commands = Commands(self)
         self.pane = RunPane(self.controller.view)
         self.composer = Composer(self.commands.suggest, lambda: self.controller.state.history)
         self.panel: Panel[Any] | None = None
+        self.run_stdout: TextIO | None = None
+        """Once the run has been left going: the `sys.stdout` that turns its prints into events."""
+        self._first_watched = watch
         self._footer = Static(id="footer")
         self._job_lock = asyncio.Lock()
         self._shown_question: PendingQuestion | None = None
         self._flash = "", 0.0
         self._signals: list[int] = []
+        self._signalled_at = -math.inf
         self._is_quitting = False
         self._is_typing_flow_name = False
 
@@ -75,6 +86,8 @@ class PromptApp(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self.begin_capture_print(self)
         self._show_greeting()
+        if self._first_watched:
+            self.controller.watch(self._first_watched)
         self.set_interval(_FRAME_SECONDS, self._update_screen)
         self._update_screen()
 
@@ -112,8 +125,22 @@ class PromptApp(App[None], inherit_bindings=False):
 
     def queue_signal(self, number: int) -> None:
         """Queue a signal for the next frame, since a signal handler must not touch the screen."""
-        if not (number == signal.SIGHUP and self._signals):
+        # One that is sent to the process group also arrives through the shell's stand-in.
+        before, self._signalled_at = self._signalled_at, time.monotonic()
+        is_repeat = self._signalled_at - before < _SAME_SIGNAL_SECONDS
+        if not (is_repeat or (number == signal.SIGHUP and self._signals)):
             self._signals.append(number)
+
+    async def offer_to_leave(self) -> None:
+        """Quit. If a run is at work, first ask whether to stop it or to leave it going."""
+        running = self.controller.running
+        choice = await self.ask(QuitChoice()) if running and running.is_worth_leaving else "stop"
+        if choice == "leave" and (running := self.controller.running):
+            await running.detach()
+            self.run_stdout = sys.stdout
+            self.exit()
+        elif choice:
+            self.stop_and_quit()
 
     def stop_and_quit(self, status: int = 0) -> None:
         """Stop the run and quit once it has cleaned up. A second call quits immediately."""
@@ -178,6 +205,8 @@ class PromptApp(App[None], inherit_bindings=False):
         running = self.controller.running
         if self._is_quitting:
             self.stop_and_quit()
+        elif running and self.controller.watched:
+            self.controller.stop_watching()
         elif running and not running.is_stopping:
             if self.is_confirmed("Press ctrl+c again to stop the run."):
                 running.stop()
@@ -190,8 +219,11 @@ class PromptApp(App[None], inherit_bindings=False):
             self.composer.editor.reset()
 
     def action_end_of_input(self) -> None:
-        if not self.controller.running or self.is_confirmed("Press ctrl+d again to stop and quit."):
-            self.stop_and_quit()
+        running = self.controller.running
+        if not (running and running.is_idle_chat) or self.is_confirmed(
+            "Press ctrl+d again to stop and quit."
+        ):
+            self._start_job(self.offer_to_leave, queued=False)
 
     def action_monitor(self) -> None:
         self.pane.set_monitoring(not self.pane.is_monitoring)
@@ -204,6 +236,8 @@ class PromptApp(App[None], inherit_bindings=False):
         running = self.controller.running
         if self.pane.is_monitoring:
             self.pane.set_monitoring(False)
+        elif self.pane.session is None and self.controller.watched:
+            self.controller.stop_watching()
         elif self.pane.session is not None or running is None:
             self.pane.show(self.pane.view)
         elif not running.is_chat:
@@ -251,7 +285,8 @@ class PromptApp(App[None], inherit_bindings=False):
             return
         if self._signals:
             self.stop_and_quit(128 + self._signals.pop())
-        running, pending = self.controller.running, self.controller.person.pending
+        running = self.controller.watched or self.controller.running
+        pending = self.controller.pending
         if pending is not self._shown_question:
             self._shown_question = pending
             self._show_question(pending)
@@ -270,43 +305,20 @@ class PromptApp(App[None], inherit_bindings=False):
         self.composer.update_suggestions()
         if pending is None:
             return
-        self.controller.view.show_question(pending.question.prompt)
+        self.pane.view.show_question(pending.question.prompt)
         # Do not open the form while the user is typing, or it would swallow their keys.
-        is_typing = self.composer.editor.text or self._job_lock.locked()
-        if (schema := pending.question.output_schema) and not is_typing:
+        is_typing = self.composer.editor.text or self._job_lock.locked() or self.panel
+        if (schema := pending.question.output_schema) and not (
+            is_typing or self.controller.watched
+        ):
             self._start_job(partial(self.controller.answer_with_form, pending, schema))
 
     def _draw_footer(self) -> None:
         text, until = self._flash
         is_flashing = bool(text) and time.monotonic() < until
-        line = styled(text, "bold") if is_flashing else styled(self._hint(), "dim")
+        hint = _QUITTING_HINT if self._is_quitting else key_hints(self, self._shown_question)
+        line = styled(text, "bold") if is_flashing else styled(hint, "dim")
         if self.controller.person.away:
             line = styled("away · ", "bold") + line
         if line != self._footer.content:
             self._footer.update(line, layout=False)
-
-    def _hint(self) -> str:
-        running, pending = self.controller.running, self._shown_question
-        if self._is_quitting:
-            return "stopping the run · ctrl+c quits without waiting"
-        if self.pane.is_monitoring:
-            return "↑↓ move · enter shows one session, or all of them · esc back"
-        if self.panel:
-            return self.panel.hint
-        if self.composer.is_suggesting:
-            if self.composer.editor.text:
-                return "↑↓ choose · tab completes · esc hides"
-            return "↑↓ choose · enter answers · or type your own answer"
-        if self.pane.session is not None:
-            return f"showing session #{self.pane.session} · type to steer it · esc shows all"
-        if self.controller.stopped_chat:
-            return "type to continue this chat · /new starts a new one"
-        if not running:
-            return "/ commands · $ flows · ctrl+j new line · ctrl+d quits"
-        if running.is_idle_chat:
-            return "/ commands · $ flows · ctrl+j new line · /new starts a new chat"
-        if pending:
-            how = "enter opens the form" if pending.question.output_schema else "type your answer"
-            return f"{how} · /afk uses the default"
-        stop_hint = "esc interrupts" if running.is_chat else "ctrl+c twice stops"
-        return f"type to steer · ctrl+t monitor · {stop_hint}"

@@ -20,6 +20,7 @@ from hmz_tui._run_browser import RunBrowser
 from hmz_tui._setup import FlowRequirements, setup_key
 from hmz_tui._threads import in_background
 from hmz_tui._view import CHAT
+from hmz_tui._watched_run import WatchedRun
 from hmz_tui._widgets.composer import Suggestion
 from hmz_tui._widgets.form import Form
 from hmz_tui._widgets.lists import FlowList
@@ -64,13 +65,13 @@ class Commands:
             "new": Command(self._new, "End this chat; your next message starts a new one"),
             "demo": Command(self._demo, "Watch a scripted agent, with no account"),
             "help": Command(self._help, "List the commands and keys"),
-            "exit": Command(self._exit, "Stop the run and quit"),
+            "exit": Command(self._exit, "Quit, and stop the run or leave it going"),
         }
         self._aliases = {"flows": "flow", "clear": "new", "quit": "exit"}
 
     def suggest(self, text: str) -> list[Suggestion]:
         if not text:
-            pending = self._controller.person.pending
+            pending = self._controller.pending
             return [Suggestion(option) for option in pending.question.options] if pending else []
         if not re.fullmatch(r"[/$]\S*", text):
             return []
@@ -116,6 +117,8 @@ class Commands:
             return await controller.start(flow[1], flow[2].strip())
         elif flow:
             await self._set_up(flow[1])
+        elif watched := controller.watched:
+            return await self._send_to_watched(watched, text.strip())
         elif text.strip() and (chat := controller.stopped_chat):
             return await controller.continue_chat(chat, text.strip())
         elif pending := controller.person.pending:
@@ -128,6 +131,17 @@ class Commands:
             await controller.steer(controller.running, text.strip(), self._app.pane.session)
         elif text.strip():
             return await controller.start(CHAT, text.strip())
+        return True
+
+    async def _send_to_watched(self, watched: WatchedRun, text: str) -> bool:
+        controller, pending = self._controller, watched.pending
+        if pending and (schema := pending.question.output_schema) and not text.startswith("{"):
+            await controller.answer_with_form(pending, schema)
+            return False
+        if text and pending:
+            await controller.answer(pending, text)
+        elif text:
+            await controller.steer(watched, text, self._app.pane.session)
         return True
 
     def _find_command(self, name: str) -> Command:
@@ -189,7 +203,7 @@ class Commands:
         await self._set_up(CHAT)
 
     async def _stop(self, _: str) -> None:
-        self._controller.stop()
+        await self._controller.stop()
 
     async def _afk(self, _: str) -> None:
         person = self._controller.person
@@ -232,4 +246,4 @@ class Commands:
             scrollback.write("\n".join(f"  {name:16}{text}" for name, text in table.items()))
 
     async def _exit(self, _: str) -> None:
-        self._app.stop_and_quit()
+        await self._app.offer_to_leave()

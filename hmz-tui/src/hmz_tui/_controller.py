@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from hmz.flows import InputError
 from hmz.plugins import events
 from hmz.sdk import Hmz, Run, RunSummary
+from hmz.sdk.display import dollars
 from hmz_tui._agent_clis import clis_on_path, install_advice
 from hmz_tui._fields import model_fields, read_model
 from hmz_tui._larger_limits import larger_limits_form
@@ -28,6 +29,7 @@ from hmz_tui._setup import (
 )
 from hmz_tui._threads import in_background
 from hmz_tui._view import CHAT, RunView
+from hmz_tui._watched_run import WatchedQuestion, WatchedRun
 from hmz_tui._widgets.form import Form
 
 if TYPE_CHECKING:
@@ -47,6 +49,8 @@ class RunController:
         self.state = ProjectState(hmz.folders.state, hmz.folder, app.warn)
         self.chat_agent = agent
         """The agent from `-a`, until the user chooses another one for the chat."""
+        self.watched: WatchedRun | None = None
+        """Another run that is on the screen instead of the prompt's own. Input goes to it."""
         self._app = app
         self._agent = agent
         self._last_run: RunThread | None = None
@@ -56,6 +60,11 @@ class RunController:
     @property
     def running(self) -> RunThread | None:
         return self._last_run if self._last_run and not self._last_run.ended.done() else None
+
+    @property
+    def pending(self) -> PendingQuestion | None:
+        """The question that the next input would answer."""
+        return self.watched.pending if self.watched else self.person.pending
 
     @property
     def stopped_chat(self) -> RunThread | None:
@@ -109,7 +118,7 @@ class RunController:
         budget = build_budget(setup.budget, self.hmz.settings.default_budget)
         await self.end_chat()
         make_run = partial(self.hmz.run, ref, task, setup.agents, setup.envs, setup.params, budget)
-        self._launch(make_run, self.hmz.folder, RunView(self._app.scrollback))
+        self._launch(make_run, self.hmz.folder, RunView(self.view.scrollback))
         return True
 
     async def resume(self, run: RunSummary) -> None:
@@ -126,7 +135,7 @@ class RunController:
             self._launch(make_run, run.folder, self.view)
         else:
             past_events = self.hmz.runs.events(run.id)
-            self._launch(make_run, run.folder, RunView(self._app.scrollback), past_events)
+            self._launch(make_run, run.folder, RunView(self.view.scrollback), past_events)
 
     async def continue_chat(self, chat: RunThread, text: str) -> bool:
         """Resume a stopped chat with `text` as its next message. Return True if it was sent."""
@@ -143,7 +152,24 @@ class RunController:
             await asyncio.sleep(_POLL_SECONDS)
         return False
 
-    async def steer(self, running: RunThread, text: str, session: int | None) -> None:
+    def watch(self, run: RunSummary) -> None:
+        self.stop_watching()
+        self.watched = WatchedRun(self.hmz, run)
+        self._show(self.watched.view)
+
+    def stop_watching(self) -> None:
+        if self.watched:
+            self.watched.close()
+            self.watched = None
+            self._show(self.view)
+
+    async def answer(self, pending: PendingQuestion, answer: str | BaseModel) -> None:
+        if self.watched and isinstance(pending, WatchedQuestion):
+            await self.watched.answer(pending, answer)
+        else:
+            pending.answer(answer)
+
+    async def steer(self, running: RunThread | WatchedRun, text: str, session: int | None) -> None:
         working = running.view.working()
         if session is None and len(working) > 1:
             raise InputError(f"{len(working)} sessions are working: choose one with ctrl+t.")
@@ -154,19 +180,25 @@ class RunController:
 
     async def answer_with_form(self, pending: PendingQuestion, schema: type[BaseModel]) -> None:
         """Answer a question through a form, which closes if the run withdraws the question."""
-        actions = {"Answer": partial(read_model, schema)}
-        form = Form(
-            schema.__name__, f"for {pending.question.role}", model_fields(schema, {}), actions
-        )
+
+        def read(texts: Mapping[str, str]) -> BaseModel:
+            pending.draft = texts
+            return read_model(schema, texts)
+
+        fields = model_fields(schema, pending.draft)
+        form = Form(schema.__name__, f"for {pending.question.role}", fields, {"Answer": read})
         withdrawn = asyncio.wrap_future(pending.reply)
         withdrawn.add_done_callback(lambda _: form.close(None))
         if (answer := await self._app.ask(form)) is not None:
-            pending.answer(answer)
+            await self.answer(pending, answer)
 
-    def stop(self) -> None:
-        if self.running is None:
+    async def stop(self) -> None:
+        if self.watched:
+            await self.watched.stop()
+        elif self.running:
+            self.running.stop()
+        else:
             raise InputError("No run is running.")
-        self.running.stop()
 
     async def end_chat(self) -> None:
         """End an idle chat, so that another run can start."""
@@ -193,6 +225,8 @@ class RunController:
 
     def exit_summary(self) -> str:
         """Return the summary of the last run, to print after the app has closed."""
+        if self._last_run is None and (watched := self.watched) and watched.is_running:
+            return still_going(watched.summary.id)
         if (
             self._last_run is None
             or self.view.started is None
@@ -216,10 +250,15 @@ class RunController:
         view: RunView,
         past_events: Iterable[events.Event] = (),
     ) -> None:
+        self.stop_watching()
         # Keep the flow's relative paths valid. If the folder is gone, the run reports that.
         with suppress(OSError):
             os.chdir(folder)
         self._last_run, self.view = RunThread(make_run, view, self.person, past_events), view
+        self._show(view)
+
+    def _show(self, view: RunView) -> None:
+        self._app.scrollback = view.scrollback
         self._app.pane.show(view)
 
     def _require_idle(self) -> None:
@@ -231,6 +270,11 @@ class RunController:
         started = await in_background(partial(_last_start, self.hmz, run.id))
         form = started and larger_limits_form(run, started, self.hmz.settings.default_budget)
         return await self._app.ask(form) if form else {}
+
+
+def still_going(run: str, ceiling: float | None = None) -> str:
+    until = "" if ceiling is None else f", with a ceiling of {dollars(ceiling)}"
+    return f"The run goes on{until}.\nTo come back to it: hmz attach {run}"
 
 
 def _last_start(hmz: Hmz, run: str) -> events.RunStarted | None:

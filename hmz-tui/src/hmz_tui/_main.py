@@ -1,15 +1,16 @@
-"""`hmz prompt`: check the arguments, run the app, and stop its run on the way out."""
+"""`hmz prompt` and `hmz attach`: check the arguments, run the app, and see to its run after."""
 
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from hmz.flows import InputError
 from hmz.plugins import mark_process
-from hmz.sdk import Hmz
+from hmz.sdk import Hmz, RunSummary
+from hmz_tui._stand_in import StandIn
 from hmz_tui._terminal import reserved_terminal
 
 # How long a busy run's thread may hold the GIL while the UI thread waits for it.
@@ -34,13 +35,46 @@ def prompt(
     _ = hmz.settings
     if agent is not None:
         hmz.agent(agent)
+    _require_terminal("`hmz exec`")
+    _run_app(hmz, agent, None)
+
+
+def attach(
+    run: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[RUN]",
+            help="A run id, a prefix of one, or 'last'. Defaults to the only running one.",
+            autocompletion=lambda: [run.id for run in Hmz().runs if run.status == "running"],
+        ),
+    ] = None,
+) -> None:
+    """Open the prompt on a live run, to watch, steer and answer it. Leaving leaves it going."""
+    hmz = Hmz()
+    summary = hmz.runs.only_running() if run is None else hmz.runs.get(run)
+    if summary.status != "running":
+        raise InputError(
+            f"run {summary.id} is not running (status: {summary.status}): "
+            f"see `hmz runs report {summary.id}`"
+        )
+    _require_terminal(f"`hmz runs show {summary.id} --follow`")
+    _run_app(hmz, None, summary)
+
+
+def _require_terminal(instead: str) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
-        raise InputError("the prompt needs a terminal: in a script, use `hmz exec`")
+        raise InputError(f"the prompt needs a terminal: in a script, use {instead}")
+
+
+def _run_app(hmz: Hmz, agent: str | None, watch: RunSummary | None) -> NoReturn:
+    stand_in = StandIn()
 
     from hmz_tui._app import PromptApp
+    from hmz_tui._controller import still_going
+    from hmz_tui._left_going import go_on_detached
 
     mark_process()
-    app = PromptApp(hmz, agent)
+    app = PromptApp(hmz, agent, watch)
     sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -49,9 +83,16 @@ def prompt(
         try:
             app.run()
         finally:
-            has_ended = app.controller.shut_down()
-        if summary := app.controller.exit_summary():
+            left_going = app.controller.running if app.run_stdout else None
+            has_ended = left_going is None and app.controller.shut_down()
+        if left_going:
+            # Textual has just put back the stream from before the run.
+            sys.stdout = app.run_stdout
+            print_to_terminal(still_going(left_going.run.id, left_going.view.ceiling))
+        elif summary := app.controller.exit_summary():
             print_to_terminal(summary)
+    if left_going:
+        go_on_detached(app.controller, left_going, stand_in)
     status = app.return_code or 0
     if not has_ended:
         # The flow did not stop in time. Each machine's supervisor kills the processes it started.

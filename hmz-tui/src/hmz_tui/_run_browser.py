@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from hmz.flows import FlowException, InputError
+from hmz.flows import InputError
 from hmz.sdk import RunSummary
-from hmz_tui._scrollback import Scrollback
-from hmz_tui._threads import background_loop, in_background
-from hmz_tui._view import RunView
+from hmz_tui._threads import in_background
 from hmz_tui._widgets.lists import RunAction, RunBar, RunList
 
 if TYPE_CHECKING:
@@ -39,6 +36,8 @@ class RunBrowser:
             index = runs.index(chosen[1])
 
     async def resume(self, run_id: str) -> None:
+        if not run_id and (watched := self._controller.watched):
+            run_id = watched.summary.id
         if run_id:
             await self._controller.resume(self._history.get(run_id))
             return
@@ -58,49 +57,25 @@ class RunBrowser:
     async def _apply(self, action: RunAction | None, run: RunSummary) -> bool:
         """Open or resume `run`. Return True if the list should close and show the current run."""
         if self._controller.running and self._controller.running.run.id == run.id:
+            self._controller.stop_watching()
+            return True
+        run = self._history.get(run.id)
+        if action == "open" and run.status == "running":
+            self._controller.watch(run)
             return True
         if action == "open":
-            action = await self._view_run(run)
+            action = await self._view_ended(run)
         if action == "resume":
             await self._controller.resume(self._history.get(run.id))
         return action == "resume"
 
-    async def _view_run(self, run: RunSummary) -> RunAction | None:
-        """Show a recorded run until the user leaves it, and return the action that they chose."""
-        view, is_stopping = RunView(Scrollback()), False
-
-        async def follow() -> None:
-            nonlocal run
-            try:
-                async for event in self._history.follow(run.id):
-                    view.add(event)
-                run = self._history.get(run.id)
-                if run.status == "stopped":
-                    view.scrollback.write(f"  {run.error}", "dim")
-                elif run.error:
-                    view.scrollback.write(f"! {run.error}", "red")
-            except (FlowException, OSError) as error:
-                view.scrollback.write(f"! {error}", "red")
-            view.end()
-
-        def available_action() -> RunAction | None:
-            if run.status == "running":
-                # A second stop request would kill the run during its cleanup.
-                return None if is_stopping else "stop"
-            return None if run.status in ("done", "unreadable") else "resume"
-
-        confirm = partial(self._app.is_confirmed, "Press s again to stop this run.")
-        with background_loop(follow()):
-            self._app.pane.show(view)
-            try:
-                while (
-                    action := await self._app.ask(RunBar(run, available_action, confirm))
-                ) == "stop":
-                    self._history.stop(run.id)
-                    is_stopping = True
-                return action
-            finally:
-                self._app.pane.show(self._controller.view)
+    async def _view_ended(self, run: RunSummary) -> RunAction | None:
+        """Show a run until the user leaves it, and return the action that they chose."""
+        self._controller.watch(run)
+        try:
+            return await self._app.ask(RunBar(run))
+        finally:
+            self._controller.stop_watching()
 
 
 async def _newest(runs: Iterable[RunSummary]) -> list[RunSummary]:

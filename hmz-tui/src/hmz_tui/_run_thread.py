@@ -1,14 +1,14 @@
 """Running a flow on its own thread and event loop, and passing its questions to the UI."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from hmz.flows import RecordError, SessionError
+from hmz.flows import InputError, RecordError, SessionError
 from hmz.plugins import Question, events
 from hmz.sdk import Run
 from hmz.sdk.display import error_message, flow_traceback
@@ -22,6 +22,8 @@ class PendingQuestion:
 
     question: Question
     reply: Future[str | BaseModel | None] = field(default_factory=Future)
+    draft: Mapping[str, str] = field(default_factory=dict)
+    """What its form last held, in case the run refuses that answer."""
 
     def answer(self, answer: str | BaseModel | None) -> None:
         # The run may have withdrawn the question a moment ago.
@@ -84,6 +86,11 @@ class RunThread:
         pending = self._person.pending
         return self.is_chat and pending is not None and not pending.question.prompt
 
+    @property
+    def is_worth_leaving(self) -> bool:
+        """Whether quitting should offer to leave the run going."""
+        return not (self.is_idle_chat or self.is_stopping)
+
     def stop(self) -> None:
         if not self.is_stopping:
             # Not while away: such a chat would resume by sending the interrupted message again.
@@ -96,6 +103,16 @@ class RunThread:
             raise SessionError("there is no turn to steer")
         steering = asyncio.run_coroutine_threadsafe(self.run.steer(session, text), self._loop)
         await asyncio.wrap_future(steering)
+
+    async def detach(self) -> None:
+        """Prepare the run to go on without the prompt. Raises `FlowException` if it cannot."""
+
+        async def on_its_loop() -> None:
+            self.run.detach()
+
+        if self._loop is None or self._loop.is_closed():
+            raise InputError("The run is starting or ending: try again in a moment.")
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(on_its_loop(), self._loop))
 
     def _observe(self, event: events.Event) -> None:
         self._loop = asyncio.get_running_loop()
@@ -115,6 +132,8 @@ class RunThread:
                 error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
             )
         finally:
+            for notice in self.run.late_notices:
+                self.view.scrollback.write(f"! {notice}", "yellow")
             self.view.end()
 
     def _show_error(self, error: BaseException) -> None:

@@ -41,6 +41,8 @@ class RunView:
         self.started: events.RunStarted | None = None
         self.is_live = False
         self.is_resumable = False
+        self.ceiling: float | None = None
+        """The cost at which a run that was detached is cut off."""
         self.changes = 0
         self._transcript = Transcript(resume_with="/resume")
         self._tree = CallTree(keep=_MAX_ENDED_NODES)
@@ -147,6 +149,8 @@ class RunView:
                 self.started, self.is_live, self._usage = event, True, event.usage
                 self._started_at = event.at - event.usage["duration"]
                 self._show_start(event)
+            case events.Detached():
+                self.ceiling = event.ceiling
             case events.CallStarted():
                 self._calls[event.call] = event
                 self.is_resumable |= event.resumable

@@ -1,4 +1,4 @@
-"""Registers the `prompt` command with hmz."""
+"""Registers the `prompt` and `attach` commands with hmz."""
 
 from hmz.plugins import CommandSpec, hookimpl
 
@@ -11,5 +11,10 @@ def hmz_commands() -> list[CommandSpec]:
             implementation="hmz_tui._main:prompt",
             help="Pick, watch, steer and resume flows in the terminal.",
             is_default=True,
-        )
+        ),
+        CommandSpec(
+            name="attach",
+            implementation="hmz_tui._main:attach",
+            help="Open the prompt on a live run.",
+        ),
     ]

@@ -10,10 +10,10 @@ import typer
 from hmz.cli._completers import run_ids
 from hmz.cli._output import Output
 from hmz.cli._show import print_question
-from hmz.flows import InputError, RecordError
+from hmz.flows import RecordError
 from hmz.plugins import events
 from hmz.runs import exit_status_of
-from hmz.sdk import History, Hmz
+from hmz.sdk import Hmz
 from hmz.sdk.display import Line, Transcript, brief, question_of, spent_of
 
 _STOP_TIMEOUT_SECONDS = 30
@@ -102,7 +102,7 @@ def stop(
 ) -> None:
     """Stop a run, as Ctrl-C would, and wait for it to clean up."""
     runs, output = Hmz().runs, Output(sys.stdout)
-    run_id = runs.stop(_only_running(runs) if run is None else run).id
+    run_id = runs.stop(runs.only_running().id if run is None else run).id
     deadline = time.monotonic() + _STOP_TIMEOUT_SECONDS
     while (summary := runs.get(run_id)).status == "running":
         if time.monotonic() > deadline:
@@ -110,13 +110,3 @@ def stop(
             raise typer.Exit(1)
         time.sleep(0.1)
     output.line(f"{run_id} {summary.status} · {spent_of(summary.usage, {}, priced=summary.priced)}")
-
-
-def _only_running(runs: History) -> str:
-    running = [run for run in runs if run.status == "running"]
-    if not running:
-        raise InputError("no run is running: see `hmz runs list`")
-    if len(running) > 1:
-        choices = ", ".join(f"{run.id} ({run.name} in {run.folder})" for run in running)
-        raise InputError(f"{len(running)} runs are running: name one of {choices}")
-    return running[0].id

@@ -50,7 +50,7 @@ def dispatch(arguments: Sequence[str] | None) -> None:
 
 def _debug_log(spec: CommandSpec) -> AbstractContextManager[None]:
     """Under `HMZ_DEBUG`, log to stderr. A run has its own file, and the prompt needs the screen."""
-    has_runs = spec.name in ("exec", "resume") or spec.is_default
+    has_runs = spec.name in ("exec", "resume", "attach") or spec.is_default
     return log_to_stderr() if debug_requested() and not has_runs else nullcontext()
 
 

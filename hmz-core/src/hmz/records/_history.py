@@ -95,6 +95,16 @@ class History:
         """Return one run's summary."""
         return self._summary(self._find(run))
 
+    def only_running(self) -> RunSummary:
+        """Return the one run that is running. Raises `InputError` if there is none, or several."""
+        running = [run for run in self if run.status == "running"]
+        if not running:
+            raise InputError("no run is running: see `hmz runs list`")
+        if len(running) > 1:
+            choices = ", ".join(f"{run.id} ({run.name} in {run.folder})" for run in running)
+            raise InputError(f"{len(running)} runs are running: name one of {choices}")
+        return running[0]
+
     def path(self, run_id: str) -> Path:
         """Return the path of a run's record."""
         return self.folder / f"{run_id}{_SUFFIX}"

@@ -1,7 +1,7 @@
 """The panels of `/flow` and `/runs`."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar, Literal, TypeAlias
 
 from textual.app import ComposeResult
@@ -15,7 +15,7 @@ from hmz_tui._widgets.panel import Panel
 from hmz_tui._widgets.picker import Picker
 from hmz_tui._widgets.text import cell, status_cell, styled
 
-RunAction: TypeAlias = Literal["open", "resume", "stop"]
+RunAction: TypeAlias = Literal["open", "resume"]
 
 
 class FlowList(Panel[FlowEntry]):
@@ -118,42 +118,30 @@ class RunList(Panel[tuple[RunAction, RunSummary]]):
 
 
 class RunBar(Panel[RunAction], can_focus=True):
-    """Replaces the input while a recorded run is being viewed."""
+    """Replaces the input while a run that has ended is being viewed."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("r", "choose('resume')"),
-        Binding("s", "choose('stop')"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("r", "resume")]
 
-    def __init__(
-        self,
-        run: RunSummary,
-        available_action: Callable[[], RunAction | None],
-        confirm: Callable[[], bool],
-    ) -> None:
-        """`confirm` is called before a stop, and returns True if the stop should happen."""
+    def __init__(self, run: RunSummary) -> None:
         super().__init__()
         self._run = run
-        self._available_action = available_action
-        self._confirm = confirm
-
-    @property
-    def hint(self) -> str:  # type: ignore[override]
-        hints = {"stop": " · s twice stops it", "resume": " · r resumes it"}
-        action_hint = hints.get(self._available_action() or "", "")
-        return f"page up scrolls · ctrl+t monitor{action_hint} · esc back"
+        self._can_resume = run.status not in ("done", "unreadable")
+        self.hint = (
+            f"page up scrolls · ctrl+t monitor{' · r resumes it' * self._can_resume} · esc back"
+        )
 
     def compose(self) -> ComposeResult:
         run = self._run
         yield Static(styled(f"{run.name}  ", "bold") + styled(f"run {run.id}", "dim"))
 
-    def action_choose(self, action: RunAction) -> None:
-        if action == self._available_action() and (action != "stop" or self._confirm()):
-            self.close(action)
+    def action_resume(self) -> None:
+        if self._can_resume:
+            self.close("resume")
 
 
 def _run_row(run: RunSummary, width: int) -> Content:
     when = time.strftime("%b %d %H:%M", time.localtime(run.at)) if run.at else ""
     cost = f"{cost_of(run.usage['cost'], priced=run.priced):>8}  "
-    parts = [cell(when, 14, "dim"), status_cell(run.status), cell(run.name, 14), styled(cost)]
+    status = status_cell("waiting" if run.questions else run.status)
+    parts = [cell(when, 14, "dim"), status, cell(run.name, 14), styled(cost)]
     return Content().join([*parts, styled(brief(run.task), "dim")])

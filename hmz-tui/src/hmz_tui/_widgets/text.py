@@ -10,6 +10,7 @@ _COLOURS = {"red": "ansi_red", "green": "ansi_green", "yellow": "ansi_yellow"}
 _FAINT_ON_WHITE = ("green", "yellow", ACCENT)
 _STATUS_STYLES = {
     "running": ACCENT,
+    "waiting": "bold",
     "done": "green",
     "spent": "yellow",
     "stopped": "yellow",
