@@ -361,6 +361,50 @@ async def test_deny_rules_cover_tools_and_programs_and_a_tools_turn_never_waits(
     assert ran == ["true"]
 
 
+@pytest.mark.slow
+async def test_tools_work_in_the_narrowest_fence_and_after_a_lost_connection(define, project):
+    rung, none = [], flows.PermissionKind.NONE
+    bell = role(
+        ToolsAgentMixin,
+        _permission=flows.Permission(user=none, system=none),
+        _tools=[Tool("ring", "Rings.", lambda: rung.append("tool"))],
+        _clis=[Cli("bell", "A bell.", [CliCommand("ring", "Rings.", lambda: rung.append("cli"))])],
+    )
+
+    @define(agents={"agent": bell}, envs={"workspace": LocalEnv})
+    async def ringing(agent, workspace, task):
+        session, machine = await agent.spawn(), workspace._handle.workspace.machine
+        await agent.run(task, session=session)
+        await machine._connection.aclose()
+        await agent.run(task, session=session)
+
+    await Hmz(settings=Settings()).run(ringing, "[[tool: ring]] [[bash: bell ring]]", ["fake"])
+    assert rung == ["tool", "cli"] * 2
+
+
+@pytest.mark.slow
+async def test_killing_a_program_cancels_its_command(define, project):
+    cancelled = asyncio.Event()
+
+    async def wait():
+        (project / "began").touch()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    commands = [CliCommand("wait", "Waits.", wait), CliCommand("check", "Checks.", cancelled.wait)]
+
+    @define(agents={"agent": role(_clis=[Cli("tide", "The tide.", commands)])})
+    async def waiting(agent, task):
+        return await agent.run(task, session=await agent.spawn())
+
+    task = (
+        "[[bash: tide wait & until test -e began; do :; done; kill $!; tide check]] [[say: over]]"
+    )
+    assert await Hmz(settings=Settings()).run(waiting, task, ["fake"]) == "over"
+
+
 async def test_a_deny_rule_names_an_mcp_tool_however_a_cli_spells_it(stage, talk):
     async def call(listener):
         names = ("mcp__zoo__open-gate", "mcp__zoo__open_gate", "mcp__zoo__open", "open-gate")

@@ -57,6 +57,13 @@ class LoggingListener:
 
 
 class TestFake(DriverSuite):
+    @pytest.mark.slow
+    async def test_what_a_role_is_given_reaches_only_it_after_fork_and_resume_too(
+        self, harness, monkeypatch
+    ):
+        test = super().test_what_a_role_is_given_reaches_only_it_after_fork_and_resume_too
+        await test(harness, monkeypatch)
+
     @pytest.fixture
     def cli(self, monkeypatch):
         return CliUnderTest(

@@ -91,11 +91,14 @@ class KimiConversation(Conversation):
         return session
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
-        if self._session is not None and (
-            self._session.server.failure or self._session.server.lacks_tools
-        ):
-            await self.aclose()
+        if self._session is not None:
+            server = self._session.server
+            if server.failure or server.required_servers.are_broken:
+                await self.aclose()
         session = self._session or await self.load()
+        if await session.server.required_servers.have_been_lost(session.id):
+            await self.aclose()
+            session = await self.load()
         return await session.turn(prompt, listener)
 
     async def steer(self, text: str, *, queued: bool) -> bool:

@@ -32,7 +32,7 @@ from hmz_driver_kimi._commands import SessionCommands
 from hmz_driver_kimi._config import kimi_home
 from hmz_driver_kimi._failures import MAX_ATTEMPTS, translate_http_error
 from hmz_driver_kimi._installation import check_installation, installed_files
-from hmz_driver_kimi._mcp_servers import mcp_configs, wait_for_servers
+from hmz_driver_kimi._mcp_servers import RequiredServers, mcp_configs
 from hmz_driver_kimi._messages import HttpReply, Quota
 
 logger = logging.getLogger("hmz.driver.kimi")
@@ -86,9 +86,7 @@ class Server:
         """Every session that this server has ever loaded."""
         self.message_count = 0
         """How many events it has sent, apart from streamed text."""
-        self.lacks_tools = False
-        """Whether it has lost one of the role's MCP servers, or never connected to it."""
-        self._required_servers = tuple(setup.mcp_servers)
+        self.required_servers = RequiredServers(tuple(setup.mcp_servers), self.get)
         self.commands = SessionCommands(machine)
         self._services = services
         self._warnings = warnings
@@ -106,7 +104,9 @@ class Server:
         """Return True if it has died, lacks tools, is too big, or has stale instructions."""
         if not self._starting.done():
             return False
-        if self.failure is None and not self.lacks_tools and len(self.loaded) < _MAX_SESSIONS:
+        if self.required_servers.are_broken:
+            return True
+        if self.failure is None and len(self.loaded) < _MAX_SESSIONS:
             with suppress_and_log(logger, "checking the server", HarnessKilled, EnvConnectionError):
                 return bool(await self._call("isStale", {}))
         return True
@@ -126,14 +126,6 @@ class Server:
             for one in servers:
                 if one["status"] == "error":
                     self._warnings.mcp_server_failed(one["name"], one.get("last_error"))
-
-    async def require_mcp_servers(self) -> None:
-        """Return once the role's MCP servers are connected, or raise."""
-        try:
-            await wait_for_servers(self.get, self._required_servers)
-        except HarnessError:
-            self.lacks_tools = True
-            raise
 
     async def read_limit_reset(self) -> float | None:
         """Return when the subscription's exhausted limits reset, if its usage page says."""
@@ -221,8 +213,10 @@ class Server:
         if type not in _HANDLED_EVENTS:
             logger.debug("skipped a %r event", type)
         match type, event.get("payload"):
-            case "mcp.server.status", {"server": {"status": "failed", "name": name} as server}:
-                self._warnings.mcp_server_failed(name, server.get("error"))
+            case "mcp.server.status", {"server": {"status": status, "name": name} as server}:
+                self.required_servers.note(name, status, server.get("error"))
+                if status == "failed":
+                    self._warnings.mcp_server_failed(name, server.get("error"))
         if subscriber := self.subscribers.get(event.get("session_id", "")):
             subscriber.handle(type, event.get("payload") or {})
 

@@ -101,7 +101,7 @@ class Session:
         }
         if self._setup.effort:
             settings["thinking"] = self._setup.effort
-        await self.server.require_mcp_servers()
+        await self.server.required_servers.wait(self.id)
         if prompt.images:
             await check_takes_images(self.server, self.id, self._models)
             settings["content"] = await place_images(self._machine, prompt.images)

@@ -28,6 +28,8 @@ _DIAGNOSTIC_FIELDS: dict[type[events.Event], tuple[str, ...]] = {
     events.CallEnded: ("error", "traceback"),
     events.RunEnded: ("error", "traceback"),
 }
+# Nothing restores a late secret, so these must stay as they are.
+_READ_ON_RESUME = (events.StateWritten, events.Pinned, events.CallStarted)
 
 
 class EventBus:
@@ -79,8 +81,7 @@ class EventBus:
             event.run = self.run
             if self.redactor.has_secrets:
                 vars(event).update(self.redactor.redact(vars(event)))
-            # A resumed run must get its state and pins back as they were.
-            if self.late_secrets and not isinstance(event, events.StateWritten | events.Pinned):
+            if self.late_secrets and not isinstance(event, _READ_ON_RESUME):
                 vars(event).update(self.late_secrets.hide(vars(event)))
             # Truncate after redacting: a secret cut in half would not match.
             if isinstance(event, events.ToolCalled):

@@ -72,7 +72,8 @@ class ToolTests:
 
         async def consult(*, agents: Any) -> str:
             """Asks a colleague."""
-            await asyncio.sleep(_SLOW_TOOL_SECONDS)
+            if harness.cli.shorten_mcp_timeouts:
+                await asyncio.sleep(_SLOW_TOOL_SECONDS)
             plain = agents["plain"]
             said = await plain.run("[[say: fine]]", session=await plain.spawn())
             return f"The colleague says {said}."

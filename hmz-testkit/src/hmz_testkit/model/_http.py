@@ -98,4 +98,9 @@ class _ModelHandler(Handler):
         self.send_reply(Reply.json({"object": "list", "data": [], "models": []}))
 
     def do_POST(self) -> None:
+        # Kimi uploads an image if it can, and otherwise sends it inline.
+        if self.headers.get_content_maintype() == "multipart":
+            self.read_body()
+            self.send_reply(Reply.json({"error": {"message": "no uploads"}}, 404))
+            return
         self.send_reply(self.server.answer(self.model_request(self.read_body())))
