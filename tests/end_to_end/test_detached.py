@@ -121,13 +121,14 @@ def test_several_questions_are_answered_by_number(user, sealed, detach):
     run = detach("two")
     questions(user, 2)
     assert "1 (Left?); 2 (Right?)" in sealed.hmz("runs", "answer", run, "x").stderr
-    assert sealed.hmz("runs", "answer", run, "é\n2", "--question", "2").returncode == 0
+    assert sealed.hmz("runs", "answer", run, "- é\n- the 2nd", "--question", "2").returncode == 0
+    assert "the text is one argument" in sealed.hmz("runs", "answer", run, "yes", "do").stderr
     late = sealed.hmz("runs", "answer", run, "late", "--question", "2")
     assert (late.returncode, "already been answered" in late.stderr) == (2, True)
     assert "no question 9" in sealed.hmz("runs", "answer", run, "x", "--question", "9").stderr
     assert sealed.hmz("runs", "answer", run, "1").stdout == "Answered question 1: Left?\n"
     sealed.hmz("runs", "wait", run)
-    assert listed(sealed)[0]["result"] == ["1", "é\n2"]
+    assert listed(sealed)[0]["result"] == ["1", "- é\n- the 2nd"]
     assert "is not running (status: done)" in sealed.hmz("runs", "answer", run, "x").stderr
 
 

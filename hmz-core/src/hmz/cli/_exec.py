@@ -1,7 +1,6 @@
 """`hmz exec` and `hmz resume`."""
 
 import os
-import re
 import signal
 import sys
 from collections.abc import Callable
@@ -10,13 +9,13 @@ from functools import partial
 from typing import Annotated, Any, NoReturn
 
 import typer
-from typer.core import TyperCommand
 
 from hmz.cli._completers import agent_clis, flow_names, run_ids
 from hmz.cli._detach import detach_and_exit, was_detached
 from hmz.cli._output import NonBlockingOutput, Output, print_error
 from hmz.cli._person import TerminalPerson
 from hmz.cli._renderers import JsonRenderer, TranscriptRenderer
+from hmz.cli._text_command import TextCommand
 from hmz.config import decode_saved
 from hmz.flows import InputError
 from hmz.plugins import limits
@@ -83,24 +82,10 @@ _Detach = Annotated[
 ]
 
 
-class _TaskCommand(TyperCommand):
-    """Accepts a task that starts with dashes, and explains a task that was not quoted."""
-
-    allow_extra_args = True
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        # A pasted Markdown list or front matter starts with dashes, but is not an option.
-        if "--" not in args and (tasks := [one for one in args if re.match(r"-+\s", one)]):
-            args = [*(one for one in args if one not in tasks), "--", *tasks]
-        if (extra := super().parse_args(ctx, args)) and not ctx.resilient_parsing:
-            raise InputError(f"the task is one argument, but {extra[0]!r} follows it: quote it all")
-        return extra
-
-
 exec_command = typer.Typer()
 
 
-@exec_command.command(cls=_TaskCommand)
+@exec_command.command(cls=TextCommand)
 def exec_flow(
     task: Annotated[
         str, typer.Argument(metavar="TASK", help="What to do, or - to read it from stdin.")

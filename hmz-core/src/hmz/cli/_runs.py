@@ -14,6 +14,7 @@ from hmz.cli._completers import RunArgument
 from hmz.cli._control import answer, steer, stop, wait
 from hmz.cli._output import JsonFlag, Output
 from hmz.cli._show import print_question, report, show
+from hmz.cli._text_command import TextCommand
 from hmz.cli._trace import write_trace
 from hmz.config import read_seconds
 from hmz.flows import InputError, RecordError
@@ -78,8 +79,8 @@ def trace(
     Output(sys.stdout).line(str(file))
 
 
-app.command()(answer)
-app.command()(steer)
+app.command(cls=TextCommand)(answer)
+app.command(cls=TextCommand)(steer)
 app.command()(wait)
 app.command()(stop)
 
