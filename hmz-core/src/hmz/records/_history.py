@@ -10,22 +10,24 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, cast
+from typing import Any, BinaryIO, Literal, TypeVar, cast
 
 from hmz.flows import InputError, RecordError
 from hmz.plugins import events, near_match
 from hmz.plugins.events import Event
 from hmz.records._following import follow_record
+from hmz.records._numbered import numbered_events
 from hmz.records._pid_file import PidFile
 from hmz.records._record import (
     EventReader,
     Record,
     is_locked,
-    line_prefixes,
     read_header,
     read_usage,
 )
 from hmz.records._waiting_questions import waiting_questions
+
+_Event = TypeVar("_Event", bound=Event)
 
 _SUFFIX = ".jsonl"
 _USAGE_LINE_PREFIXES = (b'\n{"type":"spent"', b'\n{"type":"heartbeat"', b'\n{"type":"run_started"')
@@ -89,7 +91,17 @@ class History:
 
     def __iter__(self) -> Iterator[RunSummary]:
         """Yield each run's summary, newest first."""
-        return map(self._summary, self._ids())
+        return map(self._summary, self.ids())
+
+    def ids(self) -> list[str]:
+        """Return each run's id, newest first, without reading any record."""
+        try:
+            names = os.listdir(self.folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted(
+            (name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX)), reverse=True
+        )
 
     def get(self, run: str) -> RunSummary:
         """Return one run's summary."""
@@ -131,12 +143,24 @@ class History:
 
     def select(self, run: str, *kinds: type[Event]) -> Iterator[Event]:
         """Yield the events of these kinds. It is much quicker than `events`, and checks less."""
-        prefixes = line_prefixes(*(kind.type for kind in kinds))
-        with self.path(self._find(run)).open("rb") as file:
-            for line in file:
-                if line.startswith(prefixes):
-                    with suppress(ValueError, TypeError):
-                        yield cast(Event, Event.from_json(json.loads(line)))
+        for _, event in self.numbered(run, *kinds):
+            yield event
+
+    def numbered(
+        self,
+        run: str,
+        *kinds: type[_Event],
+        after: int = 0,
+        before: int | None = None,
+        newest_first: bool = False,
+    ) -> Iterator[tuple[int, _Event]]:
+        """Do as `select`, but yield each event with its number, and only between two numbers.
+
+        The numbers are those of `RunControl.follow`, which can continue from one.
+        """
+        path, types = self.path(self._find(run)), [kind.type for kind in kinds]
+        found = numbered_events(path, types, after, before, newest_first)
+        return cast(Iterator[tuple[int, _Event]], found)
 
     async def follow(self, run: str) -> AsyncIterator[Event]:
         """Yield the recorded events, then each new one until the run ends."""
@@ -185,19 +209,10 @@ class History:
         PidFile(path).remove()
         return notes
 
-    def _ids(self) -> list[str]:
-        try:
-            names = os.listdir(self.folder)
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        return sorted(
-            (name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX)), reverse=True
-        )
-
     def _find(self, run: str) -> str:
         if "/" not in run and self.path(run).is_file():
             return run
-        ids = self._ids()
+        ids = self.ids()
         matches = ids[:1] if run == "last" else [one for one in ids if run and one.startswith(run)]
         if len(matches) == 1:
             return matches[0]

@@ -215,7 +215,7 @@ class EventReader:
                 yield event
 
     def _parse(self, line: bytes) -> events.Event | None:
-        data = _decode(line)
+        data = decode_line(line)
         if data["type"] == STATE_EDITED:
             self._state_edits.expand(data)
         if event := events.Event.from_json(data):
@@ -228,7 +228,7 @@ class EventReader:
         return event
 
 
-def _decode(line: bytes) -> Any:
+def decode_line(line: bytes) -> Any:
     try:
         return from_json(line)
     except ValueError:
