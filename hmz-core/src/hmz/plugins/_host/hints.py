@@ -33,6 +33,7 @@ COMMAND_DISTRIBUTIONS = {
     "new": "hmz-testkit",
     "notify": "hmz-notify",
     "verse": "hmz-flowverse-git",
+    "web": "hmz-web",
     "work": "hmz-env-worktree",
 }
 DEFAULT_ENV_DISTRIBUTION = ENV_DISTRIBUTIONS["local"]

@@ -1,0 +1,1 @@
+"""`hmz web`: look over, answer, steer and start runs in a browser."""

@@ -1,0 +1,1 @@
+"""Building form fields, and reading their values back."""

@@ -1,0 +1,1 @@
+"""Deciding who may make a request."""

@@ -1,0 +1,1 @@
+"""Turning untrusted text into HTML. Nothing else marks a string as safe."""

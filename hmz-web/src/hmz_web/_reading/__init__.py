@@ -1,0 +1,1 @@
+"""Reading records and repositories into the data that pages show."""
