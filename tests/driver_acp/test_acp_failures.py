@@ -1,6 +1,12 @@
 import pytest
 
-from hmz.flows import HarnessDropped, HarnessRefused, HarnessThrottled, ModelUnavailable
+from hmz.flows import (
+    HarnessDropped,
+    HarnessRefused,
+    HarnessThrottled,
+    HarnessUnrecoverable,
+    ModelUnavailable,
+)
 from hmz.plugins import RpcError
 from hmz_driver_acp._failures import says_session_is_gone, translate_failure
 
@@ -18,6 +24,22 @@ from hmz_driver_acp._failures import says_session_is_gone, translate_failure
 )
 def test_a_limit_is_not_taken_for_a_bad_login(code, message, kind):
     assert type(translate_failure("cli", RpcError(message, code=code))) is kind
+
+
+@pytest.mark.parametrize(
+    ("code", "data", "kind"),
+    [
+        (-32603, "Unauthorized (401) from the provider: no key", HarnessRefused),
+        (-32603, {"message": "no key", "http_status": 404}, ModelUnavailable),
+        (-32003, {"message": "API error (status 429 Too Many): no key"}, HarnessThrottled),
+        (503, {"details": "no key"}, HarnessDropped),
+        (-32603, {"error": "no key in (401 files)"}, HarnessUnrecoverable),
+    ],
+)
+def test_an_errors_data_gives_its_text_and_its_type(code, data, kind):
+    failure = translate_failure("cli", RpcError("Internal error", code=code, data=data))
+    assert type(failure) is kind
+    assert "no key" in str(failure)
 
 
 @pytest.mark.parametrize(

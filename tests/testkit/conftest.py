@@ -34,8 +34,8 @@ class Author:
     def pytest(self, *arguments, status=0):
         return self.run(self.python, "-m", "pytest", "-q", "-rA", *arguments, status=status)
 
-    def new(self, kind, name):
-        self.hmz("new", kind, name)
+    def new(self, kind, name, *options):
+        self.hmz("new", kind, name, *options)
         return self.sealed.project / f"hmz-{kind}-{name}"
 
     def install(self, *arguments):

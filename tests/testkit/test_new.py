@@ -74,6 +74,23 @@ def test_a_new_driver_passes_the_suite(author):
     assert "16 passed" in author.pytest(folder)
 
 
+@pytest.mark.real("kimi")
+def test_a_new_acp_profile_drives_a_real_cli(author, sealed):
+    sealed.require("kimi")
+    folder = author.new("driver", "moon", "--acp")
+    author.lint(folder / "src", folder / "tests")
+    plugin = folder / "src/hmz_driver_moon/plugin.py"
+    text = plugin.read_text().replace('("moon", "acp")', '("kimi", "acp")')
+    plugin.write_text(text.replace("~/.moon", "~/.kimi-code"))
+    author.install(folder)
+    task = "[[bash: touch made]] [[say: waxing]]"
+    assert "waxing" in author.hmz(
+        "exec", "-f", "chat", "-a", "moon", "-p", "budget.duration=200", task
+    )
+    assert (sealed.project / "made").exists()
+    assert "test_a_session_remembers" in author.pytest("--collect-only", folder)
+
+
 @pytest.mark.slow
 def test_a_new_flow_passes_its_test_and_runs(author):
     author.new("flow", "tidy_up")

@@ -10,8 +10,10 @@ from hmz.flows import McpServer
 from hmz.flows.errors import (
     FlowException,
     HarnessDropped,
+    HarnessError,
     HarnessKilled,
     HarnessMissing,
+    HarnessRefused,
     SessionLost,
     UnsupportedOperation,
 )
@@ -36,9 +38,17 @@ from hmz_driver_acp._failures import (
     says_session_is_gone,
     translate_failure,
 )
-from hmz_driver_acp._messages import BridgeUsage, PromptResult, RequestUsage, SessionTotals
+from hmz_driver_acp._messages import (
+    BridgeUsage,
+    PromptResult,
+    PromptUsage,
+    RequestUsage,
+    SessionCost,
+    SessionTotals,
+)
 from hmz_driver_acp._options import ConfigOptions
 from hmz_driver_acp._profile import Profile
+from hmz_driver_acp._protocol_usage import ProtocolUsage
 from hmz_driver_acp._resume_token import ResumeToken
 from hmz_driver_acp._turn import CANCELLED, LOOP_DETECTED, Turn
 from hmz_driver_acp._usage import UsageTracker
@@ -47,11 +57,14 @@ logger = logging.getLogger("hmz.driver.acp")
 
 _PROTOCOL_VERSION = 1
 _EXIT_SECONDS = 1.0
+_SIGN_IN_SECONDS = 60.0
 _TOTALS_SECONDS = 10.0
 
 
 class Cli:
-    """A running CLI. Call `open` before anything else."""
+    """A running CLI. Call `open` before anything else. Subclass it for a CLI's own methods."""
+
+    command_prefixes: tuple[str, ...] = ("/",)
 
     def __init__(
         self, process: Process, profile: Profile, services: Services, warnings: SetupWarnings
@@ -72,21 +85,27 @@ class Cli:
         self._profile = profile
         self._warnings = warnings
         self._usage_tracker = UsageTracker()
+        self.protocol_usage = ProtocolUsage(is_running_total=profile.usage_scope == "process")
         self._has_bridge = False
+        self._auth_methods: list[str] = []
 
     async def open(self, setup: SessionSetup, source: ResumeToken | None, fork: bool) -> str | None:
         """Create, resume or fork the session, and set its options. Return a warning, if any."""
         name = self._profile.name
         capabilities = await self._initialize()
+        await self._authenticate()
         self.can_resume = _resume_method(capabilities, fork=False) is not None
         servers = setup.mcp_servers.items() if self._profile.sends_mcp_servers else ()
         location = {"cwd": setup.workdir, "mcpServers": [_mcp_server(*one) for one in servers]}
+        location |= await self._session_fields(setup)
         opened = source and await self._resume(source, location, capabilities, fork)
+        if source and opened:
+            self.protocol_usage.cost = self.protocol_usage.cost or source.cost
         if not opened:
             try:
                 opened = await self.rpc.call("session/new", location)
             except RpcError as error:
-                raise translate_failure(name, error) from None
+                raise self._failure_to_open(error) from None
         self.session = opened["sessionId"]
         if self._profile.has_bridge and not self._has_bridge:
             raise HarnessMissing(
@@ -107,6 +126,10 @@ class Cli:
         """The session's model, or "" if the CLI does not name it."""
         return self._usage_tracker.model
 
+    @property
+    def _live_turn(self) -> Turn | None:
+        return self.turn if self.turn and not self.turn.status.is_stopping else None
+
     def warn_of_failed_servers(self) -> None:
         """Pass on the failed MCP servers of a CLI that names them only on stderr."""
         if pattern := self._profile.failed_servers_pattern:
@@ -117,7 +140,7 @@ class Cli:
     async def prompt(self, text: str, images: Sequence[Image] = ()) -> str:
         """Send a prompt, and return the stop reason."""
         # Otherwise the CLI would run it as a slash command, and the model would never see it.
-        if text.lstrip().startswith("/"):
+        if text.lstrip().startswith(self.command_prefixes):
             text = f"\N{ZERO WIDTH SPACE}{text}"
         blocks = [
             {"type": "image", "mimeType": one.media_type, "data": one.base64} for one in images
@@ -130,7 +153,15 @@ class Cli:
                 return LOOP_DETECTED
             status = self.turn.http_status if self.turn else None
             raise translate_failure(self._profile.name, error, status) from None
-        return PromptResult.parse(reply, cli=self._profile.name, what="result").stop_reason
+        result = PromptResult.parse(reply, cli=self._profile.name, what="result")
+        if self._profile.usage_scope and reply.get("usage") is not None:
+            usage = PromptUsage.parse(reply["usage"], cli=self._profile.name, what="usage")
+            self._report(self.protocol_usage.on_result(usage, self.model))
+        return result.stop_reason
+
+    async def steer(self, text: str) -> bool:
+        """Add `text` to the running prompt, and return True if that worked. ACP itself cannot."""
+        return False
 
     def cancel(self) -> None:
         method = "_hmz/halt" if self._has_bridge else "session/cancel"
@@ -166,7 +197,38 @@ class Cli:
             raise await failure_to_start(self._process, error) from None
         if (version := reply.get("protocolVersion")) != _PROTOCOL_VERSION:
             raise HarnessMissing(f"{name} speaks ACP version {version}, not {_PROTOCOL_VERSION}")
+        self._auth_methods = [str(one.get("id")) for one in reply.get("authMethods") or ()]
         return reply.get("agentCapabilities") or {}
+
+    async def _authenticate(self) -> None:
+        name, method = self._profile.name, self._profile.auth_method
+        if not method:
+            return
+        try:
+            async with asyncio.timeout(_SIGN_IN_SECONDS):
+                await self.rpc.call("authenticate", {"methodId": method})
+        except RpcError as error:
+            reason = error_text(error)
+        except TimeoutError:
+            reason = f"no answer in {_SIGN_IN_SECONDS:g}s, so it may be waiting for a person"
+        else:
+            return
+        offered = ", ".join(self._auth_methods) or "none"
+        raise HarnessRefused(
+            f"{name} cannot sign in with {method!r}: {reason}. It offers {offered}"
+        )
+
+    def _failure_to_open(self, error: RpcError) -> HarnessError:
+        failure = translate_failure(self._profile.name, error)
+        can_be_set = self._profile.command and not self._profile.auth_method
+        if isinstance(failure, HarnessRefused) and self._auth_methods and can_be_set:
+            offered = ", ".join(self._auth_methods)
+            return HarnessRefused(f"{failure} (for `auth_method`, it offers {offered})")
+        return failure
+
+    async def _session_fields(self, setup: SessionSetup) -> Json:
+        """Return the CLI's own parameters for a request that opens a session."""
+        return {}
 
     async def _resume(
         self, source: ResumeToken, location: Json, capabilities: Json, fork: bool
@@ -180,7 +242,7 @@ class Cli:
             reply: Json = await self.rpc.call(method, location | session) or {}
         except RpcError as error:
             if error.code == AUTH_REQUIRED:
-                raise translate_failure(name, error) from None
+                raise self._failure_to_open(error) from None
             if not source.has_replies:
                 logger.debug(
                     "starting a new session, as %s was not stored: %s", source.session, error
@@ -220,6 +282,13 @@ class Cli:
                 if self._profile.reports_usage and self.turn:
                     request = RequestUsage.parse(usage, cli=self._profile.name, what="usage")
                     self._report(self._usage_tracker.on_request(request))
+            case "session/update", {
+                "update": {"sessionUpdate": "usage_update", "cost": dict(cost)}
+            }:
+                if self._profile.usage_scope:
+                    total = SessionCost.parse(cost, cli=self._profile.name, what="cost")
+                    # Before the first turn this is history, and only sets the baseline.
+                    self._report(self.protocol_usage.on_cost(total, self.model))
             case _ if method != "session/update" and not method.startswith("_hmz/"):
                 logger.debug("skipped a %r notification", method)
         if self.turn and not self.turn.status.is_stopping:
@@ -228,7 +297,7 @@ class Cli:
                 self.turn.handle(method, params)
 
     async def _on_request(self, method: str, params: Json) -> Any:
-        turn = self.turn if self.turn and not self.turn.status.is_stopping else None
+        turn = self._live_turn
         match method:
             case "session/request_permission":
                 return await turn.answer_permission(params) if turn else CANCELLED

@@ -32,8 +32,9 @@ _CANCEL_SECONDS = 3.0
 
 
 class AcpDriver(Driver):
-    def __init__(self, services: Services, profile: Profile) -> None:
+    def __init__(self, services: Services, profile: Profile, cli_type: type[Cli] = Cli) -> None:
         super().__init__(services)
+        self._cli_type = cli_type
         self.profile = profile
         self.warnings = SetupWarnings(services, profile.name)
         self._first_start_lock = asyncio.Lock()
@@ -41,10 +42,8 @@ class AcpDriver(Driver):
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         name = self.profile.name
-        if (
-            setup.fence.permission.online is PermissionKind.NONE
-            and not self.profile.supports_offline
-        ):
+        supports_offline = self.profile.supports_offline or self.profile.offline_arguments
+        if setup.fence.permission.online is PermissionKind.NONE and not supports_offline:
             self.warnings.warn(
                 f"{name} keeps its web tools under online=NONE: if flags can disable them, set "
                 f"`offline_arguments` under [plugins.acp.{name}] in {self.services.settings.file}"
@@ -86,7 +85,7 @@ class AcpDriver(Driver):
     async def _start(
         self, setup: SessionSetup, machine: Machine, source: ResumeToken | None, fork: bool
     ) -> Cli:
-        launch = await self.profile.prepare(setup, machine)
+        launch = await self.profile.launch(setup, machine)
         if launch.overridden_sandbox:
             self.warnings.sandbox_overridden(launch.overridden_sandbox)
         process = await setup.launch(
@@ -96,7 +95,7 @@ class AcpDriver(Driver):
             readable=launch.readable,
             writable=launch.writable,
         )
-        cli = Cli(process, self.profile, self.services, self.warnings)
+        cli = self._cli_type(process, self.profile, self.services, self.warnings)
         try:
             if warning := await cli.open(setup, source, fork):
                 self.warnings.warn(warning)
@@ -139,6 +138,9 @@ class AcpConversation(Conversation):
             self._cli.warn_of_failed_servers()
             self._update_id(self._resume_token.has_replies or turn.has_replies)
 
+    async def steer(self, text: str, *, queued: bool) -> bool:
+        return queued and await self._cli.steer(text)
+
     async def aclose(self) -> None:
         try:
             await self._cli.report_remaining_usage()
@@ -162,7 +164,8 @@ class AcpConversation(Conversation):
             await profile.require_images(session)
 
     def _update_id(self, has_replies: bool) -> None:
-        self._resume_token = ResumeToken(self._cli.session, self._setup.workdir, has_replies)
+        cost = self._cli.protocol_usage.cost
+        self._resume_token = ResumeToken(self._cli.session, self._setup.workdir, has_replies, cost)
         self.id = str(self._resume_token)
 
     async def _send_prompt(self, turn: Turn, text: str, images: Sequence[Image] = ()) -> str:

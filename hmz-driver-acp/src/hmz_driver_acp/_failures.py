@@ -1,7 +1,6 @@
 """Translating ACP error replies into hmz's errors, never by what the agent said."""
 
 import re
-from http import HTTPStatus
 
 from hmz.flows.errors import (
     HarnessDropped,
@@ -15,8 +14,9 @@ from hmz.plugins import RpcError, failure_for_plan, failure_for_status, one_line
 AUTH_REQUIRED = -32000
 _RESOURCE_NOT_FOUND = -32002
 
-# ACP has no field for an HTTP status, but the providers' SDKs start their messages with it.
-_STATUS = re.compile(r"([45]\d\d)\b")
+# ACP has no field for an HTTP status, but the providers' SDKs put it in their messages.
+_STATUS = re.compile(r"(?i)(?:^|\b(?:status(?: code)?|HTTP):? |\((?=\d+\)))([45]\d\d)\b")
+_STATUS_FIELDS = ("http_status", "httpStatus", "status", "statusCode", "status_code")
 _BROKEN_CONNECTION = re.compile(
     r"(?i)connection|cannot connect|socket|fetch failed|terminated|timed out|stream ended|ECONN"
     r"|refresh failed: 5\d\d"
@@ -30,8 +30,14 @@ _NO_SESSION = re.compile(
 
 def error_text(error: RpcError) -> str:
     """Return the text of an error reply, as one line."""
-    details = error.data.get("details") if isinstance(error.data, dict) else None
-    return one_line(details or error).removeprefix("Internal error: ")
+    match error.data:
+        case {"details": details} if details:
+            text = one_line(details)
+        case {"message": str(more)} | {"error": str(more)} | str(more) if more not in str(error):
+            text = one_line(f"{error}: {more}")
+        case _:
+            text = one_line(error)
+    return text.removeprefix("Internal error: ")
 
 
 def says_session_is_gone(error: RpcError) -> bool:
@@ -43,19 +49,27 @@ def is_loop_guard(error: RpcError) -> bool:
     return isinstance(error.data, dict) and error.data.get("code") == "LOOP_DETECTED"
 
 
+def _http_status(error: RpcError) -> int | None:
+    data = error.data if isinstance(error.data, dict) else {}
+    # Qwen and Gemini use the status as the error's code.
+    for value in (error.code, *map(data.get, _STATUS_FIELDS)):
+        if isinstance(value, int) and 400 <= value < 600:
+            return value
+    found = _STATUS.search(error_text(error))
+    return int(found[1]) if found else None
+
+
 def translate_failure(cli: str, error: RpcError, status: int | None = None) -> HarnessError:
     """Return the error for a reply. `status` is the HTTP status, if it was reported separately."""
     text = error_text(error)
     message = f"{cli}: {text}"
     if failure := failure_for_plan(message):
         return failure
-    # Qwen uses this HTTP status as an error code.
-    if error.code == HTTPStatus.TOO_MANY_REQUESTS or _QUOTA.search(text):
+    if _QUOTA.search(text):
         return HarnessThrottled(message)
     if error.code == AUTH_REQUIRED:
         return HarnessRefused(message)
-    if status is None and (found := _STATUS.match(text)):
-        status = int(found[1])
+    status = status or _http_status(error)
     if status is not None and status >= 400:
         return failure_for_status(status, message)
     return (HarnessDropped if _BROKEN_CONNECTION.search(text) else HarnessUnrecoverable)(message)

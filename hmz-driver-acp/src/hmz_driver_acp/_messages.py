@@ -1,4 +1,4 @@
-"""The usage, result and error messages of ACP, Qwen Code and the opencode bridge, as types."""
+"""The usage, result and error messages of ACP, Qwen Code and the bridges, as types."""
 
 from pydantic import Field
 
@@ -9,6 +9,24 @@ class PromptResult(WireMessage):
     """The reply to `session/prompt`."""
 
     stop_reason: str = Field(alias="stopReason")
+
+
+class PromptUsage(WireMessage):
+    """The `usage` in the reply to `session/prompt`."""
+
+    input: TokenCount = Field(alias="inputTokens")
+    output: TokenCount = Field(alias="outputTokens")
+    total: TokenCount | None = Field(default=None, alias="totalTokens")
+    thought: TokenCount | None = Field(default=None, alias="thoughtTokens")
+    cache_read: TokenCount | None = Field(default=None, alias="cachedReadTokens")
+    cache_write: TokenCount | None = Field(default=None, alias="cachedWriteTokens")
+
+
+class SessionCost(WireMessage):
+    """The `cost` in a `usage_update`: that of the whole session so far."""
+
+    amount: Cost = None
+    currency: str = ""
 
 
 class TextContent(WireMessage):

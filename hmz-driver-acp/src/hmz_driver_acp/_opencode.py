@@ -38,6 +38,7 @@ def driver(services: Services) -> Driver:
         supports_offline=True,
         reports_failures=True,
         has_bridge=True,
+        usage_scope=None,
         mcp_tool_format="{server}_{tool}",
     )
     return AcpDriver(services, profile)

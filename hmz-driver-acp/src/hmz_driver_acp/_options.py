@@ -19,10 +19,13 @@ class ConfigOptions:
         self._profile = profile
         self._session = session
         self._offered: list[Json] = opened.get("configOptions") or []
+        # The older way to choose a model, which some CLIs have in place of an option.
+        self._models: Json = opened.get("models") or {}
 
     @property
     def model(self) -> str:
-        return self._model_name(self._find(_MODEL).get("currentValue", ""))
+        current = self._find(_MODEL).get("currentValue") or self._models.get("currentModelId")
+        return self._model_name(current or "")
 
     async def choose(self, setup: SessionSetup) -> str | None:
         """Set every option. Return a warning if the model does not offer the effort."""
@@ -46,13 +49,28 @@ class ConfigOptions:
     async def _choose_model(self, model: str) -> None:
         option, cli = self._find(_MODEL), self._profile.name
         if not option:
-            raise ModelUnavailable(
-                f"{cli} does not let hmz choose a model: leave the model out of -a"
-            )
+            await self._set_model(model)
+            return
         values = {self._model_name(value): value for value in _values(option)}
         if model not in values:
             raise ModelUnavailable(f"{cli} has no model {model!r}: {suggest(model, values)}")
         await self._set(option["id"], values[model])
+
+    async def _set_model(self, model: str) -> None:
+        cli, listed = self._profile.name, self._models.get("availableModels") or ()
+        ids = {self._model_name(one["modelId"]): one["modelId"] for one in listed}
+        # The CLI may take a name that it does not list.
+        id = ids.get(model, model)
+        try:
+            await self._rpc.call("session/set_model", {"sessionId": self._session, "modelId": id})
+        except RpcError as error:
+            if error.code == RpcError.METHOD_NOT_FOUND:
+                message = f"{cli} does not let hmz choose a model: leave the model out of -a"
+            else:
+                hint = f": {suggest(model, ids)}" if ids else ""
+                message = f"{cli} refused the model {model!r} ({error_text(error)}){hint}"
+            raise ModelUnavailable(message) from None
+        self._models["currentModelId"] = id
 
     async def _set(self, id: str, value: str) -> None:
         params = {"sessionId": self._session, "configId": id, "value": value}

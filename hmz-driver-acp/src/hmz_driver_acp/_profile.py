@@ -3,8 +3,13 @@
 import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from hmz.plugins import JsonRpc, Machine, SessionSetup
+from hmz.flows import PermissionKind
+from hmz.plugins import Driver, DriverSpec, JsonRpc, Machine, Services, SessionSetup
+
+MEMORY_MIB = 512
+"""Each session has a process of its own. Qwen's and opencode's take about 420 MiB in a turn."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,7 +17,7 @@ class Launch:
     """How one session's process is started."""
 
     argv: Sequence[str]
-    variables: Mapping[str, str | None] = field(repr=False)
+    variables: Mapping[str, str | None] = field(default_factory=dict, repr=False)
     readable: Sequence[str] = ()
     writable: Sequence[str] = ()
     overridden_sandbox: str | None = None
@@ -35,7 +40,26 @@ class Profile:
     """Describes one CLI. The defaults assume nothing beyond the protocol."""
 
     name: str
-    prepare: Callable[[SessionSetup, Machine], Awaitable[Launch]]
+    command: Sequence[str] = ()
+    """The command that makes the CLI speak ACP on stdio."""
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Added to its environment. An account's take precedence."""
+    state: Sequence[str] = ()
+    """Folders that it may write, whatever the role's permission. Each starts with / or ~/."""
+    readable: Sequence[str] = ()
+    """Paths that it may read, likewise."""
+    offline_arguments: Sequence[str] = ()
+    """Added to `command` under `online=NONE`, to turn off its web tools."""
+    prepare: Callable[[SessionSetup, Machine], Awaitable[Launch]] | None = None
+    """Returns each session's `Launch`, if the five fields above cannot describe it."""
+    auth_method: str | None = None
+    """The id to pass to `authenticate` before a session is opened. It must need no person."""
+    reports: Literal["cost", "tokens", "nothing"] = "nothing"
+    """What the CLI always reports, so that a budget can rely on it. All that it sends counts."""
+    usage_scope: Literal["turn", "process"] | None = "turn"
+    """What the `usage` of a prompt's result sums. None ignores it, and ACP's cost too."""
+    failure_pattern: str | None = None
+    """A regular expression for the start of a last message that is the CLI's own error report."""
     options: Mapping[str, str] = field(default_factory=dict)
     """Config options to set on every session, by id."""
     model_name_pattern: str = r"(.*)"
@@ -62,6 +86,37 @@ class Profile:
     """Called before each prompt. It raises unless the session's MCP servers are connected."""
     require_images: Callable[[OpenSession], Awaitable[None]] | None = None
     """Called before a prompt with images. It raises if the CLI would drop them."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.command, str) or not (self.command or self.prepare):
+            raise ValueError(f"the profile {self.name!r} needs a `command`, as a list of words")
+
+    def spec(self, **fields: Any) -> DriverSpec:
+        """Return the `DriverSpec` to register. `fields` are its own, such as `resumes=True`."""
+        defaults: dict[str, Any] = {
+            "program": self.command[0] if self.command else self.name,
+            "reports": self.reports,
+            "memory_mib": MEMORY_MIB,
+        }
+        return DriverSpec(name=self.name, implementation=self.driver, **defaults | fields)
+
+    def driver(self, services: Services) -> Driver:
+        """Return a driver for one run."""
+        from hmz_driver_acp._driver import AcpDriver
+
+        return AcpDriver(services, self)
+
+    async def launch(self, setup: SessionSetup, machine: Machine) -> Launch:
+        """Return how to start the process of this session."""
+        if self.prepare:
+            return await self.prepare(setup, machine)
+        offline = setup.fence.permission.online is PermissionKind.NONE
+        return Launch(
+            argv=(*self.command, *(self.offline_arguments if offline else ())),
+            variables={**self.variables, **setup.variables},
+            readable=self.readable,
+            writable=self.state,
+        )
 
 
 async def place_file(machine: Machine, name: str, data: bytes) -> str:

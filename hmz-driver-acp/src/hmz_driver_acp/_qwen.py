@@ -58,6 +58,7 @@ def driver(services: Services) -> Driver:
         supports_offline=True,
         reports_failures=True,
         reports_usage=True,
+        usage_scope=None,
         totals_method="qwen/status/session/stats",
         failed_servers_pattern=r"MCP server\(s\) failed to start: (.*?)\. Continuing",
         blocked_prompt_prefix="✗ **UserPromptSubmit blocked**: ",

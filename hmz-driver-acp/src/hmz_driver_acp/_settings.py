@@ -1,17 +1,25 @@
 """An ACP CLI defined in the user's settings."""
 
+import re
 import shlex
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, RootModel
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, RootModel
 
-from hmz.flows import PermissionKind
-from hmz.plugins import Driver, Machine, Services, SessionSetup
-from hmz_driver_acp._profile import Launch, Profile
+from hmz.plugins import DriverSpec
+from hmz_driver_acp._profile import Profile
 
 
 def _split_command(command: object) -> object:
     return shlex.split(command) if isinstance(command, str) else command
+
+
+def _check_pattern(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
 
 
 _Path = Annotated[str, Field(pattern=r"^(/|~/)")]
@@ -27,30 +35,19 @@ class CliSettings(BaseModel):
     readable: tuple[_Path, ...] = ()
     offline_arguments: tuple[str, ...] = ()
     options: dict[str, str] = {}
+    auth_method: str | None = None
+    reports: Literal["cost", "tokens", "nothing"] = "nothing"
+    usage_scope: Literal["turn", "process"] = "turn"
+    failure_pattern: Annotated[str, AfterValidator(_check_pattern)] = ""
     efforts: tuple[str, ...] = ()
     resumes: bool = False
     forks: bool = False
     sign_in: str = ""
 
-    def driver(self, name: str, services: Services) -> Driver:
-        from hmz_driver_acp._driver import AcpDriver
-
-        profile = Profile(
-            name=name,
-            prepare=self._prepare,
-            options=self.options,
-            supports_offline=bool(self.offline_arguments),
-        )
-        return AcpDriver(services, profile)
-
-    async def _prepare(self, setup: SessionSetup, machine: Machine) -> Launch:
-        offline = setup.fence.permission.online is PermissionKind.NONE
-        return Launch(
-            argv=(*self.command, *(self.offline_arguments if offline else ())),
-            variables={**self.variables, **setup.variables},
-            readable=self.readable,
-            writable=self.state,
-        )
+    def spec(self, name: str) -> DriverSpec:
+        declared = {"efforts", "resumes", "forks", "sign_in"}
+        profile = Profile(name=name, **self.model_dump(exclude=declared))
+        return profile.spec(**self.model_dump(include=declared))
 
 
 AllCliSettings = RootModel[dict[_Name, CliSettings]]

@@ -1,6 +1,7 @@
 """One turn: translating the CLI's updates into listener calls, and answering its requests."""
 
 import logging
+import re
 import time
 from collections.abc import Collection
 
@@ -9,6 +10,7 @@ from hmz.plugins import (
     TURN_STOPPED,
     Answer,
     Json,
+    RpcError,
     Services,
     Spend,
     TurnListener,
@@ -19,6 +21,7 @@ from hmz.plugins import (
     failure_for_mcp_server,
     one_line,
 )
+from hmz_driver_acp._failures import translate_failure
 from hmz_driver_acp._messages import BridgeFailure, BridgeLimit, TextContent
 from hmz_driver_acp._profile import Profile
 from hmz_driver_acp._tools import ToolCalls
@@ -144,6 +147,7 @@ class Turn:
     def answer(self, stop_reason: str) -> Answer:
         """Return the turn's answer, or raise if it has none."""
         self._raise_if_not_sent(stop_reason)
+        self._raise_if_error_report()
         cli, text = self._profile.name, self.end_message()
         if stop_reason == "end_turn" and self._hit_output_limit:
             stop_reason = "max_tokens"
@@ -161,7 +165,8 @@ class Turn:
             raise HarnessDropped(
                 f"{cli} ended the turn with no answer: its provider may be failing"
             )
-        if self._profile.reports_usage or self._profile.has_bridge:
+        profile = self._profile
+        if profile.reports_usage or profile.has_bridge or profile.reports != "nothing":
             self.usage.warn_if_nothing_reported()
         return Answer(self._last_text, cut_short=cut_short)
 
@@ -174,6 +179,11 @@ class Turn:
         self._last_text = text
         self.listener.said(text)
         return text
+
+    def _raise_if_error_report(self) -> None:
+        pattern, text = self._profile.failure_pattern, "".join(self._chunks).strip()
+        if pattern and re.match(pattern, text):
+            raise translate_failure(self._profile.name, RpcError(text))
 
     def _raise_if_not_sent(self, stop_reason: str) -> None:
         """Raise if the only message is the CLI's own, saying why the model was never asked."""

@@ -1,14 +1,20 @@
-"""Registers the `qwen` and `opencode` drivers with hmz."""
+"""Registers the drivers of the known ACP CLIs with hmz."""
 
 from hmz.flows import ImagesAgentMixin, ToolsAgentMixin
-from hmz.plugins import DriverSpec, hookimpl
-
-MEMORY_MIB = 512
-"""Each session has a process of its own. Qwen's and opencode's take about 420 MiB in a turn."""
+from hmz.plugins import DriverSpec, PluginSettings, hookimpl
+from hmz_driver_acp._profile import MEMORY_MIB
+from hmz_driver_acp._unverified import unverified_specs
 
 
 @hookimpl
-def hmz_drivers() -> list[DriverSpec]:
+def hmz_drivers(settings: PluginSettings) -> list[DriverSpec]:
+    # A user's own table replaces the profile of its name, and so can correct it.
+    tables = settings.tables.get("acp")
+    taken = tables if isinstance(tables, dict) else ()
+    return [spec for spec in (*_tested_specs(), *unverified_specs()) if spec.name not in taken]
+
+
+def _tested_specs() -> list[DriverSpec]:
     return [
         DriverSpec(
             name="qwen",

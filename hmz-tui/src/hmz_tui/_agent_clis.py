@@ -21,7 +21,7 @@ def clis_on_path(hmz: Hmz) -> list[str]:
 
 def install_advice(hmz: Hmz) -> str:
     """Return the message for a machine that has no agent CLI."""
-    installable = [one for one in drivers(hmz) if one.install]
+    installable = [one for one in drivers(hmz) if one.install and not one.unverified]
     lines = [f"  {one.name:10}{one.install}" for one in installable] or [
         f"  {name:10}the CLI, and {distribution}"
         for name, distribution in hints.DRIVER_DISTRIBUTIONS.items()

@@ -160,6 +160,14 @@ def _check_fence(workspace: Workspace, settings: Settings) -> Finding:
 
 
 async def _check_cli(driver: DriverSpec, workspace: Workspace) -> Finding:
+    finding = await _check_program(driver, workspace)
+    if not driver.unverified:
+        return finding
+    status = "warning" if finding.status == "ok" else finding.status
+    return Finding(status, driver.name, f"unverified, as hmz has never run it; {finding.detail}")
+
+
+async def _check_program(driver: DriverSpec, workspace: Workspace) -> Finding:
     try:
         implementation_of(driver.name, driver.implementation)
         if driver.program is None:

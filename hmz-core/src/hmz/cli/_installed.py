@@ -71,7 +71,10 @@ def drivers(
     elif as_json:
         output.json([_driver_json(driver) for driver in installed])
     elif installed:
-        output.table(["", *(driver.name for driver in installed)], _capability_rows(installed))
+        tested = [driver for driver in installed if not driver.unverified]
+        output.table(["", *(driver.name for driver in tested)], _capability_rows(tested))
+        if names := [driver.name for driver in installed if driver.unverified]:
+            output.line(f"Unverified, as hmz has never run them: {', '.join(names)}")
     else:
         known = dict.fromkeys(hints.DRIVER_DISTRIBUTIONS.values())
         output.line(f"No driver is installed. Install one of {', '.join(known)}.")
@@ -108,7 +111,11 @@ def _print_candidates(hmz: Hmz, ref: str, output: Output, as_json: bool) -> None
         output.json(reasons)
         return
     for role, reason_by_cli in reasons.items():
-        suitable = [cli for cli, why in reason_by_cli.items() if why is None]
+        suitable = [
+            f"{cli} (unverified)" if hmz.plugins.drivers[cli].unverified else cli
+            for cli, why in reason_by_cli.items()
+            if why is None
+        ]
         output.line(
             f"{role}: {', '.join(suitable) or 'no installed CLI can fill this role'}", "bold"
         )

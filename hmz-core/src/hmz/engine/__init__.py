@@ -12,7 +12,7 @@ from hmz.engine._engine import Engine, FlowResolver
 from hmz.engine._ledger import CostCeiling, Ledger, check_budget
 from hmz.engine._outcomes import describe, status_of, traceback_of
 from hmz.engine._params import validate_params
-from hmz.engine._preflight import check_agent_ready
+from hmz.engine._preflight import check_agent_ready, warn_of_unverified
 from hmz.engine._schemas import summarize_errors
 from hmz.engine._scope import CallScope
 
@@ -36,4 +36,5 @@ __all__ = [
     "summarize_errors",
     "traceback_of",
     "validate_params",
+    "warn_of_unverified",
 ]

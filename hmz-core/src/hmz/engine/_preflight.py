@@ -1,6 +1,6 @@
 """Checks on a run's agents that need a machine, made before the flow starts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._engine import Engine
@@ -9,6 +9,14 @@ from hmz.engine._guards import unenforceable_rules
 from hmz.engine._session_setups import cannot_forward
 from hmz.flows import HarnessMissing, HarnessNotInstalled
 from hmz.plugins import AgentRole, Machine, SessionSetup, Spend
+
+
+def warn_of_unverified(engine: Engine, agents: Iterable[AgentSpec]) -> None:
+    for agent in agents:
+        if agent.driver.unverified:
+            engine.reporter.warn_once(
+                f"{agent.driver.name} is unverified: hmz's driver has never been run on it"
+            )
 
 
 async def check_agent_ready(

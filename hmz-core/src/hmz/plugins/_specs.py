@@ -78,6 +78,8 @@ class DriverSpec:
     sign_in: str = ""
     """How to sign in, as the end of a sentence: "run `walrus login`"."""
     oldest_tested: str = ""
+    unverified: bool = False
+    """Whether the driver has never been run on its CLI. hmz says so wherever it offers it."""
     needs: tuple[NeededProgram, ...] = ()
     """Other programs that must be on PATH. A run is refused without them."""
     memory_mib: int = 128

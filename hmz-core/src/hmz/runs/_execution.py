@@ -17,7 +17,16 @@ import anyio.to_thread
 from hmz._utils.text import dollars
 from hmz._utils.variables import exported
 from hmz.config import options_over, options_to_record, price, read_options
-from hmz.engine import Artifacts, Call, CostCeiling, Engine, Ledger, check_agent_ready, describe
+from hmz.engine import (
+    Artifacts,
+    Call,
+    CostCeiling,
+    Engine,
+    Ledger,
+    check_agent_ready,
+    describe,
+    warn_of_unverified,
+)
 from hmz.flows import Budget, DurationExceeded, RecordError
 from hmz.plugins import Machine, RunObserver, Workspace, events, implementation_of
 from hmz.records import ControlServer, PidFile, Record, Redactor, log_to_file, logging_run
@@ -204,6 +213,7 @@ class Execution:
         )
         stack.push_async_callback(lambda: engine.aclose(finished=self._is_finished))
         self.machines = list(dict.fromkeys(one.machine for one in (local, *workspaces.values())))
+        warn_of_unverified(engine, plan.agents.values())
         for role, agent in plan.agents.items():
             await check_agent_ready(engine, flow.agent_roles[role], agent, self.machines)
 

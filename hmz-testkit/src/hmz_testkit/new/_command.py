@@ -34,17 +34,26 @@ def flowverse(name: _Name) -> None:
 
 
 @app.command()
-def driver(name: _Name) -> None:
+def driver(
+    name: _Name,
+    acp: Annotated[
+        bool, typer.Option("--acp", help="Write a profile for a CLI that speaks ACP instead.")
+    ] = False,
+) -> None:
     """Create ./hmz-driver-NAME: a driver for an example CLI, which passes the conformance suite."""
-    _create_distribution("driver", name, taken=Hmz().plugins.drivers)
+    _create_distribution(
+        "driver", name, taken=Hmz().plugins.drivers, template="acp" if acp else None
+    )
 
 
-def _create_distribution(kind: str, name: str, *, taken: Collection[str]) -> None:
+def _create_distribution(
+    kind: str, name: str, *, taken: Collection[str], template: str | None = None
+) -> None:
     templates.check_name(kind, name)
     folder = Path(templates.distribution(kind, name))
     if name in taken and not folder.exists():
         raise InputError(f"hmz already has a {kind} called {name!r}: choose another name")
-    written = templates.write(kind, name, must_not_exist=[folder])
+    written = templates.write(kind, name, must_not_exist=[folder], template=template)
     _print_summary(written, f"cd {folder}", "pip install -e '.[test]'", "pytest")
 
 

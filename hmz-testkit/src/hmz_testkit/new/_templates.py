@@ -26,8 +26,10 @@ def check_name(kind: str, name: str) -> None:
         )
 
 
-def write(kind: str, name: str, *, must_not_exist: list[Path]) -> list[Path]:
-    """Write the template `kind` into the working folder, and return the paths written.
+def write(
+    kind: str, name: str, *, must_not_exist: list[Path], template: str | None = None
+) -> list[Path]:
+    """Write `template`, by default that of `kind`, into the working folder. Return the paths.
 
     Raises:
         InputError: One of its files or of `must_not_exist` exists, or a file cannot be written.
@@ -45,7 +47,7 @@ def write(kind: str, name: str, *, must_not_exist: list[Path]) -> list[Path]:
     def fill(text: str) -> str:
         return _Template(text).substitute(values)
 
-    root = _TEMPLATES / kind
+    root = _TEMPLATES / (template or kind)
     files = {
         Path(fill(str(path.relative_to(root).with_suffix("")))): fill(path.read_text("utf-8"))
         for path in sorted(root.rglob("*.in"))

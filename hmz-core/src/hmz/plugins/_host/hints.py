@@ -6,6 +6,10 @@ DRIVER_DISTRIBUTIONS = {
     "kimi": "hmz-driver-kimi",
     "qwen": "hmz-driver-acp",
     "opencode": "hmz-driver-acp",
+    "cursor-agent": "hmz-driver-acp",
+    "mcode": "hmz-driver-acp",
+    "mimo": "hmz-driver-acp",
+    "agy": "hmz-driver-acp",
     "fake": "hmz-driver-fake",
 }
 ENV_DISTRIBUTIONS = {
