@@ -106,7 +106,7 @@ async def test_qwen_goes_on_after_a_cut_that_came_before_it_stored_anything(
         return PreToolUseHookResult(block=True, reason="No reading.")
 
     async def work(agent, session, workspace):
-        async def cut_first(cli, text):
+        async def cut_first(cli, *prompt):
             first.cancel()
             await asyncio.sleep(0.1)
 
