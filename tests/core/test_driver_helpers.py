@@ -372,6 +372,22 @@ async def test_all_traffic_is_logged_and_a_line_that_is_not_json_is_a_warning(ca
     ]
 
 
+async def test_messages_with_length_headers_are_exchanged_past_stray_output():
+    body = '{"a":\n"é"}'.encode()
+    sent = b"oops\nstray Content-Length: %d\r\nOther: x\r\n\r\n%s" % (len(body), body)
+    process = await python_process(
+        f"import sys; sys.stdout.buffer.write({sent!r} + sys.stdin.buffer.read())"
+    )
+    received = []
+    lines = JsonLines(
+        process, SERVICES, name="w", on_message=received.append, on_end=Mock(), length_headers=True
+    )
+    lines.send({"b": 1})
+    lines.send({"c": 2})
+    await lines.aclose(grace=60)
+    assert received == [{"a": "é"}, {"b": 1}, {"c": 2}]
+
+
 async def test_an_rpc_error_that_cannot_be_parsed_is_still_an_error():
     process = await python_process("""input(); print('{"id": 1, "error": "no"}')""")
     callbacks = dict.fromkeys(("on_notification", "on_request", "on_end"), Mock())

@@ -14,7 +14,7 @@ async def reader(task, *, agents, envs, params, ctx):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("cli", ["claude", "codex", "kimi", "qwen", "opencode"])
+@pytest.mark.parametrize("cli", ["claude", "codex", "copilot", "kimi", "qwen", "opencode"])
 def test_a_denied_command_does_not_run_and_is_marked_refused(user, cli):
     user.sealed.require(cli)
     user.write_flow("await turn()")

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import logging
+import re
 from collections.abc import Callable, Hashable
 
 import anyio
@@ -23,6 +24,7 @@ logger = logging.getLogger("hmz.wire")
 _STDERR_TAIL_BYTES = 2000
 # How long to keep reading after an exit: a descendant may hold the pipes open for ever.
 _DRAIN_SECONDS = 1.0
+_LENGTH_HEADER = re.compile(rb"content-length: *(\d{1,18})\r?$", re.IGNORECASE)
 
 _process_numbers = itertools.count(1)
 
@@ -41,6 +43,8 @@ class JsonLines:
             process is ended, with a `HarnessUnrecoverable` as its `failure`.
         on_end: Called once, with `failure`, when no more messages can come. An exit is a
             `HarnessKilled`, even after `aclose`.
+        length_headers: Put a `Content-Length` header before each message, as the Language Server
+            Protocol does, in place of a newline after it.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class JsonLines:
         name: str,
         on_message: Callable[[Json], None],
         on_end: Callable[[Exception], None],
+        length_headers: bool = False,
     ) -> None:
         self.failure: Exception | None = None
         """Why nothing more can be sent or received; None while the process is running."""
@@ -59,6 +64,7 @@ class JsonLines:
         self._label = f"{name}#{next(_process_numbers)}"
         self._on_message = on_message
         self._on_end = on_end
+        self._length_headers = length_headers
         self._stderr_tail = b""
         self._outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._pending_requests: dict[Hashable, asyncio.Future[Json]] = {}
@@ -78,7 +84,8 @@ class JsonLines:
         line = json.dumps(message, separators=(",", ":")).encode()
         if self.failure is None:
             self._log_line(">", line)
-            self._outbox.put_nowait(line + b"\n")
+            header = b"Content-Length: %d\r\n\r\n" % len(line)
+            self._outbox.put_nowait(header + line if self._length_headers else line + b"\n")
         else:
             self._log_line("not sent:", line)
 
@@ -167,10 +174,19 @@ class JsonLines:
         while True:
             try:
                 line = await stream.receive_until(b"\n", limits.PROTOCOL_LINE_BYTES)
+                if self._length_headers and (header := _LENGTH_HEADER.search(line)):
+                    line = await self._read_body(stream, int(header[1]))
             except (anyio.IncompleteRead, *STREAM_GONE):
                 self._deliver(stream.buffer)
                 return
             self._deliver(line)
+
+    async def _read_body(self, stream: BufferedByteReceiveStream, size: int) -> bytes:
+        if size > limits.PROTOCOL_LINE_BYTES:
+            raise anyio.DelimiterNotFound(limits.PROTOCOL_LINE_BYTES)
+        while (await stream.receive_until(b"\n", limits.PROTOCOL_LINE_BYTES)).strip():
+            pass  # Other headers, up to an empty line.
+        return await stream.receive_exactly(size)
 
     def _deliver(self, line: bytes) -> None:
         text = line.decode(errors="replace")

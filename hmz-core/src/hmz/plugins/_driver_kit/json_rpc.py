@@ -45,6 +45,8 @@ class JsonRpc:
         on_request: Called with each request's method and params, in a task of its own. What it
             returns is the result. If it raises, the CLI gets an error reply.
         on_end: Called once, with the reason, when no more messages can come.
+        length_headers: Put a `Content-Length` header before each message, as the Language Server
+            Protocol does, in place of a newline after it.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class JsonRpc:
         on_notification: Callable[[str, Json], None],
         on_request: Callable[[str, Json], Awaitable[Any]],
         on_end: Callable[[Exception], None],
+        length_headers: bool = False,
     ) -> None:
         self._services = services
         self._name = name
@@ -63,7 +66,12 @@ class JsonRpc:
         self._on_request = on_request
         self._ids = itertools.count(1)
         self.lines = JsonLines(
-            process, services, name=name, on_message=self._receive, on_end=on_end
+            process,
+            services,
+            name=name,
+            on_message=self._receive,
+            on_end=on_end,
+            length_headers=length_headers,
         )
 
     async def call(self, method: str, params: Json) -> Any:

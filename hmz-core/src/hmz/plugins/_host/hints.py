@@ -3,6 +3,7 @@
 DRIVER_DISTRIBUTIONS = {
     "claude": "hmz-driver-claude",
     "codex": "hmz-driver-codex",
+    "copilot": "hmz-driver-copilot",
     "kimi": "hmz-driver-kimi",
     "qwen": "hmz-driver-acp",
     "opencode": "hmz-driver-acp",

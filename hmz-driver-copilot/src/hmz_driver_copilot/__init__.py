@@ -1,0 +1,1 @@
+"""The hmz driver for GitHub Copilot CLI."""
