@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 from playwright.sync_api import Page, sync_playwright
 
 from hmz_testkit.sealed import Sealed
@@ -27,29 +28,40 @@ async def long(task, *, agents, envs, params, ctx):
 """
 
 
-def timed(sealed: Sealed, page: Page, path: str, content: str) -> float:
+def timed(sealed: Sealed, page: Page, path: str, content: str) -> list[float]:
+    """Return the seconds for a new server's first visit, its CPU for that, and a second visit."""
+    page.goto("about:blank")
     command = ["hmz", "web", "--no-open"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, env=sealed.variables, text=True, **pipes) as server:
         try:
             url = server.stdout.readline().strip()
-            start = time.perf_counter()
-            page.goto(url.replace("/?", f"{path}{'&' if '?' in path else '?'}"))
-            if not page.locator(content).last.bounding_box():
-                sys.exit(f"{path} does not show {content}")
-            return time.perf_counter() - start
+            url = url.replace("/?", f"{path}{'&' if '?' in path else '?'}")
+            cpu_before = sum(psutil.Process(server.pid).cpu_times()[:2])
+            first = visit(page, url, content)
+            cpu = sum(psutil.Process(server.pid).cpu_times()[:2]) - cpu_before
+            return [first, cpu, visit(page, url, content)]
         finally:
             server.terminate()
 
 
+def visit(page: Page, url: str, content: str) -> float:
+    start = time.perf_counter()
+    page.goto(url)
+    if not page.locator(content).last.bounding_box():
+        sys.exit(f"the page does not show {content}")
+    return time.perf_counter() - start
+
+
 def measure(sealed: Sealed, page: Page, pages: dict[str, tuple[str, str]]) -> float:
-    """Print each page's median time, and return the slowest."""
-    medians = []
+    """Print each page's medians, and return the slowest time."""
+    slowest = 0.0
     for name, (path, content) in pages.items():
-        times = [timed(sealed, page, path, content) for _ in range(TRIES)]
-        medians.append(statistics.median(times))
-        print(f"{name}: {medians[-1]:.2f} s ({min(times):.2f} to {max(times):.2f})", flush=True)
-    return max(medians)
+        tries = [timed(sealed, page, path, content) for _ in range(TRIES)]
+        first, cpu, second = map(statistics.median, zip(*tries, strict=True))
+        print(f"{name}: first {first:.2f} s ({cpu:.2f} s of the server's CPU), then {second:.2f} s")
+        slowest = max(slowest, first, second)
+    return slowest
 
 
 def lengthened(record: bytes) -> bytes:

@@ -210,7 +210,7 @@ class History:
         return notes
 
     def _find(self, run: str) -> str:
-        if "/" not in run and self.path(run).is_file():
+        if "/" not in run and os.path.isfile(f"{self.folder}/{run}{_SUFFIX}"):
             return run
         ids = self.ids()
         matches = ids[:1] if run == "last" else [one for one in ids if run and one.startswith(run)]

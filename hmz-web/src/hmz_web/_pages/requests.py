@@ -17,7 +17,7 @@ _VERSION_HEADER = "x-hmz-version"
 def run_of(request: Request) -> RunSummary:
     try:
         return Site.of(request).hmz.runs.get(request.path_params["run"])
-    except (InputError, OSError) as error:
+    except InputError as error:
         raise HTTPException(404, str(error)) from None
 
 

@@ -34,5 +34,8 @@ document.addEventListener("submit", (event) => {
   }
 });
 
+// The Back button can restore a page with its form still marked as being sent.
+addEventListener("pageshow", () => [...document.forms].forEach((form) => (form.ariaBusy = null)));
+
 if (sessionStorage.getItem("message")) toast(sessionStorage.getItem("message"));
 sessionStorage.removeItem("message");
