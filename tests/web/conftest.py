@@ -44,8 +44,9 @@ async def asking(task, *, agents, envs, params, ctx):
             if number % 200 == 0:
                 await ask("More?")
         return None
-    while task == "loop":
-        await agent.run("[[sleep: 0.2]] [[say: ok]]", session=await agent.spawn())
+    if task == "loop":
+        for prompt in ("[[say: ok]]", "[[sleep: 600]] [[say: ok]]"):
+            await agent.run(prompt, session=await agent.spawn())
     if task != "ask":
         await agent.run(task, session=await agent.spawn())
     return await ask("Merge it?")

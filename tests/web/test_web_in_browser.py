@@ -62,7 +62,7 @@ def test_reconnecting_loses_and_repeats_nothing_and_keeps_a_draft(web, detach, b
     expect(draft).to_have_value("half a thought")
 
 
-def test_a_spent_run_is_resumed_with_a_larger_budget_and_stopped(web, detach, browser):
+def test_a_spent_run_is_resumed_with_a_larger_budget_and_stopped(web, detach, browser, sealed):
     run = detach("loop", "-p", "budget.output_tokens=10")
     browser.goto(web.url())
     expect(browser.locator(".runs .badge")).to_have_text("budget spent")
@@ -78,6 +78,11 @@ def test_a_spent_run_is_resumed_with_a_larger_budget_and_stopped(web, detach, br
     expect(browser.locator("h1 .badge")).to_have_text("stopped")
     expect(browser.get_by_label("Steer the agent")).to_be_hidden()
     assert web.hmz.runs.get(run).status == "stopped"
+
+    browser.reload()
+    assert sealed.hmz("resume", "--detach", run).returncode == 0
+    expect(browser.locator(".run_started")).to_have_count(3)
+    expect(browser.get_by_label("Steer the agent")).to_be_visible()
 
 
 def test_every_page_fits_a_phone_and_loads_only_its_own_files(web, record, browser):

@@ -63,7 +63,7 @@ def test_a_detached_backlog_notifies_and_is_answered_steered_and_reviewed(
 
     browser.get_by_label("Steer the agent").fill(STEER)
     browser.get_by_role("button", name="Steer").click()
-    expect(browser.locator("#toast")).to_have_text("Sent to the agent.")
+    expect(browser.get_by_label("Steer the agent")).to_have_value("")
     (scratch / "steered").touch()
     expect(browser.locator(".said strong")).to_have_text("greet.py")
     expect(browser.locator("h1 .badge")).to_have_text("done")

@@ -4,7 +4,7 @@ const MAX_ENTRIES = 2000;
 const transcript = document.getElementById("transcript");
 const unfinished = new Map();
 let stream = null;
-let hasRunEnded = false;
+let hasRunEnded = transcript?.dataset.runStatus !== "running";
 
 function arrangeEntry(entry) {
   const { starts, ends, who } = entry.dataset;
