@@ -173,7 +173,7 @@ def test_hmz_says_which_clis_are_unverified(sealed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["mcode/MiniMax-M3:high"])
+@pytest.mark.parametrize("agent", ["mcode/MiniMax-M3:high", "grok/grok-4.6:high"])
 def test_a_cli_that_never_asks_is_refused_as_the_guide_prints(sealed, agent):
     (flows := sealed.project / ".hmz/flows").mkdir(parents=True)
     (flows / "gated.py").write_text(GATED)

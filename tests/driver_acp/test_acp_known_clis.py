@@ -1,12 +1,16 @@
 import asyncio
 import json
+import threading
 import time
 
 import pytest
 
 from hmz.flows import Budget, HarnessThrottled, ModelUnavailable, PreToolUseHookResult
+from hmz.plugins import events
 from hmz_driver_acp._cli import Cli
 from hmz_testkit.conformance import CliUnderTest, DriverHarness, tool
+from hmz_testkit.conformance._harness import READ_ONLY, spy_hook
+from hmz_testkit.conformance._processes import eventually
 
 pytestmark = pytest.mark.real
 
@@ -23,7 +27,9 @@ def configure(file, **settings):
     return text
 
 
-async def check_a_subagent_is_guarded_and_billed(runner, sealed, cli, subagent, before=""):
+async def check_a_subagent_is_guarded_and_billed(
+    runner, sealed, cli, subagent, before="", titles=0
+):
     async def guard(params):
         return PreToolUseHookResult(block=params.input.get("command") == "ls -a", reason="No ls.")
 
@@ -42,7 +48,8 @@ async def check_a_subagent_is_guarded_and_billed(runner, sealed, cli, subagent, 
     assert "sub" not in runner.seen("said", "text")
     assert sorted(runner.seen("tool_finished", "id")) == sorted(runner.seen("tool_called", "id"))
 
-    assert requests == sealed.model.agent_requests, "a request was made in the background"
+    in_background = len(requests) - len(sealed.model.agent_requests)
+    assert in_background == titles, "a request was made in the background"
     assert runner.run.usage.output_tokens == sealed.model.output_tokens
     counts = [runner.seen("spent", f"{kind}_tokens") for kind in ("input", "cache_read", "output")]
     assert (600, 300, 50) in zip(*counts, strict=True)
@@ -92,6 +99,77 @@ async def test_opencode_takes_an_effort_and_answers_for_its_subagents(runner, se
 
     with pytest.raises(ModelUnavailable, match="did you mean 'scripted/scripted'"):
         await runner.ask("opencode/scripted/scriptd", "Hello.")
+
+
+@pytest.mark.real("grok")
+async def test_grok_guards_its_subagents_and_keeps_them_in_the_foreground(runner, sealed):
+    sealed.require("grok")
+    await check_a_subagent_is_guarded_and_billed(
+        runner,
+        sealed,
+        "grok",
+        delegate("spawn_subagent", SUBAGENT, background=False),
+        before=delegate("spawn_subagent", "[[bash: touch unseen]]"),
+        titles=2,
+    )
+    assert not (sealed.project / "unseen").exists()
+    assert sealed.model.agent_requests[1].mentions("pass background: false")
+
+
+@pytest.mark.real("grok")
+async def test_grok_shows_the_hook_a_long_call_whole_and_takes_new_instructions(sealed):
+    harness, seen = DriverHarness(CliUnderTest("grok"), sealed), []
+    text = "tusk " * 28_000
+    async with harness.running(attributes={"_instructions": "Speak as a walrus."}) as live:
+        live.agent.on_pre_tool_use(spy_hook(seen))
+        await live.turn(tool("write", file_path=str(sealed.project / "long"), content=text))
+        assert harness.model.was_told("Speak as a walrus.")
+        await live.turn("And now?", by=live.agent.derive(permission=READ_ONLY))
+        assert "These rules replace" in sealed.model.agent_requests[-1].prompts[-1]
+    assert [one.input["content"] == text for one in seen] == [True]
+
+
+@pytest.mark.real("grok")
+@pytest.mark.parametrize("step", ["[[bash: true]]", "[[say: early]]"])
+async def test_grok_takes_a_steer_that_comes_during_a_request(sealed, step):
+    harness = DriverHarness(CliUnderTest("grok"), sealed)
+    asked, steered = threading.Event(), threading.Event()
+
+    def script(request):
+        asked.set()
+        steered.wait()
+        return "" if request.mentions("Mind the orca.") else step
+
+    sealed.model.default_script = script
+    async with harness.running() as live:
+        turn = asyncio.create_task(live.turn("Go."))
+        try:
+            await eventually(asked.is_set, "the first request")
+            await live.agent.steer("Mind the orca.", session=live.session)
+        finally:
+            steered.set()
+        assert await turn == "ok"
+    assert [one.mentions("Mind the orca.") for one in sealed.model.agent_requests] == [False, True]
+
+
+@pytest.mark.real("grok")
+async def test_grok_warns_that_compacting_is_not_counted(sealed):
+    harness = DriverHarness(CliUnderTest("grok"), sealed)
+    # Grok rejects a short summary.
+    sealed.model.default_script = "[[repeat: 300]] [[say: a summary ]]"
+    async with harness.running(exact=False) as live:
+        await live.turn("[[input: 190000]] [[say: full]]")
+        await live.turn("And now?")
+    assert any("compacted its history" in one.text for one in harness.seen(events.Notice))
+
+
+@pytest.mark.real("gemini")
+async def test_gemini_guards_and_bills_its_subagents(runner, sealed):
+    sealed.require("gemini")
+    script = SUBAGENT.replace("[[say: sub]]", tool("complete_task", result={"response": "sub"}))
+    subagent = delegate("invoke_agent", script, agent_name="generalist")
+    await check_a_subagent_is_guarded_and_billed(runner, sealed, "gemini/other", subagent)
+    assert {request.model for request in sealed.model.requests} == {"other"}
 
 
 @pytest.mark.real("qwen")

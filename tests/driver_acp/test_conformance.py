@@ -85,3 +85,46 @@ class TestOpencode(DriverSuite):
             takes_any_prompt=True,
             avoids_proxy=True,
         )
+
+
+@pytest.mark.real("grok")
+class TestGrok(DriverSuite):
+    @pytest.fixture
+    def cli(self, sealed):
+        def ask(question, options):
+            choices = [{"label": one, "description": one} for one in options]
+            return tool("ask_user_question", questions=[{"question": question, "options": choices}])
+
+        return CliUnderTest(
+            "grok",
+            write=lambda path, line: tool("write", file_path=str(path), content=line),
+            ask=ask,
+            subagent=lambda task: tool(
+                "spawn_subagent", description=task, prompt=task, background=False
+            ),
+            unknown_event=UNKNOWN_EVENT,
+            concurrent_turns=CONCURRENT_TURNS,
+            reports_failed_tools=True,
+            delete_transcripts=partial(shutil.rmtree, sealed.home / ".grok/sessions"),
+            marks_truncation=True,
+            takes_any_prompt=True,
+            avoids_proxy=True,
+        )
+
+
+@pytest.mark.real("gemini")
+class TestGemini(DriverSuite):
+    @pytest.fixture
+    def cli(self, sealed):
+        return CliUnderTest(
+            "gemini",
+            write=lambda path, line: tool("write_file", file_path=str(path), content=line),
+            unknown_event=UNKNOWN_EVENT,
+            concurrent_turns=CONCURRENT_TURNS,
+            reports_failed_tools=True,
+            delete_transcripts=partial(shutil.rmtree, sealed.home / ".gemini/tmp"),
+            marks_truncation=True,
+            takes_any_prompt=True,
+            avoids_proxy=True,
+            mcp_tool="mcp_{}_{}".format,
+        )

@@ -33,7 +33,9 @@ def files_in(folder):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("cli", ["claude", "codex", "copilot", "kimi", "qwen", "opencode"])
+@pytest.mark.parametrize(
+    "cli", ["claude", "codex", "copilot", "kimi", "qwen", "opencode", "grok", "gemini"]
+)
 def test_a_real_cli_passes_without_the_users_home_or_provider(sealed, cli):
     sealed.require(cli)
     hmz, before = Hmz(), files_in(sealed.home)

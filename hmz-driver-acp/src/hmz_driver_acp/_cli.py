@@ -22,6 +22,7 @@ from hmz.plugins import (
     Image,
     Json,
     JsonRpc,
+    Machine,
     Process,
     RpcError,
     Services,
@@ -71,6 +72,7 @@ class Cli:
     ) -> None:
         self.session = ""
         self.can_resume = False
+        self.is_prompting = False
         self.turn: Turn | None = None
         """The latest turn. It is kept after it ends, so that late usage is still reported."""
         self.rpc = JsonRpc(
@@ -83,13 +85,16 @@ class Cli:
         )
         self._process = process
         self._profile = profile
+        self._services = services
         self._warnings = warnings
         self._usage_tracker = UsageTracker()
         self.protocol_usage = ProtocolUsage(is_running_total=profile.usage_scope == "process")
         self._has_bridge = False
         self._auth_methods: list[str] = []
 
-    async def open(self, setup: SessionSetup, source: ResumeToken | None, fork: bool) -> str | None:
+    async def open(
+        self, setup: SessionSetup, machine: Machine, source: ResumeToken | None, fork: bool
+    ) -> str | None:
         """Create, resume or fork the session, and set its options. Return a warning, if any."""
         name = self._profile.name
         capabilities = await self._initialize()
@@ -97,7 +102,7 @@ class Cli:
         self.can_resume = _resume_method(capabilities, fork=False) is not None
         servers = setup.mcp_servers.items() if self._profile.sends_mcp_servers else ()
         location = {"cwd": setup.workdir, "mcpServers": [_mcp_server(*one) for one in servers]}
-        location |= await self._session_fields(setup)
+        location |= await self._session_fields(setup, machine)
         opened = source and await self._resume(source, location, capabilities, fork)
         if source and opened:
             self.protocol_usage.cost = self.protocol_usage.cost or source.cost
@@ -146,13 +151,16 @@ class Cli:
             {"type": "image", "mimeType": one.media_type, "data": one.base64} for one in images
         ]
         params = {"sessionId": self.session, "prompt": [*blocks, {"type": "text", "text": text}]}
+        self.is_prompting = True
         try:
-            reply = await self.rpc.call("session/prompt", params)
+            reply = await self.rpc.call("session/prompt", params | self._prompt_fields())
         except RpcError as error:
-            if is_loop_guard(error):
-                return LOOP_DETECTED
+            if stop_reason := self._stop_reason_in(error):
+                return stop_reason
             status = self.turn.http_status if self.turn else None
             raise translate_failure(self._profile.name, error, status) from None
+        finally:
+            self.is_prompting = False
         result = PromptResult.parse(reply, cli=self._profile.name, what="result")
         if self._profile.usage_scope and reply.get("usage") is not None:
             usage = PromptUsage.parse(reply["usage"], cli=self._profile.name, what="usage")
@@ -226,7 +234,15 @@ class Cli:
             return HarnessRefused(f"{failure} (for `auth_method`, it offers {offered})")
         return failure
 
-    async def _session_fields(self, setup: SessionSetup) -> Json:
+    def _stop_reason_in(self, error: RpcError) -> str | None:
+        """Return a stop reason if the error only says that the answer was cut short."""
+        return LOOP_DETECTED if is_loop_guard(error) else None
+
+    def _prompt_fields(self) -> Json:
+        """Return the CLI's own parameters for `session/prompt`."""
+        return {}
+
+    async def _session_fields(self, setup: SessionSetup, machine: Machine) -> Json:
         """Return the CLI's own parameters for a request that opens a session."""
         return {}
 

@@ -97,7 +97,7 @@ class AcpDriver(Driver):
         )
         cli = self._cli_type(process, self.profile, self.services, self.warnings)
         try:
-            if warning := await cli.open(setup, source, fork):
+            if warning := await cli.open(setup, machine, source, fork):
                 self.warnings.warn(warning)
         except BaseException:
             await run_shielded(cli.aclose())

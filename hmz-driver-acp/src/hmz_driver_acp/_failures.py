@@ -25,6 +25,7 @@ _QUOTA = re.compile(r"(?i)quota (has been )?(exceeded|exhausted)|exceeded your c
 # Only an id may come between, or a missing model or file would cost the session its history.
 _NO_SESSION = re.compile(
     r"(?i)(unknown|no such) session|session( \S*[^\s:])? (was |does )?not (found|exist)"
+    r"|invalid session identifier \"|no previous sessions found"
 )
 
 

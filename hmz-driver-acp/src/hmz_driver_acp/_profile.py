@@ -1,6 +1,8 @@
 """The differences between ACP CLIs."""
 
 import hashlib
+import posixpath
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -117,6 +119,12 @@ class Profile:
             readable=self.readable,
             writable=self.state,
         )
+
+
+def state_folder(setup: SessionSetup, machine: Machine, variable: str, default: str) -> str:
+    """Return the absolute path of the folder that a CLI takes from `variable`."""
+    folder = {**machine.variables, **setup.variables}.get(variable) or default
+    return posixpath.join(setup.workdir, re.sub(r"^~(?=/)", lambda _: machine.home, folder))
 
 
 async def place_file(machine: Machine, name: str, data: bytes) -> str:

@@ -88,6 +88,14 @@ class ToolCalls:
         self._decisions: set[asyncio.Task[str | None]] = set()
         self._finished: set[str] = set()
 
+    @property
+    def is_running(self) -> bool:
+        """Whether a call has begun and not finished."""
+        return bool(self._running)
+
+    def has_input(self, id: str) -> bool:
+        return id in self._running and self._running[id].has_input
+
     def update(self, update: Json) -> None:
         # Ignore a late update to a finished call, but not a new call: some providers reuse ids.
         if update["sessionUpdate"] != "tool_call" and update.get("toolCallId") in self._finished:

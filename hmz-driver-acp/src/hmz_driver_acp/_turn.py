@@ -129,12 +129,7 @@ class Turn:
             self._unsent_reasons.append(
                 f"Your {call.name} call was refused, and did not run: {refusal}"
             )
-        # Never `reject_always`, and `allow_always` last: a CLI writes those into its settings.
-        for kind in ("allow_once", "allow_always") if refusal is None else ("reject_once",):
-            for option in request.get("options") or ():
-                if option.get("kind") == kind:
-                    return {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
-        return CANCELLED
+        return permission_outcome(request, allow=refusal is None)
 
     def next_prompt(self) -> str | None:
         """Return a prompt with the reasons for any rejections since the last prompt."""
@@ -224,3 +219,13 @@ class Turn:
             self._message_id = message_id
         self._chunks.append(text)
         self.listener.saying(text)
+
+
+def permission_outcome(request: Json, *, allow: bool) -> Json:
+    """Return the answer to `session/request_permission` that allows or rejects this one call."""
+    # Never `reject_always`, and `allow_always` last: a CLI writes those into its settings.
+    for kind in ("allow_once", "allow_always") if allow else ("reject_once",):
+        for option in request.get("options") or ():
+            if option.get("kind") == kind:
+                return {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
+    return CANCELLED

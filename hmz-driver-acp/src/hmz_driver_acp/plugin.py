@@ -1,7 +1,15 @@
 """Registers the drivers of the known ACP CLIs with hmz."""
 
-from hmz.flows import ImagesAgentMixin, ToolsAgentMixin
+from hmz.flows import (
+    AskUserHookAgentMixin,
+    ImagesAgentMixin,
+    SteeringAgentMixin,
+    SubagentStartHookAgentMixin,
+    SubagentStopHookAgentMixin,
+    ToolsAgentMixin,
+)
 from hmz.plugins import DriverSpec, PluginSettings, hookimpl
+from hmz_driver_acp import _sealed
 from hmz_driver_acp._profile import MEMORY_MIB
 from hmz_driver_acp._unverified import unverified_specs
 
@@ -48,5 +56,43 @@ def _tested_specs() -> list[DriverSpec]:
             sign_in="run `opencode auth login`",
             oldest_tested="1.19.5",
             memory_mib=MEMORY_MIB,
+        ),
+        DriverSpec(
+            name="grok",
+            implementation="hmz_driver_acp._grok:driver",
+            program="grok",
+            mixins=(
+                SteeringAgentMixin,
+                AskUserHookAgentMixin,
+                SubagentStartHookAgentMixin,
+                SubagentStopHookAgentMixin,
+            ),
+            efforts=("low", "medium", "high", "xhigh"),
+            reports="tokens",
+            resumes=True,
+            forks=True,
+            blocks_tools=True,
+            skills=True,
+            instructions=True,
+            install="npm install -g @xai-official/grok",
+            sign_in="run `grok login`, or set XAI_API_KEY",
+            oldest_tested="1.0.41",
+            sealed=_sealed.GROK,
+        ),
+        DriverSpec(
+            name="gemini",
+            implementation="hmz_driver_acp._gemini:driver",
+            program="gemini",
+            mixins=(ToolsAgentMixin, ImagesAgentMixin),
+            reports="tokens",
+            resumes=True,
+            blocks_tools=True,
+            skills=True,
+            instructions=True,
+            install="npm install -g @google/gemini-cli",
+            sign_in="run `gemini` and enter /auth, or set GEMINI_API_KEY",
+            oldest_tested="0.72.0",
+            memory_mib=MEMORY_MIB,
+            sealed=_sealed.GEMINI,
         ),
     ]

@@ -1,6 +1,6 @@
 """A model provider on loopback that follows a script in the prompt, so agent CLIs run offline.
 
-It speaks Anthropic Messages, OpenAI Responses and OpenAI Chat Completions. The newest user
+It speaks Anthropic Messages, OpenAI Responses, OpenAI Chat Completions and Gemini. The newest user
 message that holds steps is the script; the number of tool results after it selects the step.
 
     [[bash: COMMAND]]     call the CLI's own shell tool

@@ -176,7 +176,37 @@ def _chat_overflow(streams: bool) -> Reply:
     return Reply.json({"error": _CONTEXT_ERROR}, 400)
 
 
+def _gemini_body(step: Step, model: str) -> Json:
+    part: Json = {"text": step.full_text}
+    if step.tool:
+        part = {"functionCall": {"id": _new_id("call"), "name": step.tool, "args": step.arguments}}
+    content = {"role": "model", "parts": [part]}
+    finish = "MAX_TOKENS" if step.is_truncated else "STOP"
+    return {
+        "candidates": [{"index": 0, "content": content, "finishReason": finish}],
+        "modelVersion": model,
+        "usageMetadata": {
+            "promptTokenCount": step.input,
+            "cachedContentTokenCount": step.cached,
+            "candidatesTokenCount": step.tokens - step.reasoning,
+            "thoughtsTokenCount": step.reasoning,
+            "totalTokenCount": step.input + step.tokens,
+        },
+    }
+
+
+def _gemini_events(body: Json) -> Iterator[str]:
+    [candidate] = body["candidates"]
+    opening = {"candidates": [{"index": 0, "content": candidate["content"]}]}
+    ending = {"candidates": [candidate | {"content": {"role": "model", "parts": [{"text": ""}]}}]}
+    for chunk in (opening, body | ending):
+        yield f"data: {json.dumps(chunk)}\n\n"
+
+
+_GEMINI = ApiFormat(_gemini_body, _gemini_events, _chat_overflow)
 _BY_PATH = {
+    ":generateContent": _GEMINI,
+    ":streamGenerateContent": _GEMINI,
     "/messages": ApiFormat(_anthropic_message, _anthropic_events, _anthropic_overflow),
     "/responses": ApiFormat(_responses_body, _responses_events, _responses_overflow),
     "/chat/completions": ApiFormat(_chat_completion, _chat_events, _chat_overflow),

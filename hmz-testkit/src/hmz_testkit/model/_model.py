@@ -63,7 +63,7 @@ class ScriptedModel:
             self._record(request)
         api = api_format_for(request.path)
         if api is None:  # A token-counting endpoint.
-            return Reply.json({"input_tokens": Step.input})
+            return Reply.json({"input_tokens": Step.input, "totalTokens": Step.input})
         if unscripted := goal_verdict(request) or compaction(request):
             self._count_tokens(unscripted)
             return _response(api, unscripted, request)
@@ -95,7 +95,7 @@ class ScriptedModel:
         refusals = step.failures + step.overflows
         if tries <= refusals:
             self._has_overflowed = True
-            return api.overflow(bool(request.body.get("stream")))
+            return api.overflow(request.streams)
         self._count_tokens(step)
         return _response(api, step, request, dropped=tries <= refusals + step.drops)
 
@@ -107,7 +107,7 @@ class ScriptedModel:
 
 def _response(api: ApiFormat, step: Step, request: ModelRequest, dropped: bool = False) -> Reply:
     body = api.body(step, request.model)
-    if request.body.get("stream"):
+    if request.streams:
         content_type, pieces = EVENT_STREAM, list(api.stream(body))
     else:
         text = json.dumps(body)

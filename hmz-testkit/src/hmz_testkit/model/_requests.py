@@ -27,14 +27,23 @@ class ModelRequest:
     @property
     def model(self) -> str:
         """The name of the model that was requested."""
-        return str(self.body.get("model", ""))
+        in_path = self.path.partition("/models/")[2].partition(":")[0]
+        return str(self.body.get("model", in_path))
+
+    @property
+    def streams(self) -> bool:
+        """Whether the reply was requested as server-sent events."""
+        return bool(self.body.get("stream")) or self.path.endswith(":streamGenerateContent")
 
     @property
     def tools(self) -> list[str]:
         """The names of the tools offered. A CLI's own requests, as for a title, offer none."""
         groups = [group for part in (self.body, *_items(self)) for group in part.get("tools") or []]
-        tools = [tool.get("function", tool) for one in groups for tool in one.get("tools", [one])]
-        return [tool["name"] for tool in tools if "name" in tool]
+        members = [one.get("tools", one.get("functionDeclarations", [one])) for one in groups]
+        tools = [tool.get("function", tool) for group in members for tool in group]
+        names = [tool["name"] for tool in tools if "name" in tool]
+        # Grok takes a title as the argument of a tool.
+        return [] if names == ["session_title"] else names
 
     @property
     def prompts(self) -> list[str]:
@@ -85,7 +94,19 @@ def compaction(request: ModelRequest) -> Step | None:
     return Step(is_compaction=True) if is_asked else None
 
 
+def _from_gemini(content: Json) -> Json:
+    """Return one of Gemini's messages in Anthropic's shape."""
+    types = {"functionCall": "tool_use", "functionResponse": "tool_result"}
+    parts = [
+        next(({"type": types[key]} for key in part if key in types), part)
+        for part in content.get("parts", ())
+    ]
+    return {"role": "assistant" if content.get("role") == "model" else "user", "content": parts}
+
+
 def _items(request: ModelRequest) -> list[Json]:
+    if "contents" in request.body:
+        return [_from_gemini(one) for one in request.body["contents"]]
     items = request.body.get("messages") or request.body.get("input") or []
     return [{"role": "user", "content": items}] if isinstance(items, str) else items
 

@@ -18,6 +18,7 @@ _SHELL_TOOLS = (
     "exec_command",
     "shell_command",
     "run_shell_command",
+    "run_terminal_command",
     "Shell",
     "shell",
 )
@@ -118,6 +119,6 @@ def _shell_call(command: str, tools: list[str]) -> tuple[str, Json]:
         return name, {"cmd": command}
     if name == "shell":
         return name, {"command": ["bash", "-c", command]}
-    if name in ("Bash", "bash"):
+    if name in ("Bash", "bash", "run_terminal_command"):
         return name, {"command": command, "description": "scripted"}
     return name, {"command": command}

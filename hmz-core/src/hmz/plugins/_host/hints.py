@@ -7,6 +7,8 @@ DRIVER_DISTRIBUTIONS = {
     "kimi": "hmz-driver-kimi",
     "qwen": "hmz-driver-acp",
     "opencode": "hmz-driver-acp",
+    "grok": "hmz-driver-acp",
+    "gemini": "hmz-driver-acp",
     "cursor-agent": "hmz-driver-acp",
     "mcode": "hmz-driver-acp",
     "mimo": "hmz-driver-acp",

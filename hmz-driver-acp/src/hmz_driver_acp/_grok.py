@@ -1,0 +1,47 @@
+"""The Grok Build profile: how it is started."""
+
+from hmz.flows import PermissionKind
+from hmz.plugins import Driver, Machine, Services, SessionSetup
+from hmz_driver_acp._driver import AcpDriver
+from hmz_driver_acp._grok_cli import GrokCli
+from hmz_driver_acp._profile import Launch, Profile, state_folder
+
+# Each makes model requests that Grok does not report, or that come after the turn has ended.
+_BACKGROUND_REQUESTS = (
+    "GROK_AUTO_WAKE",
+    "GROK_MEMORY",
+    "GROK_PROMPT_SUGGESTIONS",
+    "GROK_SESSION_RECAP",
+    "GROK_TITLE_REFRESH",
+    "GROK_TURN_SUMMARY",
+    "GROK_WORKFLOWS",
+)
+_WEB_FEATURES = ("GROK_BACKEND_SEARCH", "GROK_WEB_FETCH")
+
+
+def driver(services: Services) -> Driver:
+    profile = Profile(
+        name="grok",
+        prepare=_prepare,
+        supports_offline=True,
+        reports="tokens",
+        reports_failures=True,
+        reports_usage=True,
+        usage_scope=None,
+    )
+    return AcpDriver(services, profile, GrokCli)
+
+
+async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
+    offline = setup.fence.permission.online is PermissionKind.NONE
+    off = (
+        *_BACKGROUND_REQUESTS,
+        *_WEB_FEATURES * offline,
+        "GROK_ASK_USER_QUESTION_TIMEOUT_ENABLED",
+    )
+    return Launch(
+        # Its permission requests miss some commands, so its tool hook is the only gate.
+        argv=("grok", "agent", "--no-leader", "--always-approve", "stdio"),
+        variables=dict.fromkeys(off, "0") | {"GROK_DISABLE_AUTOUPDATER": "1"},
+        writable=[state_folder(setup, machine, "GROK_HOME", "~/.grok")],
+    )
