@@ -16,6 +16,7 @@ from hmz.plugins._driver_kit.failures import (
     one_line,
     suppress_and_log,
 )
+from hmz.plugins._driver_kit.files import place_file
 from hmz.plugins._driver_kit.json_lines import JsonLines
 from hmz.plugins._driver_kit.json_rpc import JsonRpc, RpcError
 from hmz.plugins._driver_kit.keychains import keychain_folders
@@ -26,6 +27,7 @@ from hmz.plugins._driver_kit.proxies import no_proxy_for_loopback
 from hmz.plugins._driver_kit.schemas import inline_root_ref, reduce_schema, strict_schema
 from hmz.plugins._driver_kit.server_pool import ServerPool, SharedServer
 from hmz.plugins._driver_kit.setup_warnings import SetupWarnings
+from hmz.plugins._driver_kit.turn_calls import TurnCalls
 from hmz.plugins._driver_kit.turn_status import TURN_STOPPED, TurnStatus
 from hmz.plugins._driver_kit.usage import RunningTotals, UsageReporter
 from hmz.plugins._driver_kit.waiting import Waiter
@@ -160,6 +162,7 @@ __all__ = [
     "Spend",
     "TokenCount",
     "ToolResult",
+    "TurnCalls",
     "TurnListener",
     "TurnStatus",
     "UnreadableMessage",
@@ -193,6 +196,7 @@ __all__ = [
     "near_match",
     "no_proxy_for_loopback",
     "one_line",
+    "place_file",
     "place_skills",
     "reduce_schema",
     "run_shielded",

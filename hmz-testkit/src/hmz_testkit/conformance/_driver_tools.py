@@ -25,9 +25,11 @@ _INSTRUCTIONS = "Always speak as a walrus would."
 _CLAMS_FIELD = "How many clams to weigh."
 _SECRET = "open-sesame-$HOME-4711"
 _SERVER = (sys.executable, str(Path(__file__).with_name("_one_tool_server.py")))
-_PIXEL = bytes.fromhex(
-    "89504e470d0a1a0a0000000d4948445200000001000000010802000000907753de"
-    "0000000c49444154789c63f8cfc0000003010100c9fe92ef0000000049454e44ae426082"
+# 200 pixels a side, because omp enlarges anything smaller.
+_RED_SQUARE = bytes.fromhex(
+    "89504e470d0a1a0a0000000d49484452000000c8000000c8010300000097963cdd00000003504c54"
+    "45ff000019e209370000001c4944415478daedc18100000000c3a0f9535fe1005501000000007c06"
+    "14500001c45ae62b0000000049454e44ae426082"
 )
 # Longer than the limit that `shorten_mcp_timeouts` sets.
 _SLOW_TOOL_SECONDS = 1.5
@@ -200,12 +202,12 @@ class ToolTests:
 
     async def test_images_reach_the_model(self, harness: DriverHarness) -> None:
         harness.needs(ImagesAgentMixin)
-        (harness.project / "shot.png").write_bytes(_PIXEL)
+        (harness.project / "shot.png").write_bytes(_RED_SQUARE)
         if harness.cli.enable_images:
             harness.cli.enable_images()
         async with harness.running() as live:
             assert await live.turn("[[say: red]]", images=["shot.png"]) == "red"
-        assert harness.model.was_told(Image(_PIXEL, "image/png").base64)
+        assert harness.model.was_told(Image(_RED_SQUARE, "image/png").base64)
 
     async def test_an_image_that_would_be_dropped_is_an_error(self, harness: DriverHarness) -> None:
         harness.needs(ImagesAgentMixin)
@@ -213,6 +215,6 @@ class ToolTests:
             skip_undeclared("enable_images")
         async with harness.running() as live:
             with pytest.raises(flows.UnsupportedOperation, match="would drop the images"):
-                await live.turn("Look.", images=[_PIXEL])
+                await live.turn("Look.", images=[_RED_SQUARE])
             assert harness.model.output_tokens == 0
             assert await live.turn("[[say: blind]]") == "blind"

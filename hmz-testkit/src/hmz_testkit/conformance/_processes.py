@@ -52,7 +52,8 @@ class Sleeper:
 
     def __init__(self) -> None:
         self._seconds = f"600.{secrets.randbelow(10**9)}"
-        self.command = f"sleep {self._seconds}"
+        # Through `env`, because omp's shell has a `sleep` of its own, which is not a process.
+        self.command = f"env sleep {self._seconds}"
         orphan = shlex.join([sys.executable, "-ISc", _ORPHAN_SCRIPT, self._seconds])
         self.orphan_command = self.as_stray = f"{orphan} </dev/null >/dev/null 2>&1"
 

@@ -10,7 +10,13 @@ from typing import Self
 
 from hmz_testkit.model._api_formats import ApiFormat, api_format_for
 from hmz_testkit.model._http import EVENT_STREAM, Reply, Server
-from hmz_testkit.model._requests import ModelRequest, compaction, goal_verdict, script_progress
+from hmz_testkit.model._requests import (
+    ModelRequest,
+    compaction,
+    fill_in,
+    goal_verdict,
+    script_progress,
+)
 from hmz_testkit.model._script import ScriptError, Step, parse
 
 
@@ -80,6 +86,7 @@ class ScriptedModel:
         except ScriptError as error:
             return _error(400, "invalid_request_error", str(error))
         step = steps[min(done, len(steps) - 1)]
+        fill_in(step, request)
         self._closed.wait(step.sleep)
         with self._lock:
             self._tries[script, done] += 1

@@ -1,6 +1,7 @@
 """`ModelRequest`, which reads a request the same way in every API format."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -72,6 +73,15 @@ def script_progress(request: ModelRequest) -> tuple[str, int]:
                 if found := last_script(part.get("text") or ""):
                     script, done = found, 0
     return script, done
+
+
+def fill_in(step: Step, request: ModelRequest) -> None:
+    """Replace each tool argument `<<PATTERN>>` with the pattern's last match in the request."""
+    for name, value in step.arguments.items():
+        if isinstance(value, str) and (pattern := re.fullmatch(r"<<(.+)>>", value)):
+            texts = _strings(_items(request))
+            found = [match[0] for text in texts for match in re.finditer(pattern[1], text)]
+            step.arguments[name] = found[-1] if found else value
 
 
 def goal_verdict(request: ModelRequest) -> Step | None:

@@ -13,6 +13,9 @@ DRIVER_DISTRIBUTIONS = {
     "mcode": "hmz-driver-acp",
     "mimo": "hmz-driver-acp",
     "agy": "hmz-driver-acp",
+    "pi": "hmz-driver-pi",
+    "omp": "hmz-driver-pi",
+    "dsh": "hmz-driver-dsh",
     "fake": "hmz-driver-fake",
 }
 ENV_DISTRIBUTIONS = {

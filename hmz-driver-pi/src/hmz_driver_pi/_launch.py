@@ -1,0 +1,92 @@
+"""Starting pi or omp: the command line, the variables and the folders that each needs."""
+
+import json
+import posixpath
+from importlib import resources
+
+from hmz.flows import McpServer, PermissionKind
+from hmz.plugins import Json, Machine, Process, SessionSetup, limits, place_file, place_skills
+
+_OFF = {"enabled": False}
+_OMP_SETTINGS: Json = {
+    # Work that would go on after the turn.
+    "async": _OFF,
+    "launch": _OFF,
+    "goal": _OFF,
+    "lsp": {"shared": False},
+    "bash": {"autoBackground": _OFF},
+    # Model requests whose usage it does not report.
+    "advisor": _OFF,
+    "memory": {"backend": "off"},
+    "images": {"describeForTextModels": False},
+    "features": {"unexpectedStopDetection": "mechanical"},
+    "compaction": {"asyncEnabled": False, "idleEnabled": False},
+    # Shells that no hook would see as Bash, and subagents outside the workdir.
+    "eval": {"py": False, "js": False},
+    "task": {"isolation": _OFF},
+    # A steer waits for the running command, a hook has no time limit and sees only the arguments.
+    "interruptMode": "wait",
+    "extensionHandlers": {"toolCallTimeoutMs": limits.MCP_CALL_SECONDS * 1000},
+    "tools": {"intentTracing": False},
+    # Each of these is already about ten requests.
+    "retry": {"maxRetries": 1, "waitForUsageReset": False},
+}
+_OMP_OFFLINE = {"web_search": _OFF, "fetch": _OFF, "browser": _OFF}
+
+
+async def launch(
+    cli: str, setup: SessionSetup, machine: Machine, *, resume: str | None, fork: bool
+) -> Process:
+    """Start `cli` on a new session, or on the session file `resume`, or on a copy of it."""
+    source = resources.files("hmz_driver_pi").joinpath("extension.js").read_bytes()
+    skills = await place_skills(machine, setup.skills) if setup.skills else None
+    settings = {
+        "cli": cli,
+        "instructions": await place_file(machine, "role.md", setup.instructions.encode()),
+        "servers": {name: _server(one) for name, one in setup.mcp_servers.items()},
+        "callSeconds": limits.MCP_CALL_SECONDS,
+    }
+    options = {
+        "--mode": "rpc",
+        "--extension": await place_file(machine, "hmz.js", source),
+        "--model": setup.model,
+        "--thinking": setup.effort,
+        "--fork" if fork else "--session" if cli == "pi" else "--resume": resume,
+    }
+    flags = []
+    if cli == "pi":
+        options["--skill"] = skills
+    else:
+        options["--config"] = await place_file(machine, "omp.yml", _omp_settings(setup, skills))
+        flags = ["--approval-mode=yolo", "--no-title", "--allow-home"]
+    words = [word for name, value in options.items() if value for word in (name, value)]
+    return await setup.launch(
+        machine,
+        [cli, *words, *flags],
+        # OMP_MCP_TIMEOUT_MS would override the role's servers' lack of a time limit.
+        variables={"HMZ_PI_SETTINGS": json.dumps(settings), "OMP_MCP_TIMEOUT_MS": None},
+        writable=_state_folders(cli, setup, machine),
+    )
+
+
+def _server(server: McpServer) -> Json:
+    if server.url:
+        return {"type": "http", "url": server.url, "headers": dict(server.headers)}
+    command, *args = server.command
+    return {"type": "stdio", "command": command, "args": args, "env": dict(server.variables)}
+
+
+def _omp_settings(setup: SessionSetup, skills: str | None) -> bytes:
+    offline = setup.fence.permission.online is PermissionKind.NONE
+    folders = {"customDirectories": [skills]} if skills else {}
+    settings = _OMP_SETTINGS | {"skills": {"enableSkillCommands": False, **folders}}
+    return json.dumps(settings | (_OMP_OFFLINE if offline else {})).encode()
+
+
+def _state_folders(cli: str, setup: SessionSetup, machine: Machine) -> list[str]:
+    variables = {**machine.variables, **setup.variables}
+    named = [variables.get(f"PI_CODING_AGENT_{name}") for name in ("DIR", "SESSION_DIR")]
+    folders = [one if one[0] == "~" else posixpath.join(setup.workdir, one) for one in named if one]
+    home = variables.get("HOME") or machine.home
+    own = ".pi" if cli == "pi" else variables.get("PI_CONFIG_DIR") or ".omp"
+    return [f"{home}/{own}", *folders]
