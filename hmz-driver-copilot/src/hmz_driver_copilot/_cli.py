@@ -101,7 +101,8 @@ class Cli:
             reason = await turn.refusal(data["permissionRequest"])
             if await self._is_over(turn):
                 reason = TURN_STOPPED
-            result = {"kind": "reject", "feedback": reason} if reason else {"kind": "approve-once"}
+            refusal = {"kind": "reject", "feedback": reason}
+            result = {"kind": "approve-once"} if reason is None else refusal
             method = "session.permissions.handlePendingPermissionRequest"
             await self.call(method, requestId=data["requestId"], result=result)
 
