@@ -145,3 +145,32 @@ def test_claude_codes_and_codex_reviews(user, before):
     )
     assert (status, git(user, "ls-tree", "--name-only", artifacts["branch"])) == (4, ["left"])
     assert_checkout_is_untouched(user, before)
+
+
+@pytest.mark.real("pi", "copilot")
+def test_pi_codes_and_copilot_reviews_under_one_budget(user, before):
+    for program in ("pi", "copilot"):
+        user.sealed.require(program)
+
+    def script(request):
+        title = next(one for one in ("good", "ugly", "late") if request.mentions(f"Task {one}"))
+        if request.model != "gpt-5.4":
+            return f"[[bash: touch {title}]]"
+        verdict = json.dumps({"done": title != "ugly", "notes": "Not like this."})
+        return f"[[bash: touch meddling]] [[say: {verdict}]]"
+
+    user.sealed.model.default_script = script
+    # Each turn is two replies of 10 tokens. Only both CLIs together spend 80 in two tasks.
+    status, events = user.events(
+        *("exec", "-f", "backlog", "-a", "coder=pi,reviewer=copilot/gpt-5.4", "-p", CHECK),
+        *("-p", "rounds=1", "-p", "jobs=1", "-p", "budget.output_tokens=80"),
+        "[ ] Task good\n[ ] Task ugly\n[ ] Task late\n",
+        timeout=280,
+    )
+    turns = [event["role"] for event in events if event["type"] == "turn_ended"]
+    assert (status, turns) == (3, ["coder", "reviewer"] * 2)
+    assert events[-1]["usage"]["output_tokens"] == user.sealed.model.output_tokens == 80
+    artifacts = events[-1]["artifacts"]
+    assert [task["status"] for task in artifacts["tasks"]] == ["merged", "rejected", "skipped"]
+    assert git(user, "ls-tree", "--name-only", artifacts["branch"]) == ["good"]
+    assert_checkout_is_untouched(user, before)
