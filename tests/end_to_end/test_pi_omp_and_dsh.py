@@ -51,7 +51,7 @@ def test_checklist_runs_on_the_chosen_model_and_is_priced(user, cli):
     (sealed.project / "TASK.md").write_text("- [ ] add\n- [ ] subtract\n")
     user.write_settings(f'[prices."{MODELS[cli]}"]\ninput = 1e4\noutput = 1e5\ncache_read = 1e3')
     counts = "[[input: 100]] [[cached: 60]] [[tokens: 7]]"
-    task = f"{counts} [[bash: python tick.py]] {counts} [[say: ticked]]"
+    task = f"{counts} [[bash: python tick.py; env]] {counts} [[say: ticked]]"
     options = ("-a", f"{cli}/{MODELS[cli]}:low", "-p", "budget.cost=10")
 
     status, events = user.events("exec", "-f", "checklist.py", *options, task)
@@ -62,6 +62,8 @@ def test_checklist_runs_on_the_chosen_model_and_is_priced(user, cli):
     assert ended["usage"]["cost"] == pytest.approx(4 * (0.4 + 0.06 + 0.7))
     assert len(sealed.model.requests) == 4, "a request was made that is not reported"
     for request in sealed.model.requests:
+        assert not request.mentions("HMZ_PI_SETTINGS={"), "commands inherit the servers' secrets"
+        assert not request.mentions("xd://debug")
         assert MODELS[cli].endswith(request.model)
         assert 'effort": "low"' in json.dumps(request.body)
 

@@ -23,6 +23,7 @@ _OMP_SETTINGS: Json = {
     "compaction": {"asyncEnabled": False, "idleEnabled": False},
     # Shells that no hook would see as Bash, and subagents outside the workdir.
     "eval": {"py": False, "js": False},
+    "debug": _OFF,
     "task": {"isolation": _OFF},
     # A steer waits for the running command, a hook has no time limit and sees only the arguments.
     "interruptMode": "wait",

@@ -7,8 +7,9 @@ const NO_ANSWER = "Nobody answered. Use your own judgement.";
 
 function takeSettings() {
   const settings = JSON.parse(process.env.HMZ_PI_SETTINGS);
-  // It has the MCP servers' secrets, which the agent's commands must not inherit.
-  delete process.env.HMZ_PI_SETTINGS;
+  // It has the MCP servers' secrets, which the agent's commands must not inherit. Emptied,
+  // because omp's shell would take a deleted variable from the process's original environment.
+  process.env.HMZ_PI_SETTINGS = "";
   return { ...settings, instructions: readFileSync(settings.instructions, "utf8") };
 }
 
