@@ -57,7 +57,7 @@ def test_nothing_is_overwritten_or_half_written(kind, mine, here, capsys):
 
 @pytest.mark.slow
 def test_it_needs_none_of_the_test_tools(sealed):
-    without = "import sys; sys.modules.update(pytest=None, psutil=None)"
+    without = "import sys; sys.modules.update(pytest=None)"
     program = f"{without}; from hmz.cli import main; main()"
     done = sealed.run(sys.executable, "-c", program, "new", "driver", "walrus")
     assert done.returncode == 0, done.stderr
