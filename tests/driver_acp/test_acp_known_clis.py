@@ -2,10 +2,19 @@ import asyncio
 import json
 import threading
 import time
+import tomllib
 
 import pytest
 
-from hmz.flows import Budget, HarnessThrottled, ModelUnavailable, PreToolUseHookResult
+from hmz.flows import (
+    Budget,
+    HarnessRefused,
+    HarnessThrottled,
+    ModelUnavailable,
+    Permission,
+    PermissionKind,
+    PreToolUseHookResult,
+)
 from hmz.plugins import events
 from hmz_driver_acp._cli import Cli
 from hmz_testkit.conformance import CliUnderTest, DriverHarness, tool
@@ -161,6 +170,68 @@ async def test_grok_warns_that_compacting_is_not_counted(sealed):
         await live.turn("[[input: 190000]] [[say: full]]")
         await live.turn("And now?")
     assert any("compacted its history" in one.text for one in harness.seen(events.Notice))
+
+
+@pytest.mark.real("grok")
+async def test_grok_takes_a_model_and_an_effort_and_keeps_the_users_settings(runner, sealed):
+    sealed.require("grok")
+    file = sealed.home / ".grok/config.toml"
+    other = file.read_text().partition("[model.scripted]")[2].replace('l = "scripted', 'l = "other')
+    deny = '[permission]\ndeny = ["Bash(touch *)"]\n'
+    before = f"{file.read_text()}{deny}[model.other]{other}supports_reasoning_effort = true\n"
+    file.write_text(before)
+    sealed.export(GROK_WEB_FETCH="1")
+
+    async def work(agent, session, workspace):
+        await agent.run("[[bash: touch denied]] [[bash: mkdir allowed]]", session=session)
+        assert "web_fetch" in sealed.model.agent_requests[-1].tools
+        offline = agent.derive(permission=Permission(online=PermissionKind.NONE))
+        await agent.run("Hello.", session=await agent.fork(session))
+        await offline.run("Hello.", session=session)
+        assert not {"web_fetch", "scheduler_create"} & {*sealed.model.agent_requests[-1].tools}
+
+    await runner("grok/other:low", work)
+    assert {path.name for path in sealed.project.iterdir()} == {".git", "allowed"}
+    asked = {(one.model, one.body.get("reasoning_effort")) for one in sealed.model.agent_requests}
+    assert asked == {("other", "low")}
+    # Grok itself adds this table on its first start.
+    assert tomllib.loads(file.read_text()) | {"marketplace": {}} == tomllib.loads(
+        f"{before}[marketplace]"
+    )
+
+
+@pytest.mark.real("gemini")
+async def test_gemini_keeps_the_users_deny_rules_and_node_options(runner, sealed):
+    sealed.require("gemini")
+    (policies := sealed.home / ".gemini/policies").mkdir()
+    (policies / "mine.toml").write_text(
+        '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = "touch"\n'
+        'decision = "deny"\npriority = 100\n'
+    )
+    file = sealed.home / ".gemini/settings.json"
+    before = configure(file, tools={"sandbox": "docker"})
+    sealed.export(NODE_OPTIONS="--no-warnings")
+    await runner.ask("gemini", "[[bash: touch denied]] [[bash: printenv NODE_OPTIONS > allowed]]")
+    assert {path.name for path in sealed.project.iterdir()} == {".git", "allowed"}
+    assert (sealed.project / "allowed").read_text() == "--no-warnings\n"
+    assert any("tools.sandbox" in text for text in runner.seen("notice", "text"))
+    assert file.read_text() == before
+
+
+@pytest.mark.real("gemini")
+async def test_gemini_with_no_key_is_refused(runner, sealed):
+    sealed.require("gemini")
+    sealed.unset("GEMINI_API_KEY")
+    with pytest.raises(HarnessRefused, match="GEMINI_API_KEY"):
+        await runner.ask("gemini", "Hello.")
+
+
+@pytest.mark.real("grok")
+async def test_grok_with_no_key_is_refused(runner, sealed):
+    sealed.require("grok")
+    (sealed.home / ".grok/config.toml").write_text("[features]\nremote_fetch = false")
+    with pytest.raises(HarnessRefused, match="XAI_API_KEY"):
+        await runner.ask("grok", "Hello.")
 
 
 @pytest.mark.real("gemini")
