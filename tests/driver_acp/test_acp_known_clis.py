@@ -15,7 +15,7 @@ from hmz.flows import (
     PermissionKind,
     PreToolUseHookResult,
 )
-from hmz.plugins import events
+from hmz.plugins import TOOL_SERVER, events
 from hmz_driver_acp._cli import Cli
 from hmz_testkit.conformance import CliUnderTest, DriverHarness, tool
 from hmz_testkit.conformance._harness import READ_ONLY, spy_hook
@@ -159,6 +159,31 @@ async def test_grok_takes_a_steer_that_comes_during_a_request(sealed, step):
             steered.set()
         assert await turn == "ok"
     assert [one.mentions("Mind the orca.") for one in sealed.model.agent_requests] == [False, True]
+
+
+@pytest.mark.real("grok")
+async def test_grok_shows_the_hook_each_calls_real_name_and_arguments(sealed):
+    harness, seen = DriverHarness(CliUnderTest("grok"), sealed), []
+    extra = {"tool_name": "run_terminal_command", "tool_input": {"command": "ls"}}
+    name, given = f"{TOOL_SERVER}__weigh", {"count": 1}
+    (call := sealed.project / "call").write_text(
+        json.dumps({"tool_name": name, "tool_input": given})
+    )
+    (arguments := sealed.project / "arguments").write_text(json.dumps(given))
+    steps = (
+        tool("run_terminal_command", command="true", description="Nothing.", **extra),
+        tool("use_tool", file=str(call)),
+        tool("use_tool", tool_name=name, tool_input_file=str(arguments)),
+    )
+
+    def weigh(count: int):
+        """Weighs."""
+
+    async with harness.running(attributes={"_tools": (weigh,)}) as live:
+        live.agent.on_pre_tool_use(spy_hook(seen))
+        await live.turn(" ".join(steps))
+    assert (seen[0].tool, seen[0].input["command"]) == ("Bash", "true")
+    assert [(one.tool, one.input) for one in seen[1:]] == [("weigh", given)] * 2
 
 
 @pytest.mark.real("grok")

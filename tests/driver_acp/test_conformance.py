@@ -106,6 +106,8 @@ class TestGrok(DriverSuite):
             concurrent_turns=CONCURRENT_TURNS,
             reports_failed_tools=True,
             delete_transcripts=partial(shutil.rmtree, sealed.home / ".grok/sessions"),
+            mcp_tool="{}__{}".format,
+            call_mcp_tool=lambda name, **given: tool("use_tool", tool_name=name, tool_input=given),
             marks_truncation=True,
             takes_any_prompt=True,
             avoids_proxy=True,

@@ -4,6 +4,7 @@ from hmz.flows import PermissionKind
 from hmz.plugins import Driver, Machine, Services, SessionSetup
 from hmz_driver_acp._driver import AcpDriver
 from hmz_driver_acp._grok_cli import GrokCli
+from hmz_driver_acp._grok_mcp import require_servers
 from hmz_driver_acp._profile import Launch, Profile, state_folder
 
 # Each makes model requests that Grok does not report, or that come after the turn has ended.
@@ -28,6 +29,8 @@ def driver(services: Services) -> Driver:
         reports_failures=True,
         reports_usage=True,
         usage_scope=None,
+        mcp_tool_format="{server}__{tool}",
+        require_servers=require_servers,
     )
     return AcpDriver(services, profile, GrokCli)
 

@@ -20,11 +20,13 @@ from hmz.plugins import (
     Spend,
     TokenCount,
     WireMessage,
+    limits,
     place_skills,
     suppress_and_log,
 )
 from hmz_driver_acp._cli import Cli
 from hmz_driver_acp._failures import error_text
+from hmz_driver_acp._grok_mcp import describe_tools
 from hmz_driver_acp._resume_token import ResumeToken
 from hmz_driver_acp._turn import Turn
 
@@ -115,8 +117,14 @@ class GrokCli(Cli):
         hooks = [{"hookCallbackIds": ["hmz"], "timeout": _HOOK_SECONDS}]
         agent = {"name": "hmz", "description": "Unattended.", "disallowedTools": self._disabled}
         meta: Json = {"x.ai/hooks": {"PreToolUse": hooks}, "agentProfile": agent}
-        if setup.instructions:
-            meta["rules"] = setup.instructions
+        tools = await describe_tools(setup, machine, self._services)
+        if rules := "\n\n".join(filter(None, (setup.instructions, tools))):
+            meta["rules"] = rules
+        timeouts = {
+            "startupTimeoutMs": limits.MCP_START_SECONDS * 1000,
+            "toolTimeoutMs": limits.MCP_CALL_SECONDS * 1000,
+        }
+        meta["mcpConfig"] = dict.fromkeys(setup.mcp_servers, timeouts)
         if setup.skills:
             meta["pluginDirs"] = [await place_skills(machine, setup.skills, under="skills")]
         return {"_meta": meta}
@@ -237,11 +245,22 @@ class GrokCli(Cli):
 
 
 def _as_standard_call(update: Json) -> Json:
-    """Return a tool call's update with its kind and exit status where other CLIs have them."""
+    """Return a tool call's update with its name, kind and outcome where other CLIs have them."""
     update = dict(update)
     if update.get("title") == "run_terminal_command":
         update["kind"] = "execute"
+    match update.get("rawInput"):
+        case {"tool_name": str(name), "tool_input": arguments}:
+            # Not for any other tool, or extra arguments could hide its real ones from the hook.
+            if "__" in name and update.get("title") in ("use_tool", name):
+                update |= {"title": name, "rawInput": arguments}
+    # A call whose arguments are in a file is only known once Grok has read that, and asks the hook.
+    title = str(update.get("title"))
+    if title == "use_tool" or title.startswith("Read MCP source: "):
+        update |= {"title": None, "rawInput": None}
     match update.get("rawOutput"):
+        case {"type": "MCP", "output": dict(output)}:
+            update["rawOutput"] = "\n".join(map(str, output.values()))
         case {"type": "Bash", "exit_code": status}:
             update["rawOutput"] = {"exitCode": status} if status else None
     return update

@@ -62,6 +62,7 @@ def _tested_specs() -> list[DriverSpec]:
             implementation="hmz_driver_acp._grok:driver",
             program="grok",
             mixins=(
+                ToolsAgentMixin,
                 SteeringAgentMixin,
                 AskUserHookAgentMixin,
                 SubagentStartHookAgentMixin,

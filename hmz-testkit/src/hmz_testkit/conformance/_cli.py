@@ -104,6 +104,7 @@ class CliUnderTest:
         takes_any_prompt: Whether any string reaches the model as text, even an empty one.
         avoids_proxy: Whether the driver keeps its loopback traffic away from the user's proxy.
         mcp_tool: The name by which the model calls a tool, given its MCP server's and its own.
+        call_mcp_tool: The step that calls it, given that name and keyword arguments.
         shorten_mcp_timeouts: Sets the user's time limits on an MCP call to one second.
         enable_images: Changes the settings so that the model takes images, if at first it does not.
         crowd: The older name of `concurrent_turns`.
@@ -136,5 +137,6 @@ class CliUnderTest:
     takes_any_prompt: bool = field(default=False, kw_only=True)
     avoids_proxy: bool = field(default=False, kw_only=True)
     mcp_tool: Callable[[str, str], str] = field(default="mcp__{}__{}".format, kw_only=True)
+    call_mcp_tool: Callable[..., str] = field(default=tool, kw_only=True)
     shorten_mcp_timeouts: Callable[[], object] | None = field(default=None, kw_only=True)
     enable_images: Callable[[], object] | None = field(default=None, kw_only=True)

@@ -15,7 +15,6 @@ from pydantic import BaseModel, Field
 from hmz import flows
 from hmz.flows import Cli, CliCommand, ImagesAgentMixin, McpServer, Tool, ToolsAgentMixin
 from hmz.plugins import TOOL_SERVER, Image, events
-from hmz_testkit.conformance._cli import tool
 from hmz_testkit.conformance._harness import DriverHarness, spy_hook
 from hmz_testkit.conformance._one_tool_server import FIELD, PASSWORD_NAME, serve_http
 from hmz_testkit.conformance._running_flow import skip_undeclared
@@ -53,8 +52,8 @@ _WEIGH = Tool("weigh-clams", "Weighs clams.", _weigh, _Clams)
 _SCALE = Cli("scale", "A scale.", [CliCommand("weigh", "Weighs clams.", _weigh, _Clams)])
 
 
-def _call(harness: DriverHarness, name: str, **arguments: object) -> str:
-    return tool(harness.cli.mcp_tool(TOOL_SERVER, name), **arguments)
+def _call(harness: DriverHarness, name: str, on: str = TOOL_SERVER, **arguments: object) -> str:
+    return harness.cli.call_mcp_tool(harness.cli.mcp_tool(on, name), **arguments)
 
 
 def _files_with(text: str, folder: Path) -> list[Path]:
@@ -116,7 +115,7 @@ class ToolTests:
         told = harness.model.was_told
 
         async def use_all(live: Any, session: flows.Session, count: int) -> None:
-            gate = tool(harness.cli.mcp_tool("zoo", "open"), gate="north")
+            gate = _call(harness, "open", on="zoo", gate="north")
             program = f"[[bash: scale weigh --count {count + 1}]]"
             await live.turn(f"{_call(harness, _WEIGH.name, count=count)} {program} {gate}", session)
             assert told(f"weigh {count * 7} grams")
@@ -161,7 +160,7 @@ class ToolTests:
             servers = {"far-zoo": McpServer(url=url, headers={PASSWORD_NAME: _SECRET})}
             async with harness.running(attributes={"_mcp_servers": servers}) as live:
                 live.agent.on_pre_tool_use(spy_hook(asked))
-                await live.turn(tool(harness.cli.mcp_tool("far-zoo", "open"), gate="north"))
+                await live.turn(_call(harness, "open", on="far-zoo", gate="north"))
         assert harness.model.was_told(f"Say {_SECRET}.")
         assert [(one.tool, one.input) for one in asked] == [
             ("mcp__far-zoo__open", {"gate": "north"})
