@@ -37,8 +37,10 @@ def enable_images(models):
 
 
 def describe(name, folder, models, settings, request, **own):
-    # Two short prompts. Neither CLI compacts while the whole history counts as recent.
-    change(folder / settings, compaction={"keepRecentTokens": 11})
+    # Two short prompts: neither CLI compacts while the whole history counts as recent. pi would
+    # then also compact after a truncated answer, which the scripted model does not count as served.
+    if name == "omp" or "compacted" in request.node.name:
+        change(folder / settings, compaction={"keepRecentTokens": 11})
     if "notification" in request.node.name:
         add_extension(folder)
     return CliUnderTest(
