@@ -15,6 +15,8 @@ from hmz_web._guards.tokens import Tokens
 from hmz_web._server import create_server, listen
 
 ASKING = '''\
+import asyncio
+from pathlib import Path
 from typing import Literal
 from pydantic import BaseModel, Field
 from hmz.flows import *
@@ -44,6 +46,14 @@ async def asking(task, *, agents, envs, params, ctx):
             if number % 200 == 0:
                 await ask("More?")
         return None
+    if task == "tidy":
+        try:
+            await ask("Merge it?")
+        finally:
+            Path("tidying").touch()
+            while Path("tidying").exists():
+                await asyncio.sleep(0.02)
+            Path("tidied").touch()
     if task == "loop":
         for prompt in ("[[say: ok]]", "[[sleep: 600]] [[say: ok]]"):
             await agent.run(prompt, session=await agent.spawn())

@@ -45,6 +45,20 @@ def test_a_run_starts_from_the_form_or_is_refused_with_the_reason(web, detach):
     assert "$6.00" in started["message"]
 
 
+def test_a_second_stop_lets_the_run_clean_up(web, detach, sealed, wait_until):
+    run = detach("tidy", "-p", "budget.cost=1")
+    for attempt in ("first", "resumed"):
+        if attempt == "resumed":
+            assert web.post(f"/runs/{run}/resume", **{"budget.cost": "1"}).status_code == 200
+        web.wait_for(run, lambda run: run.questions)
+        assert web.post(f"/runs/{run}/stop").json()["message"] == "Asked the run to stop."
+        wait_until((sealed.project / "tidying").exists)
+        assert "is cleaning up" in web.post(f"/runs/{run}/stop").json()["message"]
+        (sealed.project / "tidying").unlink()
+        assert web.wait_for(run, has_ended).status == "stopped"
+        (sealed.project / "tidied").unlink()
+
+
 def test_a_stopped_run_resumes_with_the_limits_of_the_form(web, detach):
     run = detach("ask", "-p", "budget.cost=1,budget.duration=1h")
     assert "no agent is working" in web.post(f"/runs/{run}/steer", text="hello").text
