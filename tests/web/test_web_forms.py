@@ -85,3 +85,22 @@ def test_only_a_listed_flow_of_a_known_project_is_loaded(web, sealed):
     assert web.get(f"/new/setup?flow={elsewhere}").status_code == 404
     assert web.get(f"/new?project={sealed.root}").status_code == 404
     assert not elsewhere.with_suffix(".py.ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "shown"), [({}, ""), ({"max_cost": 7}, "7"), ({"max_cost": None}, "inf")]
+)
+def test_the_resume_form_shows_the_ceiling_that_the_run_keeps(web, record, options, shown):
+    run = record(status="stopped", budget={"cost": 1}, options=options)
+    assert ceiling_in(web.get(f"/runs/{run}/resume")) == shown
+
+
+@pytest.mark.slow
+def test_a_new_runs_form_shows_the_ceiling_of_the_settings(web):
+    (folder := web.hmz.folder / ".hmz").mkdir(exist_ok=True)
+    (folder / "config.toml").write_text("max_cost = 500")
+    assert ceiling_in(web.get("/new/setup?flow=chat")) == "500"
+
+
+def ceiling_in(response):
+    return re.search(r'name="max_cost"[^>]* value="([^"]*)"', response.text)[1]

@@ -15,8 +15,8 @@ _LIMITS = {
 }
 
 
-def new_run_fields(default: Budget) -> list[Field]:
-    return _fields({name: default.limit(name) for name in _LIMITS}, None)
+def new_run_fields(default: Budget, max_cost: float | None) -> list[Field]:
+    return _fields({name: default.limit(name) for name in _LIMITS}, max_cost)
 
 
 def resume_fields(started: events.RunStarted, usage: Mapping[str, Any]) -> list[Field]:
@@ -31,6 +31,8 @@ def resume_fields(started: events.RunStarted, usage: Mapping[str, Any]) -> list[
         # A ceiling at or below the new limit would cut off the turns that it lets finish.
         growth = limits["cost"] / started.budget["cost"] if started.budget.get("cost") else 1
         max_cost = _above(usage["cost"], max_cost * growth)
+    elif "max_cost" in started.options:
+        max_cost = math.inf  # How `--max-cost inf` is recorded.
     return _fields(limits, max_cost)
 
 

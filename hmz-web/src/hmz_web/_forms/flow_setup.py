@@ -40,7 +40,9 @@ class FlowSetup:
             "Agents": [field for role in roles for field in self._agent_fields(role)],
             "Params": schema_fields(self._params_schema(), self._defaults.params),
             "Environments": [self._env_field(role) for role in self.flow.env_roles.values()],
-            "Budget": new_run_fields(self._hmz.settings.default_budget),
+            "Budget": new_run_fields(
+                self._hmz.settings.default_budget, self._hmz.settings.max_cost
+            ),
         }
         return {title: fields for title, fields in sections.items() if fields}
 
