@@ -71,6 +71,11 @@ async def test_a_one_cli_role_takes_that_cli_and_no_other(role, harness):
         await fakes.run_fake(published, agents={"one": fakes.FakeAgentDriver("claude")})
 
 
+@pytest.mark.parametrize("name", ["copilot", "gemini"])
+def test_the_enum_has_the_clis_that_no_role_class_names(name):
+    assert HarnessKind(name).name == name.upper()
+
+
 @pytest.mark.parametrize(("harness", "backend"), [("cursor-agent", "ssh"), ("walrus", "floe")])
 async def test_any_name_is_a_string_with_a_value(harness, backend):
     got = await fakes.run_fake(

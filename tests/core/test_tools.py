@@ -38,6 +38,7 @@ class Size(Enum):
 class Ticket(BaseModel):
     title: str = Field(description="100% of what it says.")
     urgent: bool = True
+    no_mail: bool = False
     due_in: int | None = None
     size: Size = Size.SMALL
     rank: Literal[1, 2] = 1
@@ -307,6 +308,8 @@ TIX = Cli(
     ("line", "status", "text"),
     [
         ("file --title 12 --no-urgent", 0, '{"title": "12", "urgent": false}\n'),
+        ("file --title a --urgent --no-mail", 0, '"urgent": true, "no_mail": true'),
+        ("file --title a --no-no-mail", 0, '"no_mail": false'),
         ("file --title a --due-in 3 --rank 2", 0, '"due_in": 3, "rank": 2'),
         ("file --title a --labels x 1 --labels z", 0, '"labels": ["x", "1", "z"]'),
         ('file --title a --size large --links {"b":1}', 0, '"size": "large", "links": {"b": 1}'),
@@ -414,6 +417,19 @@ async def test_a_deny_rule_names_an_mcp_tool_however_a_cli_spells_it(stage, talk
     assert await stage.run(talk(), "guarded", deny=("*open-gate",)) == [
         "[True, True, False, False]"
     ]
+
+
+async def test_an_mcp_secret_is_hidden_before_its_first_session_opens(define):
+    servers = {"zoo": McpServer(command=["zoo"], variables={"WORD": "open-sesame"})}
+
+    @define(agents={"agent": role(ToolsAgentMixin, _mcp_servers=servers)})
+    async def telling(agent):
+        await agent.run("Say open-sesame.", session=await agent.spawn())
+
+    seen = []
+    await run_fake(telling, observers=[seen.append])
+    prompts = [one.prompt for one in seen if isinstance(one, events.TurnStarted)]
+    assert prompts == ["Say [secret zoo.WORD]."]
 
 
 async def test_a_running_tool_is_not_silence(define, engine_config):

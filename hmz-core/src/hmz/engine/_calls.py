@@ -183,6 +183,9 @@ class Call:
             parent._call_counts[digest] += 1
             scope.key = f"{digest}.{parent._call_counts[digest]}"
             scope.ledger = Ledger(scope.label, budget, parent._scope.ledger)
+        # A command or a prompt may quote one before any session has opened.
+        for role in flow.agent_roles.values():
+            engine.session_setups.hide_secrets(role.mcp_servers)
         scope.number = next(engine.call_numbers)
         scope.workdirs = CallWorkdirs(
             engine.workdir_outcomes,

@@ -36,6 +36,15 @@ class _Parser(argparse.ArgumentParser):
         raise ParserExit(BAD_USAGE, f"{self.format_usage()}{self.prog}: error: {message}\n")
 
 
+class _Switch(argparse.BooleanOptionalAction):
+    """Like its base, which takes the flag of a field such as `no_verify` for a negation."""
+
+    def __call__(
+        self, parser: object, namespace: object, values: object, option_string: str | None = None
+    ) -> None:
+        setattr(namespace, self.dest, option_string in _flags_of(self.dest))
+
+
 def parse_command_line(cli: Cli, words: Sequence[str]) -> tuple[CliCommand, Json]:
     """Return the command that `words` name, and its arguments as JSON values.
 
@@ -61,7 +70,7 @@ def _add_flag(parser: argparse.ArgumentParser, name: str, schema: Json) -> None:
     forms = _forms_of(field, schema)
     options: dict[str, Any] = {}
     if [form.get("type") for form in forms] == ["boolean"]:
-        options["action"] = argparse.BooleanOptionalAction
+        options["action"] = _Switch
     else:
         if [form.get("type") for form in forms] == ["array"]:
             options |= {"action": "extend", "nargs": "*"}
@@ -73,13 +82,17 @@ def _add_flag(parser: argparse.ArgumentParser, name: str, schema: Json) -> None:
         options["metavar"] = f"{{{choices}}}" if choices else name.upper()
     default = f"(default: {json.dumps(field['default'])})" if "default" in field else ""
     parser.add_argument(
-        *dict.fromkeys((f"--{name.replace('_', '-')}", f"--{name}")),
+        *_flags_of(name),
         dest=name,
         required=name in schema.get("required", ()),
         default=argparse.SUPPRESS,
         help=_literal(f"{field.get('description', '')} {default}".strip()),
         **options,
     )
+
+
+def _flags_of(name: str) -> list[str]:
+    return list(dict.fromkeys((f"--{name.replace('_', '-')}", f"--{name}")))
 
 
 def _forms_of(field: Json, schema: Json) -> list[Json]:

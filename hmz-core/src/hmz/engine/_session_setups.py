@@ -37,6 +37,11 @@ class SessionSetups:
         self._toolboxes = Toolboxes(services)
         self._hide = hide
 
+    def hide_secrets(self, servers: Mapping[str, McpServer]) -> None:
+        """Keep these servers' secrets out of the run's later events and its log."""
+        for name, server in servers.items():
+            self._hide(name, _secrets_of(server))
+
     async def complete(
         self,
         setup: SessionSetup,
@@ -56,8 +61,7 @@ class SessionSetups:
             raise CapabilityMissing(
                 f"a plugin gave {role!r} tools, which {driver.name} cannot take"
             )
-        for name, server in setup.mcp_servers.items():
-            self._hide(name, _secrets_of(server))
+        self.hide_secrets(setup.mcp_servers)
         if not (setup.tools or setup.clis):
             return setup, None
         if not opening.machine.can_forward:
