@@ -310,6 +310,22 @@ def test_a_process_that_cannot_write_the_record_is_refused(user, sealed, detach)
     assert json.loads(subprocess.check_output(client)) == {"number": 1}
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_another_user_is_refused(user, sealed, detach):
+    run = detach("ask")
+    questions(user)
+    become = "import array, glob, json, os, socket, sys; os.chdir(sys.argv[1]); os.setuid(65534)\n"
+    runs = sealed.hmz_home / "runs"
+    client = [sys.executable, "-c", become + CLIENT.replace("os.chdir(sys.argv[1])", ""), runs]
+    # As if the user had opened the folder to everyone, and then its files.
+    runs.chmod(0o755)
+    (runs / f"{run}.jsonl").chmod(0o644)
+    assert b"PermissionError" in subprocess.run(client, capture_output=True).stderr
+    (runs / f"{run}.sock").chmod(0o666)
+    assert b"only the user" in subprocess.check_output(client)
+    assert len(listed(sealed)[0]["questions"]) == 1
+
+
 def test_a_run_that_an_agent_detaches_stays_in_its_fence_and_ends_with_it(user, sealed, detach):
     outside = sealed.home / "outside"
     inner = f"[[bash: touch {outside}; touch tried; sleep 600]]"

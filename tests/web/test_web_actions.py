@@ -5,6 +5,7 @@ import re
 import pytest
 
 from hmz.plugins import events
+from hmz.sdk import Hmz
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +52,10 @@ def test_a_second_stop_lets_the_run_clean_up(web, detach, sealed, wait_until):
         if attempt == "resumed":
             assert web.post(f"/runs/{run}/resume", **{"budget.cost": "1"}).status_code == 200
         web.wait_for(run, lambda run: run.questions)
-        assert web.post(f"/runs/{run}/stop").json()["message"] == "Asked the run to stop."
+        if attempt == "first":
+            assert web.post(f"/runs/{run}/stop").json()["message"] == "Asked the run to stop."
+        else:
+            Hmz().runs.stop(run)
         wait_until((sealed.project / "tidying").exists)
         assert "is cleaning up" in web.post(f"/runs/{run}/stop").json()["message"]
         (sealed.project / "tidying").unlink()

@@ -52,10 +52,8 @@ class WatchedRun:
         await self._control.answer(answer, question.number)
 
     async def stop(self) -> None:
-        # A second request would kill the run during its cleanup.
-        if self.is_stopping and self.is_running:
+        if not await self._control.stop():
             raise InputError(f"It is cleaning up. `hmz runs stop {self.summary.id}` kills it.")
-        await self._control.stop()
         self.is_stopping = True
 
     def close(self) -> None:

@@ -17,8 +17,6 @@ class Site:
         self.hmz = hmz
         self.runs = RunList(hmz.runs)
         self.spend = SpendReader(hmz.runs)
-        self.stopping: set[tuple[str, int]] = set()
-        """The runs asked to stop from here, each with the number of its last `RunStarted`."""
         self._token = token
         self._templates = create_environment({"url": self.url, "token": token})
 

@@ -59,6 +59,12 @@ class PidFile:
             raise InputError(f"run {self._run} is just starting or ending: try again") from None
         raise InputError(f"run {self._run} is running on {host}: stop it there")
 
+    def note_stop_signal(self) -> None:
+        """Leave a request file for a signal too, so that other processes can see it was sent."""
+        if self._path.exists():
+            with suppress(OSError):
+                self._stop_request.touch()
+
     @property
     def is_stop_requested(self) -> bool:
         return os.path.exists(self._stop_request)

@@ -6,7 +6,7 @@ from typing import Any
 from hmz.engine import Engine
 from hmz.flows import InputError
 from hmz.plugins.events import Event
-from hmz.records import History, follow_record, send_request
+from hmz.records import History, PidFile, follow_record, send_request
 from hmz.runs._questions import Questions
 from hmz.runs._steering import steer
 
@@ -52,10 +52,17 @@ class RunControl:
         """
         return await self._request("answer", text, question)
 
-    async def stop(self) -> None:
-        """Ask the run to stop, without waiting. A second request ends its whole process."""
+    async def stop(self) -> bool:
+        """Ask the run to stop, without waiting. Return False if it was asked before.
+
+        Unlike `History.stop`, this never ends a run that is cleaning up.
+        """
+        is_running = self._history.get(self.id).status == "running"
+        if is_running and PidFile(self._history.path(self.id)).is_stop_requested:
+            return False
         # Not over the socket, which is not served while a flow blocks the event loop.
         self._history.stop(self.id)
+        return True
 
     async def _request(self, action: str, text: str, number: int | None) -> int:
         summary = self._history.get(self.id)

@@ -264,6 +264,8 @@ class Run:
 
     def _stop_by_signal(self, number: int) -> None:
         self._signal = self._signal or number
+        if self._execution and self._execution.pid_file:
+            self._execution.pid_file.note_stop_signal()
         self._stop(FlowCancelled(f"the run was stopped by {signal.Signals(number).name}"))
 
     def _on_signal(self, number: int) -> None:
@@ -279,7 +281,7 @@ class Run:
         if number := self._signals.poll():
             self._stop_by_signal(number)
         pid_file = self._execution and self._execution.pid_file
-        if pid_file and pid_file.is_stop_requested:
+        if pid_file and not self._signal and pid_file.is_stop_requested:
             self.stop()
 
     def _give_up(self, reason: BaseException) -> None:

@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from hmz.flows import InputError
-from hmz.plugins import events
 from hmz.sdk import DetachedRun, Hmz
 from hmz_web._forms.budget import read_limits
 from hmz_web._forms.schema import read_fields
@@ -38,13 +37,8 @@ async def steer(request: Request) -> Response:
 
 async def stop(request: Request) -> Response:
     site, run = Site.of(request), run_of(request)
-    starts = site.hmz.runs.numbered(run.id, events.RunStarted, newest_first=True)
-    attempt = run.id, next((line for line, _ in starts), 0)
-    # A second request would kill the run during its cleanup.
-    if run.status == "running" and attempt in site.stopping:
+    if not await site.hmz.control(run.id).stop():
         return JSONResponse({"message": f"It is cleaning up. `hmz runs stop {run.id}` kills it."})
-    await site.hmz.control(run.id).stop()
-    site.stopping.add(attempt)
     return JSONResponse({"message": "Asked the run to stop."})
 
 
