@@ -68,6 +68,7 @@ from hmz.plugins._machines import (
 from hmz.plugins._observers import RunObserver
 from hmz.plugins._people import Person, Question
 from hmz.plugins._processes import Completed, Process, communicate
+from hmz.plugins._providers import ModelEndpoint, Provider
 from hmz.plugins._services import Folders, Level, PluginSettings, Services, WorktreeSettings
 from hmz.plugins._session_hooks import SessionHook, SessionOpening
 from hmz.plugins._skills import Skill, SkillFile, place_skills
@@ -133,6 +134,7 @@ __all__ = [
     "KeptWork",
     "Level",
     "Machine",
+    "ModelEndpoint",
     "NeededProgram",
     "Person",
     "Place",
@@ -143,6 +145,7 @@ __all__ = [
     "ProbeSpec",
     "Process",
     "Prompt",
+    "Provider",
     "Question",
     "Resources",
     "RpcError",

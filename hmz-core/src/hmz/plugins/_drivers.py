@@ -15,9 +15,11 @@ from hmz.flows.errors import (
     EnvPermissionDenied,
     HarnessMissing,
     HarnessNotInstalled,
+    UnsupportedOperation,
 )
 from hmz.plugins._machines import Fence, Machine
 from hmz.plugins._processes import Completed, Process
+from hmz.plugins._providers import ModelEndpoint, Provider
 from hmz.plugins._services import Level, Services
 from hmz.plugins._skills import Skill
 from hmz.plugins._tool_results import ToolResult
@@ -54,12 +56,21 @@ class SessionSetup:
     """The flow's own tools. A driver can ignore them: they are served by one of `mcp_servers`."""
     clis: tuple[Cli, ...] = ()
     """The flow's own programs. A driver can ignore them: they are on the PATH in `variables`."""
+    endpoint: ModelEndpoint | None = None
+    """Where to send every model request of this session, its subagents' too, and no other's.
+
+    It is set only if `Driver.provider` gave an answer. It wins over the user's settings, and the
+    driver edits none of the user's files for it.
+    """
+    unset_variables: frozenset[str] = frozenset()
+    """Variables that `launch` keeps from the CLI, such as providers' keys."""
 
     @property
     def process_key(self) -> Hashable:
         """A `ServerPool` key for a CLI that takes all but the model once for the whole process."""
         variables, servers = frozenset(self.variables.items()), frozenset(self.mcp_servers.items())
-        return self.fence, self.skills, self.instructions, variables, servers
+        model_access = self.endpoint, self.unset_variables
+        return self.fence, self.skills, self.instructions, variables, servers, model_access
 
     @property
     def workdir(self) -> str:
@@ -89,11 +100,12 @@ class SessionSetup:
             HarnessMissing: The program may not be executed.
         """
         logger.debug("starting %s in %s", list(argv), self.workdir)
+        unset = dict.fromkeys(self.unset_variables)
         try:
             return await machine.start(
                 argv,
                 cwd=self.workdir,
-                variables={**self.variables, **(variables or {})},
+                variables={**self.variables, **unset, **(variables or {})},
                 fence=self.fence.opening(readable=readable, writable=writable),
             )
         except EnvFileNotFound as error:
@@ -290,6 +302,14 @@ class Driver(ABC):
         The engine asks a driver that reports only tokens, to check that a cost budget can work.
         """
         return setup.model or None
+
+    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        """Return the model API that this session would use. Implement it to take an `endpoint`.
+
+        Raises:
+            UnsupportedOperation: Its requests cannot be sent elsewhere. The message says why.
+        """
+        raise UnsupportedOperation("its driver cannot send model requests elsewhere")
 
     async def aclose(self) -> None:  # noqa: B027 - a driver with no shared process needs none
         """End any shared processes. The engine has already closed every conversation."""
