@@ -22,6 +22,7 @@ from hmz.plugins import (
     Completed,
     Fence,
     Forward,
+    ForwardedPort,
     Machine,
     Process,
     Resources,
@@ -157,11 +158,12 @@ class FakeEnvDriver:
         )
 
 
-class _UnusedForward(Forward):
+class _UnusedForward(Forward, ForwardedPort):
     """No process runs in memory, so nothing connects. A fake agent calls its listener instead."""
 
     path = "/tmp/run/socket"
     python = "python3"
+    port = 1
 
     async def aclose(self) -> None:
         self.is_open = False
@@ -170,7 +172,7 @@ class _UnusedForward(Forward):
 class _MemoryMachine(Machine):
     home = "/home/fake"
     run_folder = "/tmp/run"
-    can_fence = can_forward = True
+    can_fence = can_forward = can_forward_port = True
 
     def __init__(self, env: FakeEnvDriver, resources: Resources) -> None:
         self.variables = {"HOME": self.home}
@@ -188,6 +190,9 @@ class _MemoryMachine(Machine):
         raise EnvUnavailable(f"a fake environment is in memory, and cannot start {argv[0]}")
 
     async def forward(self, on_connection: Callable[[ByteStream], object]) -> Forward:
+        return _UnusedForward()
+
+    async def forward_port(self, on_connection: Callable[[ByteStream], object]) -> ForwardedPort:
         return _UnusedForward()
 
     async def which(self, program: str) -> str | None:

@@ -1,11 +1,11 @@
-"""The hmz side of a forwarded socket and its connections."""
+"""The hmz side of a forwarded socket or port, and its connections."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from anyio.abc import ByteStream
 
-from hmz.plugins import Forward
+from hmz.plugins import Forward, ForwardedPort
 from hmz_env_local._connection import Connection
 from hmz_env_local._process import Input, Output
 
@@ -39,7 +39,9 @@ class _ForwardedStream(ByteStream):
         self._output.feed(b"")
 
 
-class SupervisedForward(Forward):
+class _Listener:
+    is_open = True
+
     def __init__(
         self, connection: Connection, on_connection: Callable[[ByteStream], object]
     ) -> None:
@@ -47,20 +49,13 @@ class SupervisedForward(Forward):
         self._on_connection = on_connection
         self._id = next(connection.ids)
 
-    @classmethod
-    async def listen(
-        cls, connection: Connection, on_connection: Callable[[ByteStream], object]
-    ) -> Self:
-        forward = cls(connection, on_connection)
-        connection.listeners[forward._id] = forward
+    async def _request(self, op: str) -> Any:
+        self._connection.listeners[self._id] = self
         try:
-            reply = await connection.request("listen", process=forward._id)
+            return await self._connection.request(op, process=self._id)
         except BaseException:
-            await forward.aclose()
+            await self.aclose()
             raise
-        forward.path, forward.python = reply["path"], reply["python"]
-        forward.python_files = tuple(reply["files"])
-        return forward
 
     async def aclose(self) -> None:
         # It stays a listener, to close a connection that was accepted before this arrives.
@@ -75,3 +70,17 @@ class SupervisedForward(Forward):
 
     def on_disconnect(self) -> None:
         self.is_open = False
+
+
+class SupervisedForward(_Listener, Forward):
+    async def listen(self) -> Self:
+        reply = await self._request("listen")
+        self.path, self.python = reply["path"], reply["python"]
+        self.python_files = tuple(reply["files"])
+        return self
+
+
+class SupervisedPort(_Listener, ForwardedPort):
+    async def listen(self) -> Self:
+        self.port = await self._request("listen_on_port")
+        return self

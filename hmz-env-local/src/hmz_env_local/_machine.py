@@ -11,10 +11,19 @@ from typing import Any
 from anyio.abc import ByteStream
 
 from hmz.flows.errors import EnvConnectionError, EnvError, EnvUnavailable
-from hmz.plugins import SUPERVISOR_TITLE, Fence, Forward, Machine, Process, Resources, run_shielded
+from hmz.plugins import (
+    SUPERVISOR_TITLE,
+    Fence,
+    Forward,
+    ForwardedPort,
+    Machine,
+    Process,
+    Resources,
+    run_shielded,
+)
 from hmz_env_local._bootstrap import bootstrap_line, python_arguments
 from hmz_env_local._connection import Connection
-from hmz_env_local._forward import SupervisedForward
+from hmz_env_local._forward import SupervisedForward, SupervisedPort
 from hmz_env_local._process import SupervisedProcess
 from hmz_env_local._supervisor.folders import RunFolders
 
@@ -37,7 +46,7 @@ class SupervisedMachine(Machine):
         launch_patience: Seconds that the launch may take. Defaults to `patience`.
     """
 
-    can_forward = True
+    can_forward = can_forward_port = True
     _supervisor_is_child = False
 
     def __init__(
@@ -116,7 +125,10 @@ class SupervisedMachine(Machine):
         )
 
     async def forward(self, on_connection: Callable[[ByteStream], object]) -> Forward:
-        return await SupervisedForward.listen(await self._get_connection(), on_connection)
+        return await SupervisedForward(await self._get_connection(), on_connection).listen()
+
+    async def forward_port(self, on_connection: Callable[[ByteStream], object]) -> ForwardedPort:
+        return await SupervisedPort(await self._get_connection(), on_connection).listen()
 
     def end_processes_threadsafe(self) -> None:
         if connection := self._connection:

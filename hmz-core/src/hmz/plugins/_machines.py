@@ -86,6 +86,19 @@ class Forward(ABC):
         """Remove the socket. Connections that are open stay so."""
 
 
+class ForwardedPort(ABC):
+    """A TCP port on a machine's 127.0.0.1, whose connections arrive in hmz."""
+
+    port: int
+    """Any process on that machine can connect here, another user's too."""
+    is_open: bool = True
+    """False once it is closed, or the connection to the machine is lost. It does not reopen."""
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """Stop listening. Connections that are open stay so."""
+
+
 class Machine(ABC):
     """A computer that an environment kind has connected to. Every failure is an `EnvError`.
 
@@ -102,6 +115,8 @@ class Machine(ABC):
     available: bool = True
     can_forward: bool = False
     """Whether it implements `forward`. If not, a role with `_tools` or `_clis` is refused."""
+    can_forward_port: bool = False
+    """Whether it implements `forward_port`."""
 
     @abstractmethod
     async def start(
@@ -151,6 +166,14 @@ class Machine(ABC):
             EnvUnavailable: `can_forward` is False.
         """
         raise EnvUnavailable(f"{type(self).__name__} has no channel back to hmz")
+
+    async def forward_port(self, on_connection: Callable[[ByteStream], object]) -> ForwardedPort:
+        """Like `forward`, but listen on a free TCP port of the machine's loopback.
+
+        Raises:
+            EnvUnavailable: `can_forward_port` is False.
+        """
+        raise EnvUnavailable(f"{type(self).__name__} cannot forward a port to hmz")
 
     async def run(
         self,

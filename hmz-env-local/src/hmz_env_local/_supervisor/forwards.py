@@ -1,4 +1,4 @@
-"""The supervisor's side of a forwarded socket. To hmz, each connection looks like a process."""
+"""The supervisor's side of forwarded sockets and ports. To hmz, a connection is like a process."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ class Forwards:
         return id in self._listeners or id in self._connections
 
     def listen(self, message: wire.Message) -> None:
-        id, listener = message["process"], self._bind()
+        is_port = message["op"] == "listen_on_port"
+        id, listener = message["process"], _bind_port() if is_port else self._bind()
         self._listeners[id] = listener
         self._loop.watch(listener.fileno(), lambda: self._accept(id))
-        python = os.path.realpath(sys.executable)
-        libraries = [f"{sys.base_prefix}/{name}" for name in ("lib", "lib64")]
-        result = {"path": listener.getsockname(), "python": python, "files": [python, *libraries]}
+        address = listener.getsockname()
+        result = address[1] if is_port else {"path": address, **_describe_python()}
         self._send({"id": message["id"], "result": result}, None)
 
     def handle(self, message: wire.Message, data: bytes) -> None:
@@ -48,7 +48,8 @@ class Forwards:
         if id in self._listeners:
             with self._listeners.pop(id) as listener, suppress(OSError):
                 self._loop.unwatch(listener.fileno())
-                os.unlink(listener.getsockname())
+                if listener.family == socket.AF_UNIX:
+                    os.unlink(listener.getsockname())
             return
         connection, input, output = self._connections[id]
         if op == "input":
@@ -83,6 +84,9 @@ class Forwards:
     def _accept(self, listener: int) -> None:
         try:
             connection, _ = self._listeners[listener].accept()
+            if connection.family != socket.AF_UNIX:
+                # A streamed reply is many small writes, which must not wait for one another.
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             writing, reading = os.dup(connection.fileno()), os.dup(connection.fileno())
         except OSError:
             return
@@ -94,3 +98,20 @@ class Forwards:
             Input(self._loop, self._send, writing),
             Output(self._loop, lambda data: self._send({"process": id}, data), reading),
         )
+
+
+def _bind_port() -> socket.socket:
+    try:
+        listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+    except OSError as error:
+        raise wire.RequestError(
+            wire.UNAVAILABLE, f"cannot listen on 127.0.0.1: {error.strerror}"
+        ) from None
+    listener.setblocking(False)
+    return listener
+
+
+def _describe_python() -> wire.Message:
+    python = os.path.realpath(sys.executable)
+    libraries = [f"{sys.base_prefix}/{name}" for name in ("lib", "lib64")]
+    return {"python": python, "files": [python, *libraries]}

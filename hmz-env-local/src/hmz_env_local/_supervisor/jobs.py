@@ -96,7 +96,7 @@ class Output:
     def _forward(self) -> None:
         try:
             data = os.read(self._fd, min(self._credit, CHUNK_BYTES))
-        except ConnectionResetError:  # A socket's peer closed it without reading everything.
+        except (ConnectionError, TimeoutError):  # A socket's peer left without reading everything.
             data = b""
         self._send(data)
         self._credit -= len(data)

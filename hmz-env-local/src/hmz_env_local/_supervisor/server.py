@@ -130,7 +130,7 @@ class _Server:
             self._run_file_op(message, data)
         elif op == "start":
             self._start(message)
-        elif op == "listen":
+        elif op in ("listen", "listen_on_port"):
             # Imported here, because `socket` is slow to load and most runs forward nothing.
             from .forwards import Forwards
 

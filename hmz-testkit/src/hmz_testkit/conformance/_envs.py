@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import pytest
+from anyio.abc import ByteStream
 
 from hmz import flows
 from hmz.flows import Agent, BashEnvMixin, CPUEnvMixin, Env, FilesEnvMixin, Flow
-from hmz.plugins import limits
+from hmz.plugins import Machine, SessionHook, SessionHookSpec, SessionOpening, SessionSetup, limits
 from hmz.sdk import Hmz, Run
 from hmz_testkit.conformance._harness import READ_ONLY
 from hmz_testkit.conformance._processes import ProcessTracker, Sleeper
@@ -30,6 +31,7 @@ class EnvHarness:
     def __init__(self, env: str, sealed: Sealed) -> None:
         self.env = env
         self.sealed = sealed
+        self._session_hooks: dict[str, SessionHookSpec] = {}
 
     @asynccontextmanager
     async def running(
@@ -44,7 +46,9 @@ class EnvHarness:
         bases = (Env, BashEnvMixin, FilesEnvMixin, CPUEnvMixin, *mixins)
 
         def start(flow: Flow[None]) -> Run:
-            return Hmz().run(flow, "Conform.", ["fake"], {"box": self.env}, budget=DEADLINE)
+            hmz = Hmz()
+            hmz.plugins.session_hooks.update(self._session_hooks)
+            return hmz.run(flow, "Conform.", ["fake"], {"box": self.env}, budget=DEADLINE)
 
         envs = {"box": type("Box", bases, needs)}
         try:
@@ -59,6 +63,21 @@ class EnvHarness:
             skip_undeclared(" and ".join(mixin.__name__ for mixin in mixins) or "can_forward")
 
     visit = running  # The older name.
+
+    @asynccontextmanager
+    async def machine(self) -> AsyncIterator[tuple[Machine, str]]:
+        """Start a run, and yield its environment's machine, as a plugin gets it, and workdir."""
+        machines: list[Machine] = []
+
+        class Hook(SessionHook):
+            async def prepare(self, setup: SessionSetup, opening: SessionOpening) -> SessionSetup:
+                machines.append(opening.machine)
+                return setup
+
+        self._session_hooks["suite"] = SessionHookSpec(name="suite", implementation=Hook)
+        async with self.running() as (box, agent):
+            await agent.run("Begin.", session=await agent.spawn(), env=box)
+            yield machines[0], str(box.workdir)
 
 
 async def _output(box: Any, script: str) -> str:
@@ -283,3 +302,23 @@ class EnvSuite:
             assert calls == ["tool"]
             assert await box.read("rung") == "é\n2\n".encode()
             assert (await box.read("usage")).startswith(b"usage: bell")
+
+    async def test_a_forwarded_port_carries_bytes_both_ways_until_it_is_closed(
+        self, harness: EnvHarness
+    ) -> None:
+        async with harness.machine() as (machine, workdir):
+            if not machine.can_forward_port:
+                skip_undeclared("can_forward_port")
+            connections: asyncio.Queue[ByteStream] = asyncio.Queue()
+            forward = await machine.forward_port(connections.put_nowait)
+            connect = f"exec 3<>/dev/tcp/127.0.0.1/{forward.port}"
+            script = f"{connect} && echo ping >&3 && wc -c <&3"
+            client = asyncio.create_task(machine.run(script, cwd=workdir))
+            async with await connections.get() as stream:
+                assert await stream.receive() == b"ping\n"
+                await stream.send(bytes(3_000_000))
+            assert int((await client).stdout) == 3_000_000
+            assert forward.is_open
+            await forward.aclose()
+            assert not forward.is_open
+            assert b"refused" in (await machine.run(connect, cwd=workdir)).stderr

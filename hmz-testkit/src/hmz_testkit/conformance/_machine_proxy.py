@@ -17,6 +17,7 @@ from hmz.plugins import (
     EnvRequest,
     Fence,
     Forward,
+    ForwardedPort,
     Machine,
     Process,
     Resources,
@@ -92,7 +93,7 @@ class MachineProxy(Machine):
         self.real, self.services = real, services
         self.home, self.variables = real.home, real.variables
         self.run_folder, self.can_fence = real.run_folder, real.can_fence
-        self.can_forward = real.can_forward
+        self.can_forward, self.can_forward_port = real.can_forward, real.can_forward_port
 
     async def start(
         self,
@@ -106,6 +107,9 @@ class MachineProxy(Machine):
 
     async def forward(self, on_connection: Callable[[ByteStream], object]) -> Forward:
         return await self.real.forward(on_connection)
+
+    async def forward_port(self, on_connection: Callable[[ByteStream], object]) -> ForwardedPort:
+        return await self.real.forward_port(on_connection)
 
     async def which(self, program: str) -> str | None:
         return await self.real.which(program)
