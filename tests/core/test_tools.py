@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
 from hmz import flows
 from hmz.flows import (
@@ -164,6 +164,7 @@ def opaque(x: threading.Thread):
         (lambda: Tool("t", "T.", print, dict), "pydantic model"),
         (lambda: Cli("../x", "X.", []), "cannot name a program"),
         (lambda: Cli("x", "X.", []), "tuple of CliCommand"),
+        (lambda: CliCommand("c", "C.", print, create_model("C", help=str)), "rename the field"),
         (lambda: McpServer("npx server"), "list of words"),
         (lambda: McpServer(["x"], url="http://x"), "or url and headers"),
         (lambda: McpServer(["x"], {"KEY": None}), "KEY must be text"),

@@ -84,6 +84,8 @@ class CliCommand(_Function):
     def __post_init__(self) -> None:
         _check_program_name(self.name, "a command")
         super().__post_init__()
+        if self.takes and "help" in self.takes.model_fields:
+            raise FlowDefinitionError(f"{self.name!r} needs --help itself: rename the field `help`")
 
 
 @dataclass(frozen=True, eq=False)
