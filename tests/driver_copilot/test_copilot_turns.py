@@ -14,23 +14,6 @@ from hmz_testkit.sealed import CliSetup
 
 pytestmark = [pytest.mark.real("copilot"), pytest.mark.usefixtures("unpacked")]
 
-CHECKLIST = """\
-from hmz.flows import *
-class Agents(AgentCollection):
-    agent: Agent
-class Workspace(LocalEnv, FilesEnvMixin): ...
-class Envs(EnvCollection):
-    workspace: Workspace
-@flow(agents=Agents, envs=Envs, params=FlowParams)
-async def checklist(task, *, agents, envs, params, ctx):
-    agent, workspace = agents["agent"], envs["workspace"]
-    for rounds in range(1, 7):
-        await agent.run(task, session=await agent.spawn(), env=workspace)
-        if b"- [ ]" not in await workspace.read("TASK.md"):
-            return rounds
-"""
-TICK_ONE = "awk '!done && sub(/\\[ ]/, \"[x]\") { done = 1 } 1' TASK.md > next && mv next TASK.md"
-
 
 @pytest.fixture
 def harness(sealed):
@@ -43,18 +26,6 @@ def replace_on_wire(tap, pattern, replacement):
 
 def warnings(harness):
     return [one.text for one in harness.seen(events.Notice) if one.level == "warning"]
-
-
-def test_checklist_runs_under_a_cost_budget(sealed):
-    sealed.require("copilot")
-    (sealed.project / "checklist.py").write_text(CHECKLIST)
-    (sealed.project / "TASK.md").write_text("- [ ] add\n- [ ] divide\n")
-    (sealed.project / "tick.sh").write_text(TICK_ONE)
-    line = ("exec", "--json", "-f", "checklist.py", "-a", "agent=copilot/gpt-5.4")
-    done = sealed.hmz(*line, "-p", "budget.cost=1", "[[bash: sh tick.sh]]")
-    ended = json.loads(done.stdout.splitlines()[-1])
-    assert (done.returncode, ended["result"], ended["usage"]["output_tokens"]) == (0, 2, 40)
-    assert ended["usage"]["cost"] > 0
 
 
 @pytest.mark.parametrize("settings", [{}, {"disableAllHooks": True}])

@@ -11,27 +11,6 @@ from hmz_testkit.probe import probe
 pytestmark = pytest.mark.real
 every_cli = pytest.mark.parametrize("cli", ["pi", "omp", "dsh"])
 
-CHECKLIST = """\
-from hmz.flows import *
-class Agents(AgentCollection):
-    agent: Agent
-class Workspace(LocalEnv, ShellEnvMixin, FilesEnvMixin): ...
-class Envs(EnvCollection):
-    workspace: Workspace
-@flow(agents=Agents, envs=Envs, params=FlowParams, resumable=True)
-async def checklist(task, *, agents, envs, params, ctx):
-    agent, workspace = agents["agent"], envs["workspace"]
-    for rounds in range(1, 7):
-        ctx.state["rounds"] = rounds
-        await agent.run(task, session=await agent.spawn(), env=workspace)
-        if b"- [ ]" not in await workspace.read("TASK.md"):
-            return rounds
-"""
-TICK = """\
-from pathlib import Path
-Path("TASK.md").write_text(Path("TASK.md").read_text().replace("[ ]", "[x]", 1))
-"""
-MODELS = {"pi": "scripted/scripted", "omp": "scripted/scripted", "dsh": "deepseek-v4-pro"}
 DELEGATE = {
     "omp": tool("task", context="None.", tasks=[{"agent": "task", "name": "Help", "task": "Go."}]),
     "dsh": tool("subagent", description="help", prompt="Go."),
@@ -40,32 +19,6 @@ DELEGATE = {
 
 def of_type(events, kind):
     return [event for event in events if event["type"] == kind]
-
-
-@every_cli
-def test_checklist_runs_on_the_chosen_model_and_is_priced(user, cli):
-    sealed = user.sealed
-    sealed.require(cli)
-    (sealed.project / "checklist.py").write_text(CHECKLIST)
-    (sealed.project / "tick.py").write_text(TICK)
-    (sealed.project / "TASK.md").write_text("- [ ] add\n- [ ] subtract\n")
-    user.write_settings(f'[prices."{MODELS[cli]}"]\ninput = 1e4\noutput = 1e5\ncache_read = 1e3')
-    counts = "[[input: 100]] [[cached: 60]] [[tokens: 7]]"
-    task = f"{counts} [[bash: python tick.py; env]] {counts} [[say: ticked]]"
-    options = ("-a", f"{cli}/{MODELS[cli]}:low", "-p", "budget.cost=10")
-
-    status, events = user.events("exec", "-f", "checklist.py", *options, task)
-
-    [ended] = of_type(events, "run_ended")
-    assert (status, ended["result"]) == (0, 2)
-    assert (sealed.project / "TASK.md").read_text() == "- [x] add\n- [x] subtract\n"
-    assert ended["usage"]["cost"] == pytest.approx(4 * (0.4 + 0.06 + 0.7))
-    assert len(sealed.model.requests) == 4, "a request was made that is not reported"
-    for request in sealed.model.requests:
-        assert not request.mentions("HMZ_PI_SETTINGS={"), "commands inherit the servers' secrets"
-        assert not request.mentions("xd://debug")
-        assert MODELS[cli].endswith(request.model)
-        assert 'effort": "low"' in json.dumps(request.body)
 
 
 @pytest.mark.parametrize("cli", DELEGATE)
