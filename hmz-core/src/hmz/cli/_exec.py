@@ -71,6 +71,15 @@ _Fence = Annotated[
         show_default=False,
     ),
 ]
+_Gateway = Annotated[
+    bool | None,
+    typer.Option(
+        "--gateway/--no-gateway",
+        help="Admit each model request against the hard limits before it is sent, and keep API "
+        "keys from the agents.",
+        show_default=False,
+    ),
+]
 _Detach = Annotated[
     bool | None,
     typer.Option(
@@ -131,6 +140,7 @@ def exec_flow(
     deny: _Deny = None,
     writable: _Writable = None,
     fence: _Fence = None,
+    gateway: _Gateway = None,
     detach: _Detach = None,
     as_json: _Json = False,
     quiet: _Quiet = None,
@@ -150,6 +160,7 @@ def exec_flow(
         deny=deny or (),
         writable=writable or (),
         fence=fence,
+        gateway=gateway,
     )
     hmz, arguments = Hmz(), (flow, text, agents, envs, params)
     if detach:
@@ -176,6 +187,7 @@ def resume_run(
     deny: _Deny = None,
     writable: _Writable = None,
     fence: _Fence = None,
+    gateway: _Gateway = None,
     detach: _Detach = None,
     as_json: _Json = False,
     quiet: _Quiet = None,
@@ -190,6 +202,7 @@ def resume_run(
         deny=deny or (),
         writable=writable or (),
         fence=fence,
+        gateway=gateway,
     )
     hmz = Hmz()
     if detach is None and not as_json:

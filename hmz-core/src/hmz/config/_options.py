@@ -1,6 +1,7 @@
 """The options of a run that override settings, such as `--max-cost`, and that a resumption keeps.
 
 They are a JSON object with keys of `Settings`, in which a `max_cost` of None lifts that limit.
+It may also hold switches, each of which sets `enabled` in the `[plugins.NAME]` table of its name.
 """
 
 import math
@@ -14,10 +15,16 @@ from pydantic import ValidationError
 from hmz.config._settings import Settings, first_problem
 from hmz.flows import InputError
 
+_SWITCHES = ("gateway",)
+
 
 def read_options(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Check the options that a caller gave, and drop those left out. Paths start from `folder`."""
     options = {name: value for name, value in given.items() if value is not None}
+    switches = {name: options.pop(name) for name in _SWITCHES if name in options}
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be True or False, not {value!r}")
     for name in options.keys() & {"deny", "writable"}:
         options[name] = _listed(options[name])
     if "writable" in options:
@@ -27,7 +34,7 @@ def read_options(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     except ValidationError as error:
         key, problem = first_problem(error, Settings)
         raise InputError(f"--{key.partition('.')[0].replace('_', '-')}: {problem}") from None
-    return _as_json(checked, options)
+    return _as_json(checked, options) | switches
 
 
 def options_over(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,6 +48,11 @@ def options_over(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str
 def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
     known = {name: value for name, value in options.items() if name in Settings.model_fields}
     merged = options_over({name: getattr(settings, name) for name in known}, known)
+    merged["plugins"] = settings.plugins | {
+        name: settings.plugins.get(name, {}) | {"enabled": options[name]}
+        for name in _SWITCHES
+        if name in options
+    }
     return settings.model_copy(
         update={
             name: tuple(value) if isinstance(value, list) else value
@@ -54,7 +66,8 @@ def options_to_record(settings: Settings, options: Mapping[str, Any]) -> dict[st
     limits = [
         name for name in ("max_cost", "max_turns", "deny") if getattr(settings, name) is not None
     ]
-    return dict(options) | _as_json(settings, limits)
+    switches = {name: True for name in _SWITCHES if name in settings.enabled_plugins}
+    return dict(options) | _as_json(settings, limits) | switches
 
 
 def _as_json(settings: Settings, names: Iterable[str]) -> dict[str, Any]:

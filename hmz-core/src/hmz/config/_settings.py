@@ -85,6 +85,11 @@ class SharedSettings(_Table):
         }
 
     @property
+    def enabled_plugins(self) -> list[str]:
+        """The plugins whose tables say `enabled = true`. A run is refused without them."""
+        return [name for name, table in self.plugins.items() if table.get("enabled")]
+
+    @property
     def has_max_cost(self) -> bool:
         return self.max_cost is not None and self.max_cost < math.inf
 

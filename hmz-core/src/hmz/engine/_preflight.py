@@ -8,7 +8,7 @@ from hmz.engine._fences import build_fence, check_fence
 from hmz.engine._guards import unenforceable_rules
 from hmz.engine._session_setups import cannot_forward
 from hmz.flows import HarnessMissing, HarnessNotInstalled
-from hmz.plugins import AgentRole, Machine, SessionSetup, Spend
+from hmz.plugins import AgentRole, Machine, PlannedSession, SessionSetup, Spend
 
 
 def warn_of_unverified(engine: Engine, agents: Iterable[AgentSpec]) -> None:
@@ -51,16 +51,26 @@ async def check_agent_ready(
     machine = max(machines, key=lambda machine: machine.can_fence)
     check_fence(role.name, role.permission, machine, engine.config, engine.reporter)
 
+    workdir = engine.local.workdir if machine is engine.local.machine else machine.run_folder
+    setup = SessionSetup(
+        fence=build_fence(role, role.permission, workdir, engine.config),
+        model=agent.model,
+        variables=agent.variables,
+    )
     needs_price = not engine.ledger.is_enforceable_with({"duration", "output_tokens"})
     if driver.reports == "nothing":
         engine.pricing.check_unpriced(engine.ledger, agent)
     elif driver.reports == "tokens" and needs_price:
-        workdir = engine.local.workdir if machine is engine.local.machine else machine.run_folder
-        setup = SessionSetup(
-            fence=build_fence(role, role.permission, workdir, engine.config),
-            model=agent.model,
-            variables=agent.variables,
-        )
         model = await engine.drivers.get(agent).billed_model(setup, machine)
         if not model or engine.pricing.price(Spend(model=model)) is None:
             engine.pricing.check_unpriced(engine.ledger, agent, model or "")
+
+    planned = PlannedSession(
+        role=role,
+        harness=driver.name,
+        account=agent.account,
+        machine=machine,
+        provider=lambda setup: engine.drivers.get(agent).provider(setup, machine),
+    )
+    for hook in engine.session_setups.hooks:
+        await hook.check(setup, planned)

@@ -266,12 +266,14 @@ class SessionState:
 
     async def _open_conversation(self, setup: SessionSetup, machine: Machine) -> Conversation:
         cleanups = self._cleanups = AsyncExitStack()
+        driver = self._drivers.get(self.spec)
         opening = SessionOpening(
             session=self.number,
             role=self.grant.role,
             harness=self.spec.driver.name,
             account=self.spec.account,
             machine=machine,
+            provider=lambda setup: driver.provider(setup, machine),
             spent=self._report_spend,
             at_close=cleanups.push_async_callback,
         )
@@ -281,7 +283,7 @@ class SessionState:
             )
             self.tools = {tool.name: tool for tool in setup.tools}
             self.clis = {cli.name: cli for cli in setup.clis}
-            return await self._drivers.get(self.spec).open(setup, machine)
+            return await driver.open(setup, machine)
         except BaseException:
             await run_shielded(self._clean_up(cleanups))
             raise

@@ -71,7 +71,7 @@ from hmz.plugins._people import Person, Question
 from hmz.plugins._processes import Completed, Process, communicate
 from hmz.plugins._providers import ModelEndpoint, Provider
 from hmz.plugins._services import Folders, Level, PluginSettings, Services, WorktreeSettings
-from hmz.plugins._session_hooks import SessionHook, SessionOpening
+from hmz.plugins._session_hooks import PlannedSession, SessionHook, SessionOpening
 from hmz.plugins._skills import Skill, SkillFile, place_skills
 from hmz.plugins._sources import CatalogEntry, FlowCatalog, FlowSource, Place
 from hmz.plugins._specs import (
@@ -140,6 +140,7 @@ __all__ = [
     "NeededProgram",
     "Person",
     "Place",
+    "PlannedSession",
     "Plugin",
     "PluginSettings",
     "Plugins",

@@ -7,19 +7,28 @@ from dataclasses import dataclass
 from hmz.flows._roles import AgentRole
 from hmz.plugins._drivers import SessionSetup, Spend
 from hmz.plugins._machines import Machine
+from hmz.plugins._providers import Provider
 from hmz.plugins._services import Services
 
 
 @dataclass(frozen=True, kw_only=True)
-class SessionOpening:
-    """The conversation that is about to be opened."""
+class PlannedSession:
+    """An agent in a role, and the machine that it would run on."""
 
-    session: int
-    """The session's number in events. A session is opened again whenever it is resumed."""
     role: AgentRole
     harness: str
     account: str
     machine: Machine
+    provider: Callable[[SessionSetup], Awaitable[Provider]]
+    """Asks `Driver.provider`, and so may raise `UnsupportedOperation`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionOpening(PlannedSession):
+    """The conversation that is about to be opened."""
+
+    session: int
+    """The session's number in events. A session is opened again whenever it is resumed."""
     spent: Callable[[Spend], None]
     """Charge usage that the driver does not report to the session's turn and its budgets."""
     at_close: Callable[[Callable[[], Awaitable[None]]], object]
@@ -31,6 +40,13 @@ class SessionHook(ABC):
 
     def __init__(self, services: Services) -> None:
         self.services = services
+
+    async def check(self, setup: SessionSetup, planned: PlannedSession) -> None:  # noqa: B027
+        """Warn of an agent before the flow starts, or raise an error to refuse the run.
+
+        `setup` has only a fence, the model and the account's variables. The roles of a flow that
+        this one calls are not checked, so `prepare` must refuse what this does.
+        """
 
     @abstractmethod
     async def prepare(self, setup: SessionSetup, opening: SessionOpening) -> SessionSetup:

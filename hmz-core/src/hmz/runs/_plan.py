@@ -21,7 +21,7 @@ from hmz.config import (
 )
 from hmz.engine import AgentSpec, check_budget, validate_params
 from hmz.flows import Budget, Flow, FlowException, FlowParams, InputError
-from hmz.plugins import events, limits, without_credentials
+from hmz.plugins import events, hints, limits, without_credentials
 from hmz.records import to_jsonable
 from hmz.runs._dependencies import RunDependencies
 from hmz.runs._flow_defaults import describe_defaults, flow_defaults, left_out, misspelt_tables
@@ -84,6 +84,8 @@ def make_plan(
         RequirementError: An agent role is unfilled, or its CLI cannot fill it.
     """
     check_budget(request.budget)
+    if dependencies.records_arguments:
+        _check_enabled_plugins(installation)
     raw_params, budget_keys = _split(request.params) if dependencies.records_arguments else ({}, {})
     given = FlowSettings.model_construct(
         agents=agents_by_role(flow, request.agents),
@@ -144,6 +146,16 @@ def _naming(source: str) -> Iterator[None]:
         if source:
             error.args = (f"{error} ({source})",)
         raise
+
+
+def _check_enabled_plugins(installation: Installation) -> None:
+    plugins = installation.plugins
+    working = [plugin.name for plugin in plugins.all if not plugin.problems]
+    for name in installation.settings.enabled_plugins:
+        if name not in working:
+            raise InputError(
+                plugins.explain_missing("plugin", name, working, hints.SWITCH_DISTRIBUTIONS)
+            )
 
 
 def _split(

@@ -33,6 +33,7 @@ class DetachedOptions(TypedDict, total=False):
     deny: Sequence[str]
     writable: Sequence[str | os.PathLike[str]]
     fence: bool | None
+    gateway: bool | None
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,7 @@ class Hmz:
         deny: Sequence[str] = (),
         writable: Sequence[str | os.PathLike[str]] = (),
         fence: bool | None = None,
+        gateway: bool | None = None,
     ) -> Run:
         """Return a run that has not started. Errors in the arguments are raised when it starts.
 
@@ -143,6 +144,7 @@ class Hmz:
             deny: Commands that no agent may run, besides those in the settings.
             writable: Paths that every agent may write, besides those in the settings.
             fence: False lets agents write wherever you can.
+            gateway: Whether model requests go through the gateway, whatever the settings say.
         """
         request = RunRequest(
             flow=flow,
@@ -157,6 +159,7 @@ class Hmz:
                 "deny": deny,
                 "writable": writable,
                 "fence": fence,
+                "gateway": gateway,
             },
             resume=resume,
             person=person,
@@ -185,6 +188,7 @@ class Hmz:
         deny: Sequence[str] = (),
         writable: Sequence[str | os.PathLike[str]] = (),
         fence: bool | None = None,
+        gateway: bool | None = None,
     ) -> Run:
         """Return a run that continues an earlier one with the arguments that it had.
 
@@ -200,6 +204,7 @@ class Hmz:
                 "deny": deny,
                 "writable": writable,
                 "fence": fence,
+                "gateway": gateway,
             },
             resume=run or True,
             person=person,

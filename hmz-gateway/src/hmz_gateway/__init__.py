@@ -1,0 +1,1 @@
+"""A gateway between agents and their model providers."""
