@@ -192,8 +192,13 @@ class _MemoryMachine(Machine):
     async def forward(self, on_connection: Callable[[ByteStream], object]) -> Forward:
         return _UnusedForward()
 
-    async def forward_port(self, on_connection: Callable[[ByteStream], object]) -> ForwardedPort:
+    async def forward_port(
+        self, on_connection: Callable[[ByteStream], object], *, fenced_only: bool = False
+    ) -> ForwardedPort:
         return _UnusedForward()
+
+    async def check_network_fence(self) -> None:
+        """Pass, since no process runs in memory."""
 
     async def which(self, program: str) -> str | None:
         return None

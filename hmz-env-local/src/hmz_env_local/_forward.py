@@ -49,10 +49,10 @@ class _Listener:
         self._on_connection = on_connection
         self._id = next(connection.ids)
 
-    async def _request(self, op: str) -> Any:
+    async def _request(self, op: str, **options: object) -> Any:
         self._connection.listeners[self._id] = self
         try:
-            return await self._connection.request(op, process=self._id)
+            return await self._connection.request(op, process=self._id, **options)
         except BaseException:
             await self.aclose()
             raise
@@ -81,6 +81,6 @@ class SupervisedForward(_Listener, Forward):
 
 
 class SupervisedPort(_Listener, ForwardedPort):
-    async def listen(self) -> Self:
-        self.port = await self._request("listen_on_port")
+    async def listen(self, fenced_only: bool) -> Self:
+        self.port = await self._request("listen_on_port", fenced_only=fenced_only)
         return self

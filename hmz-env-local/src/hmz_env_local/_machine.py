@@ -62,6 +62,7 @@ class SupervisedMachine(Machine):
         self._silence_timeout = patience
         self._launch_timeout = launch_patience or patience
         self._is_closed = False
+        self._has_namespaces = False
         self._folders: RunFolders | None = None
         self._protected: list[str] = []
         self._connection: Connection | None = None
@@ -112,6 +113,9 @@ class SupervisedMachine(Machine):
     ) -> Process:
         if not argv:
             raise EnvError("the command is empty: name a program to run")
+        ports = None
+        if fence and fence.ports is not None and await self._uses_namespaces():
+            ports = sorted(set(fence.ports))
         connection = await self._get_connection()
         return await SupervisedProcess.start(
             connection,
@@ -122,13 +126,20 @@ class SupervisedMachine(Machine):
             home=self.home,
             protected=self._protected,
             fence=asdict(fence) if fence and self.can_fence else None,
+            ports=ports,
         )
 
     async def forward(self, on_connection: Callable[[ByteStream], object]) -> Forward:
         return await SupervisedForward(await self._get_connection(), on_connection).listen()
 
-    async def forward_port(self, on_connection: Callable[[ByteStream], object]) -> ForwardedPort:
-        return await SupervisedPort(await self._get_connection(), on_connection).listen()
+    async def forward_port(
+        self, on_connection: Callable[[ByteStream], object], *, fenced_only: bool = False
+    ) -> ForwardedPort:
+        fenced_only = fenced_only and await self._uses_namespaces()
+        return await SupervisedPort(await self._get_connection(), on_connection).listen(fenced_only)
+
+    async def check_network_fence(self) -> None:
+        await self._uses_namespaces()
 
     def end_processes_threadsafe(self) -> None:
         if connection := self._connection:
@@ -153,6 +164,12 @@ class SupervisedMachine(Machine):
     async def resources(self) -> Resources:
         await self.connect()
         return Resources(**await self._file_op("resources", variables=self.variables))
+
+    async def _uses_namespaces(self) -> bool:
+        """Return False on a machine that cannot make them, but has no network to cut off."""
+        if not self._has_namespaces:
+            self._has_namespaces = await self._file_op("probe_network")
+        return self._has_namespaces
 
     async def _file_op(self, name: str, data: bytes | None = None, **arguments: object) -> Any:
         async with self._file_op_slots:

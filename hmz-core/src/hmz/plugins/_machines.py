@@ -45,7 +45,7 @@ def is_process_marked() -> bool:
 
 @dataclass(frozen=True)
 class Fence:
-    """The files that a process and its descendants may use. Only equal fences share a process.
+    """What a process and its descendants may use. Only equal fences share a process.
 
     Besides the permission's scopes and the paths named here, a machine opens the program's own
     installation and its `run_folder` for reading, and for writing the devices, temporary folders,
@@ -57,6 +57,9 @@ class Fence:
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     """Paths may start with `~/`. A missing writable path is created as a folder."""
+    ports: tuple[int, ...] | None = None
+    """If not None, the process gets a network of its own, with only loopback. These ports of the
+    machine's loopback answer there too. Call `Machine.check_network_fence` before relying on it."""
 
     def restricts(self, machine: Machine) -> bool:
         """Return True if `machine` really confines a process that it starts with this fence."""
@@ -90,7 +93,7 @@ class ForwardedPort(ABC):
     """A TCP port on a machine's 127.0.0.1, whose connections arrive in hmz."""
 
     port: int
-    """Any process on that machine can connect here, another user's too."""
+    """Any process on that machine can connect here, another user's too, unless `fenced_only`."""
     is_open: bool = True
     """False once it is closed, or the connection to the machine is lost. It does not reopen."""
 
@@ -167,13 +170,26 @@ class Machine(ABC):
         """
         raise EnvUnavailable(f"{type(self).__name__} has no channel back to hmz")
 
-    async def forward_port(self, on_connection: Callable[[ByteStream], object]) -> ForwardedPort:
+    async def forward_port(
+        self, on_connection: Callable[[ByteStream], object], *, fenced_only: bool = False
+    ) -> ForwardedPort:
         """Like `forward`, but listen on a free TCP port of the machine's loopback.
+
+        With `fenced_only`, it answers only in a network of a `Fence` that has it among its `ports`,
+        unless the machine as a whole has no network.
 
         Raises:
             EnvUnavailable: `can_forward_port` is False.
         """
         raise EnvUnavailable(f"{type(self).__name__} cannot forward a port to hmz")
+
+    async def check_network_fence(self) -> None:
+        """Check that `start` enforces `Fence.ports`, or that this machine has only loopback.
+
+        Raises:
+            EnvUnavailable: It does not. The message says what to enable.
+        """
+        raise EnvUnavailable("its environment has no network fence: use another, or update it")
 
     async def run(
         self,

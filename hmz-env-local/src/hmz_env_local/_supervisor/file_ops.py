@@ -78,10 +78,17 @@ def _regular_file_mode(path: str) -> int:
     return stat.S_IMODE(mode)
 
 
+def _probe_network() -> bool:
+    from . import network
+
+    return network.probe()
+
+
 OPERATIONS: dict[str, Callable[..., object]] = {
     "read": _read,
     "write": _write,
     "make_folder": _make_folder,
     "which": paths.which,
     "resources": host.resources,
+    "probe_network": _probe_network,
 }

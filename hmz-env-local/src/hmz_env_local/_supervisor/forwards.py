@@ -29,19 +29,35 @@ class Forwards:
         self._folders = folders
         self._listeners: dict[int, socket.socket] = {}
         self._connections: dict[int, tuple[socket.socket, Input, Output]] = {}
+        self._ids_by_port: dict[int, int] = {}
         self._last_id = 0
 
     def __contains__(self, id: int) -> bool:
         return id in self._listeners or id in self._connections
 
     def listen(self, message: wire.Message) -> None:
-        is_port = message["op"] == "listen_on_port"
-        id, listener = message["process"], _bind_port() if is_port else self._bind()
+        id = message["process"]
+        if message["op"] == "listen_on_port":
+            listener = _bind_port()
+            result = listener.getsockname()[1]
+            self._ids_by_port[result] = id
+        else:
+            listener = self._bind()
+            result = {"path": listener.getsockname(), **_describe_python()}
         self._listeners[id] = listener
-        self._loop.watch(listener.fileno(), lambda: self._accept(id))
-        address = listener.getsockname()
-        result = address[1] if is_port else {"path": address, **_describe_python()}
+        # A socket that is only bound keeps its number taken, and refuses every connection.
+        if not message.get("fenced_only"):
+            listener.listen(socket.SOMAXCONN)
+            listener.setblocking(False)
+            self._loop.watch(listener.fileno(), lambda: self._accept(id, listener))
         self._send({"id": message["id"], "result": result}, None)
+
+    def accept_for_port(self, port: int, listener: socket.socket) -> bool:
+        """Accept a connection from `listener` as one to `port`. False if that is not forwarded."""
+        id = self._ids_by_port.get(port)
+        if id is not None:
+            self._accept(id, listener)
+        return id is not None
 
     def handle(self, message: wire.Message, data: bytes) -> None:
         id, op = message["process"], message["op"]
@@ -50,6 +66,8 @@ class Forwards:
                 self._loop.unwatch(listener.fileno())
                 if listener.family == socket.AF_UNIX:
                     os.unlink(listener.getsockname())
+                else:
+                    del self._ids_by_port[listener.getsockname()[1]]
             return
         connection, input, output = self._connections[id]
         if op == "input":
@@ -73,17 +91,15 @@ class Forwards:
                 listener = socket.socket(socket.AF_UNIX)
                 with suppress(OSError):
                     listener.bind(path)
-                    listener.listen(socket.SOMAXCONN)
-                    listener.setblocking(False)
                     return listener
                 listener.close()
         raise wire.RequestError(
             wire.UNAVAILABLE, f"cannot make a socket in {folder}: set TMPDIR to a local folder"
         )
 
-    def _accept(self, listener: int) -> None:
+    def _accept(self, listener_id: int, listener: socket.socket) -> None:
         try:
-            connection, _ = self._listeners[listener].accept()
+            connection, _ = listener.accept()
             if connection.family != socket.AF_UNIX:
                 # A streamed reply is many small writes, which must not wait for one another.
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -92,7 +108,7 @@ class Forwards:
             return
         # Negative, so that it differs from every id that hmz chooses.
         id = self._last_id = self._last_id - 1
-        self._send({"process": listener, "accepted": id}, None)
+        self._send({"process": listener_id, "accepted": id}, None)
         self._connections[id] = (
             connection,
             Input(self._loop, self._send, writing),
@@ -101,13 +117,14 @@ class Forwards:
 
 
 def _bind_port() -> socket.socket:
+    listener = socket.socket()
     try:
-        listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+        listener.bind(("127.0.0.1", 0))
     except OSError as error:
+        listener.close()
         raise wire.RequestError(
             wire.UNAVAILABLE, f"cannot listen on 127.0.0.1: {error.strerror}"
         ) from None
-    listener.setblocking(False)
     return listener
 
 

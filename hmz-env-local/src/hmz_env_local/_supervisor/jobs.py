@@ -7,7 +7,7 @@ import signal
 from collections import deque
 from contextlib import ExitStack, suppress
 
-from . import wire
+from . import launch, wire
 from .loop import CHUNK_BYTES, Loop, NonBlockingWriter, fork
 from .subreaper import Subreaper
 
@@ -129,7 +129,8 @@ class Job:
                 theirs.callback(os.close, their_ends[-1])
                 ours.callback(os.close, our_ends[-1])
             self.subreaper_pid = fork(
-                Subreaper(request["launch"], folders, *their_ends).run, their_ends
+                Subreaper(request["launch"], folders, *their_ends).run,
+                [*their_ends, *launch.descriptors_of(request["launch"])],
             )
             ours.pop_all()
         stdin, stdout, stderr, commands, self._reports = our_ends

@@ -26,13 +26,18 @@ def spawn(request: wire.Message, folders: RunFolders, streams: Sequence[int]) ->
         except Exception as error:
             write_all(writer, wire.encode(wire.error_reply(error, f"run {request['argv'][0]}")))
 
-    pid = fork(child, [*streams, writer])
+    pid = fork(child, [*streams, writer, *descriptors_of(request)])
     os.close(writer)
     with open(reader, "rb") as failures:
         for failure, _ in wire.Decoder().feed(failures.read()):
             os.waitpid(pid, 0)
             raise wire.RequestError(failure["error"], failure["reason"])
     return pid
+
+
+def descriptors_of(request: wire.Message) -> list[int]:
+    """Return the supervisor's descriptors that the request refers to, which a fork must keep."""
+    return [request["channel"]] if "channel" in request else []
 
 
 def _execute(request: wire.Message, folders: RunFolders, streams: Sequence[int]) -> None:
@@ -44,6 +49,10 @@ def _execute(request: wire.Message, folders: RunFolders, streams: Sequence[int])
     if "PWD" in inherited:
         inherited["PWD"] = cwd
     program = _locate(argv[0], _merge_variables(inherited, request["variables"]))
+    if request["ports"] is not None:
+        from . import network
+
+        network.isolate(request["ports"], request["channel"])
     if request["fence"] is not None:
         variables = _merge_variables(inherited, request["variables"])
         program, argv, changes = fence.enter(request, folders, program, variables)

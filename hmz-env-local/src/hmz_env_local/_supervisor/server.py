@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from . import file_ops, folders, host, process_tree, wire
 from .jobs import Job
@@ -131,11 +131,7 @@ class _Server:
         elif op == "start":
             self._start(message)
         elif op in ("listen", "listen_on_port"):
-            # Imported here, because `socket` is slow to load and most runs forward nothing.
-            from .forwards import Forwards
-
-            self._forwards = self._forwards or Forwards(self._loop, self._send, self._folders)
-            self._forwards.listen(message)
+            self._get_forwards().listen(message)
         elif op != "heartbeat":
             job = self._jobs.get(message["process"])
             if job is not None:
@@ -145,17 +141,33 @@ class _Server:
             elif "id" in message:
                 raise wire.RequestError(wire.FAILED, "the process has ended")
 
+    def _get_forwards(self) -> Forwards:
+        # Imported here, because `socket` is slow to load and most runs forward nothing.
+        from .forwards import Forwards
+
+        self._forwards = self._forwards or Forwards(self._loop, self._send, self._folders)
+        return self._forwards
+
     def _start(self, message: wire.Message) -> None:
-        number = message["process"]
+        number, launch = message["process"], message["launch"]
+        cleanups = ExitStack()
 
         def on_gone(exited_cleanly: bool) -> None:
             del self._jobs[number]
+            cleanups.close()
             if not exited_cleanly:
                 self._kill_orphans()
 
         try:
+            if launch["ports"] is not None:
+                from .inner_ports import InnerPorts
+
+                ports = InnerPorts(self._loop, self._get_forwards())
+                cleanups.callback(ports.close)
+                launch["channel"] = ports.channel
             self._jobs[number] = Job(self._loop, self._send, message, self._folders, on_gone)
         except OSError:
+            cleanups.close()
             self._send({"process": number})
             raise
 

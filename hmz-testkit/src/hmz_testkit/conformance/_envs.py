@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -11,7 +12,15 @@ from anyio.abc import ByteStream
 
 from hmz import flows
 from hmz.flows import Agent, BashEnvMixin, CPUEnvMixin, Env, FilesEnvMixin, Flow
-from hmz.plugins import Machine, SessionHook, SessionHookSpec, SessionOpening, SessionSetup, limits
+from hmz.plugins import (
+    Fence,
+    Machine,
+    SessionHook,
+    SessionHookSpec,
+    SessionOpening,
+    SessionSetup,
+    limits,
+)
 from hmz.sdk import Hmz, Run
 from hmz_testkit.conformance._harness import READ_ONLY
 from hmz_testkit.conformance._processes import ProcessTracker, Sleeper
@@ -322,3 +331,22 @@ class EnvSuite:
             await forward.aclose()
             assert not forward.is_open
             assert b"refused" in (await machine.run(connect, cwd=workdir)).stderr
+
+    async def test_a_process_with_its_own_network_reaches_a_forwarded_port_and_no_other_server(
+        self, harness: EnvHarness
+    ) -> None:
+        async with harness.machine() as (machine, workdir):
+            try:
+                await machine.check_network_fence()
+            except flows.EnvUnavailable:
+                skip_undeclared("check_network_fence")
+            connections: asyncio.Queue[ByteStream] = asyncio.Queue()
+            forward = await machine.forward_port(connections.put_nowait, fenced_only=True)
+            with socket.create_server(("127.0.0.1", 0)) as other:
+                ports = (forward.port, other.getsockname()[1])
+                script = "; ".join(f"echo ping > /dev/tcp/127.0.0.1/{port}" for port in ports)
+                fence = Fence(flows.Permission(), workdir, ports=(forward.port,))
+                process = await machine.start(["bash", "-c", script], cwd=workdir, fence=fence)
+                async with await connections.get() as stream:
+                    assert await stream.receive() == b"ping\n"
+                assert await process.wait() == 1

@@ -108,8 +108,13 @@ class MachineProxy(Machine):
     async def forward(self, on_connection: Callable[[ByteStream], object]) -> Forward:
         return await self.real.forward(on_connection)
 
-    async def forward_port(self, on_connection: Callable[[ByteStream], object]) -> ForwardedPort:
-        return await self.real.forward_port(on_connection)
+    async def forward_port(
+        self, on_connection: Callable[[ByteStream], object], *, fenced_only: bool = False
+    ) -> ForwardedPort:
+        return await self.real.forward_port(on_connection, fenced_only=fenced_only)
+
+    async def check_network_fence(self) -> None:
+        await self.real.check_network_fence()
 
     async def which(self, program: str) -> str | None:
         return await self.real.which(program)
