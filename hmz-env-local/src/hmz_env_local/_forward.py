@@ -49,7 +49,7 @@ class _Listener:
         self._on_connection = on_connection
         self._id = next(connection.ids)
 
-    async def _request(self, op: str, **options: object) -> Any:
+    async def _request(self, op: str, **options: Any) -> Any:
         self._connection.listeners[self._id] = self
         try:
             return await self._connection.request(op, process=self._id, **options)

@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict
 
 from hmz.flows import UnsupportedOperation
 from hmz.plugins import (
-    AgentRole,
     PlannedSession,
     Provider,
     Services,
@@ -36,20 +35,23 @@ class GatewayHook(SessionHook):
         )
         self._warnings: set[str] = set()
 
+    def connects_offline(self, setup: SessionSetup) -> bool:
+        return self._is_on_for(setup)
+
     async def check(self, setup: SessionSetup, planned: PlannedSession) -> None:
-        if self._is_on_for(planned.role):
+        if self._is_on_for(setup):
             await self._find_provider(setup, planned)
 
     async def prepare(self, setup: SessionSetup, opening: SessionOpening) -> SessionSetup:
-        if not self._is_on_for(opening.role):
+        if not self._is_on_for(setup):
             return setup
         provider = await self._find_provider(setup, opening)
         if provider is None:
             return setup
         return await self._route(setup, opening, provider)
 
-    def _is_on_for(self, role: AgentRole) -> bool:
-        return self._is_enabled
+    def _is_on_for(self, setup: SessionSetup) -> bool:
+        return self._is_enabled or setup.hosts is not None
 
     async def _find_provider(self, setup: SessionSetup, planned: PlannedSession) -> Provider | None:
         """Return the session's provider, or None if its requests cannot go through the gateway."""

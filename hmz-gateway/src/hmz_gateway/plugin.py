@@ -1,4 +1,4 @@
-"""Registers the gateway's session hook. Every run has it, since one role can turn it on."""
+"""Registers the gateway's session hooks. Every run has them, since one role can turn it on."""
 
 from hmz.plugins import SessionHookSpec, hookimpl
 
@@ -9,4 +9,8 @@ _ORDER = 100
 @hookimpl
 def hmz_session_hooks() -> list[SessionHookSpec]:
     implementation = "hmz_gateway._hook:GatewayHook"
-    return [SessionHookSpec(name="gateway", implementation=implementation, order=_ORDER)]
+    network = "hmz_gateway._network:NetworkHook"
+    return [
+        SessionHookSpec(name="gateway", implementation=implementation, order=_ORDER),
+        SessionHookSpec(name="gateway-network", implementation=network, order=_ORDER + 1),
+    ]

@@ -20,6 +20,8 @@ class EngineConfig:
     writable: tuple[str, ...] = ()
     """Paths that every agent may write."""
     is_fenced: bool = True
+    enforces_hosts: bool = True
+    """False on fakes, which have no network."""
     deny: tuple[str, ...] = ()
     """Rules for the commands that no agent may run."""
     max_turns: int | None = None

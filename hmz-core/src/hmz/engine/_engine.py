@@ -79,7 +79,7 @@ class Engine:
         self.pricing = Pricing(price, str(services.settings.file))
         self.drivers = Drivers(services)
         self.extensions = Extensions(services, extensions)
-        self.session_setups = SessionSetups(services, session_hooks, hide)
+        self.session_setups = SessionSetups(services, session_hooks, hide, config, self.reporter)
         self.workdir_outcomes = WorkdirOutcomes(services.pins)
         self.call_numbers = itertools.count(last_number + 1)
         self.sessions = SessionRegistry(last_number + 1)

@@ -8,15 +8,22 @@ from hmz.engine._agent_grant import AgentGrant
 from hmz.engine._config import EngineConfig
 from hmz.engine._reporter import Reporter
 from hmz.flows import HarnessSandboxed, Permission, PermissionKind
-from hmz.plugins import AgentRole, Fence, Machine
+from hmz.plugins import AgentRole, Fence, Host, Machine
 
 _ALL = PermissionKind.ALL
 
 
 def build_fence(
-    role: AgentRole, permission: Permission, workdir: str, config: EngineConfig
+    role: AgentRole,
+    permission: Permission,
+    hosts: tuple[Host, ...] | None,
+    workdir: str,
+    config: EngineConfig,
 ) -> Fence:
     """Return the fence for an agent in `role` that has `permission` and works in `workdir`."""
+    if hosts is not None:
+        # Some web tools run at the provider, where no list of hosts holds.
+        permission = replace(permission, online=PermissionKind.NONE)
     if not config.is_fenced:
         return Fence(replace(permission, local=_ALL, user=_ALL, system=_ALL), workdir)
     own = [
@@ -34,11 +41,6 @@ def check_fence(
     Raises:
         HarnessSandboxed: There is no fence, and the role is narrower than the default.
     """
-    if permission.online is PermissionKind.NONE:
-        reporter.warn_once(
-            f"{role!r} has online=NONE, which turns off its CLI's web tools: "
-            "its shell commands can still reach the network"
-        )
     if (config.is_fenced and machine.can_fence) or permission.system is _ALL:
         return
     if config.is_fenced:

@@ -146,12 +146,18 @@ class Granter:
                     f"{self._label}: {role.name!r} needs to write {path}, but the agent given may "
                     f"not: add it to the _writable of {caller.role.name!r}"
                 )
+        if caller and (host := caller.missing_host(role)):
+            raise PermissionTooNarrow(
+                f"{self._label}: {role.name!r} needs to reach {host}, but the agent given may "
+                f"not: add it to the _hosts of {caller.role.name!r}"
+            )
         if optional := role.optional_mixins & mixins:
             role = replace(role, mixins=role.mixins | optional)
         resolver = self._engine.resolver
         skills = {name: await resolver.skill(name, self._flow) for name in role.skills}
         hooks = self._new_hooks(caller.hooks if caller else None)
-        grant = AgentGrant(role, spec, role.permission, skills, hooks)
+        hosts = caller.hosts_for(role) if caller else role.hosts
+        grant = AgentGrant(role, spec, role.permission, skills, hooks, hosts)
         return role.cls(GrantedAgent(grant, self._scope, self._engine))
 
     async def _grant_env(self, role: EnvRole, given: object) -> Env:

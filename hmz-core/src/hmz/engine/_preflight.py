@@ -29,7 +29,7 @@ async def check_agent_ready(
             has tools or programs, and no machine can reach hmz.
         HarnessNotInstalled: No machine has the CLI.
         HarnessMissing: No machine that has it has another program that its driver needs.
-        HarnessSandboxed: No machine that has it can enforce the role's permission.
+        HarnessSandboxed: No machine that has it can enforce the role's permission or hosts.
         InputError: No limit of the budget could ever stop the agent.
     """
     if error := unenforceable_rules(engine.config.deny, role.name, agent):
@@ -48,15 +48,20 @@ async def check_agent_ready(
             raise HarnessMissing(needed.explain(driver.name))
     if (role.tools or role.clis) and not any(machine.can_forward for machine in machines):
         raise cannot_forward(role.name)
+
+    def setup_in(workdir: str) -> SessionSetup:
+        fence = build_fence(role, role.permission, role.hosts, workdir, engine.config)
+        return SessionSetup(
+            fence=fence, hosts=role.hosts, model=agent.model, variables=agent.variables
+        )
+
+    network = engine.session_setups.network
+    machines = await network.able_machines(role.name, setup_in("/"), list(machines))
     machine = max(machines, key=lambda machine: machine.can_fence)
     check_fence(role.name, role.permission, machine, engine.config, engine.reporter)
 
     workdir = engine.local.workdir if machine is engine.local.machine else machine.run_folder
-    setup = SessionSetup(
-        fence=build_fence(role, role.permission, workdir, engine.config),
-        model=agent.model,
-        variables=agent.variables,
-    )
+    setup = setup_in(workdir)
     needs_price = not engine.ledger.is_enforceable_with({"duration", "output_tokens"})
     if driver.reports == "nothing":
         engine.pricing.check_unpriced(engine.ledger, agent)
@@ -72,5 +77,7 @@ async def check_agent_ready(
         machine=machine,
         provider=lambda setup: engine.drivers.get(agent).provider(setup, machine),
     )
+    setup = await network.cut_off(setup, planned)
+    await network.check_model(setup, planned, driver)
     for hook in engine.session_setups.hooks:
         await hook.check(setup, planned)

@@ -4,6 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from urllib.parse import urlsplit
 
+from hmz.engine._config import EngineConfig
+from hmz.engine._network import NetworkFence
+from hmz.engine._reporter import Reporter
 from hmz.engine._toolbox import Toolbox, Toolboxes, ToolCaller
 from hmz.flows import CapabilityMissing, McpServer, ToolsAgentMixin
 from hmz.plugins import (
@@ -29,11 +32,14 @@ class SessionSetups:
         services: Services,
         specs: Collection[SessionHookSpec],
         hide: Callable[[str, Mapping[str, str]], None],
+        config: EngineConfig,
+        reporter: Reporter,
     ) -> None:
         self.hooks: list[SessionHook] = [
             implementation_of(spec.name, spec.implementation)(services)
             for spec in sorted(specs, key=lambda spec: (spec.order, spec.name))
         ]
+        self.network = NetworkFence(self.hooks, config, reporter)
         self._toolboxes = Toolboxes(services)
         self._hide = hide
 
@@ -53,9 +59,12 @@ class SessionSetups:
 
         Raises:
             CapabilityMissing: The CLI or the machine cannot take what the setup has.
+            HarnessSandboxed: The session needs a network fence, and cannot have one.
         """
+        setup = await self.network.cut_off(setup, opening)
         for hook in self.hooks:
             setup = await hook.prepare(setup, opening)
+        await self.network.check_model(setup, opening, driver)
         role = opening.role.name
         if (setup.tools or setup.mcp_servers) and ToolsAgentMixin not in driver.mixins:
             raise CapabilityMissing(

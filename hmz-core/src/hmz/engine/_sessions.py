@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Protocol
 
 from hmz._utils.tasks import run_shielded
@@ -276,6 +277,7 @@ class SessionState:
             provider=lambda setup: driver.provider(setup, machine),
             spent=self._report_spend,
             at_close=cleanups.push_async_callback,
+            host_refused=partial(self._setups.network.report_refusal, self.grant.role.name),
         )
         try:
             setup, self._toolbox = await self._setups.complete(
@@ -297,13 +299,16 @@ class SessionState:
         check_fence(role, grant.permission, workspace.machine, self._config, self._reporter)
         if grant.skills and not driver.skills:
             self._reporter.warn_once(f"{driver.name} takes no skills: {role!r} runs without them")
-        fence = build_fence(grant.role, grant.permission, workspace.workdir, self._config)
+        fence = build_fence(
+            grant.role, grant.permission, grant.hosts, workspace.workdir, self._config
+        )
         instructions = (
             well_formed(grant.role.instructions),
             describe_fence(fence, workspace.machine),
         )
         return SessionSetup(
             fence=fence,
+            hosts=grant.hosts,
             instructions="\n\n".join(filter(None, instructions)),
             tools=grant.role.tools,
             clis=grant.role.clis,

@@ -53,8 +53,8 @@ class AgentMixin:
 class Agent:
     """A role that a coding agent fills.
 
-    Subclass it with mixins to ask for more capabilities. Set `_permission` or `_writable` on the
-    subclass to say what the agent may touch, and the other attributes to say what it is given.
+    Subclass it with mixins to ask for more capabilities. Set `_permission`, `_writable` or `_hosts`
+    on the subclass to say what the agent may touch, and the others to say what it is given.
 
     A hook covers this flow's turns. With `inherit=True` it also covers the flows that the agent is
     handed to, where it answers before their own hook, and its refusal stands.
@@ -63,6 +63,8 @@ class Agent:
     _permission: Permission = Permission()
     _writable: Sequence[str] = ()
     """More paths that it may write: absolute, starting with `~/`, or relative to its workdir."""
+    _hosts: Sequence[str] | None = None
+    """The only hosts that it may reach besides its model, such as "pypi.org" or "*.github.com"."""
     _skills: Sequence[str] = ()
     _instructions: str = ""
     """Text to add to the CLI's system prompt."""

@@ -24,7 +24,7 @@ class Permission:
         local: The workdir.
         user: The rest of the home folder.
         system: The rest of the machine.
-        online: The CLI's web tools. It cannot be READ.
+        online: The CLI's web tools and, with the gateway, the whole network. It cannot be READ.
 
     Raises:
         ValueError: A wider scope has more access than a narrower one.

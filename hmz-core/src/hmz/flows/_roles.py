@@ -9,6 +9,7 @@ from typing import Any, NotRequired, Required, TypedDict
 from hmz.flows._agent_mixins import ImagesAgentMixin, ToolsAgentMixin
 from hmz.flows._agents import Agent, AgentMixin, Outworlder
 from hmz.flows._envs import Env, EnvMixin, LocalEnv
+from hmz.flows._hosts import Host, read_hosts
 from hmz.flows._mixins import mixins_of
 from hmz.flows._permissions import Permission
 from hmz.flows._role_attributes import check_attributes
@@ -48,6 +49,7 @@ class AgentRole:
     harness: str | None
     is_person: bool
     writable: tuple[str, ...] = ()
+    hosts: tuple[Host, ...] | None = None
     instructions: str = ""
     tools: tuple[Tool, ...] = ()
     clis: tuple[Cli, ...] = ()
@@ -87,6 +89,7 @@ def agent_role(label: str, name: str, role_type: type[Agent], required: bool = T
     try:
         tools, mcp_servers = read_tools(role_type), read_mcp_servers(role_type)
         clis, instructions = read_clis(role_type), read_instructions(role_type)
+        hosts = read_hosts(role_type._hosts)
     except FlowDefinitionError as error:
         raise FlowDefinitionError(f"{label}: {name!r}: {error}") from None
     mixins = mixins_of(role_type, AgentMixin)
@@ -107,6 +110,7 @@ def agent_role(label: str, name: str, role_type: type[Agent], required: bool = T
         harness=role_type._harness,
         is_person=issubclass(role_type, Outworlder),
         writable=tuple("~/" if path == "~" else str(path) for path in writable),
+        hosts=hosts,
         instructions=instructions,
         tools=tools,
         clis=clis,

@@ -4,6 +4,7 @@ import sys
 
 from hmz._utils.tasks import run_shielded
 from hmz._utils.text import near_match, strip_control_codes, suggest, without_credentials
+from hmz.flows._hosts import Host
 from hmz.flows._roles import AgentRole, EnvRole, Resources
 from hmz.flows._tools import TOOL_SERVER
 from hmz.plugins import events, limits
@@ -129,6 +130,7 @@ __all__ = [
     "Folders",
     "Forward",
     "ForwardedPort",
+    "Host",
     "Image",
     "Json",
     "JsonLines",

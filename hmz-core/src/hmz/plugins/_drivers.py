@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from pydantic import BaseModel
 
 from hmz.flows import Cli, HookKind, McpServer, Tool
+from hmz.flows._hosts import Host
 from hmz.flows.errors import (
     EnvFileNotFound,
     EnvPermissionDenied,
@@ -62,6 +63,8 @@ class SessionSetup:
     It is set only if `Driver.provider` gave an answer. It wins over the user's settings, and the
     driver edits none of the user's files for it.
     """
+    hosts: tuple[Host, ...] | None = None
+    """The only hosts that it may reach, if they are limited. A driver can ignore them."""
     unset_variables: frozenset[str] = frozenset()
     """Variables that `launch` keeps from the CLI, such as providers' keys."""
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from hmz.flows._hosts import Host
 from hmz.flows._roles import AgentRole
 from hmz.plugins._drivers import SessionSetup, Spend
 from hmz.plugins._machines import Machine
@@ -33,6 +34,8 @@ class SessionOpening(PlannedSession):
     """Charge usage that the driver does not report to the session's turn and its budgets."""
     at_close: Callable[[Callable[[], Awaitable[None]]], object]
     """Register cleanup, to be awaited once the conversation has closed or has failed to open."""
+    host_refused: Callable[[Host], None] = lambda host: None
+    """Report that the role asked for a host that it may not reach. It outlasts the session."""
 
 
 class SessionHook(ABC):
@@ -40,6 +43,14 @@ class SessionHook(ABC):
 
     def __init__(self, services: Services) -> None:
         self.services = services
+
+    def connects_offline(self, setup: SessionSetup) -> bool:
+        """Return True to have a session with `online=NONE` or `hosts` cut off from the network.
+
+        `prepare` then gets a fence whose `ports` are empty, and adds those through which the
+        session reaches its model and `setup.hosts`.
+        """
+        return False
 
     async def check(self, setup: SessionSetup, planned: PlannedSession) -> None:  # noqa: B027
         """Warn of an agent before the flow starts, or raise an error to refuse the run.

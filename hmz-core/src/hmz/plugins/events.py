@@ -247,6 +247,14 @@ class ToolFinished(Event, type="tool_finished"):
 
 
 @dataclass(kw_only=True)
+class HostRefused(Event, type="host_refused"):
+    """A role's CLI or one of its commands was kept from `HOST:PORT`, for the first time."""
+
+    role: str
+    host: str
+
+
+@dataclass(kw_only=True)
 class Prompted(Event, type="prompted"):
     """A further prompt within one turn."""
 

@@ -44,7 +44,7 @@ class RunDependencies:
     """Takes the flow and its `-a` arguments by role."""
     resolve_envs: Callable[[Flow[Any], Mapping[str, str], Services], Environments]
     """Takes the flow and its `-e` arguments by role, and checks them without opening any."""
-    engine_config: Callable[[Settings], EngineConfig] = lambda _: EngineConfig()
+    engine_config: Callable[[Settings], EngineConfig]
     """Takes the settings of the run's folder, with the run's options over them."""
     extensions: Collection[EnvExtensionSpec] = ()
     session_hooks: Collection[SessionHookSpec] = ()
@@ -133,6 +133,7 @@ def ready_made_dependencies(
         records=JournalStore(journal),
         resolve_agents=agents,
         resolve_envs=envs,
+        engine_config=lambda _: EngineConfig(enforces_hosts=False),
         extensions=installation.plugins.env_extensions.values()
         if isinstance(given.local, Path)
         else (),

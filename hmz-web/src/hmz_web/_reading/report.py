@@ -20,6 +20,7 @@ _KINDS: tuple[type[events.Event], ...] = (
     events.Spent,
     events.ArtifactSet,
     events.Unanswered,
+    events.HostRefused,
     events.Notice,
 )
 

@@ -21,6 +21,7 @@ _SHOWN: tuple[type[events.Event], ...] = (
     events.Asked,
     events.Answered,
     events.Unanswered,
+    events.HostRefused,
     events.CommandStarted,
     events.CommandEnded,
     events.Printed,

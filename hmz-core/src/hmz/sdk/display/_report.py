@@ -67,6 +67,7 @@ class _Reader:
         self._labels = Labels()
         self._labelled, self._unlabelled = CallTasks(), CallTasks(unlabelled=True)
         self._is_resumable = False
+        self._refused_hosts: dict[str, dict[str, None]] = {}
         self._hide_secrets = secret_hider()
 
     def add(self, event: events.Event) -> None:
@@ -86,6 +87,8 @@ class _Reader:
             case events.Unanswered():
                 label = self._labels.calls.get(event.call)
                 report.unanswered.append(f"{event.prompt} ({label})" if label else event.prompt)
+            case events.HostRefused():
+                self._refused_hosts.setdefault(event.role, {})[event.host] = None
             case events.Notice(level="warning"):
                 report.warnings.append(event.text)
             case events.Notice(level="summary"):
@@ -96,6 +99,10 @@ class _Reader:
         if run.status == "crashed":
             self._labelled.interrupt("crashed")
             self._unlabelled.interrupt("crashed")
+        report.warnings += [
+            f"{role} was refused connections to {', '.join(hosts)}"
+            for role, hosts in self._refused_hosts.items()
+        ]
         self._redact()
         listed = listed_tasks(report.artifacts, priced=run.priced)
         report.tasks = listed or self._labelled.tasks or self._unlabelled.tasks

@@ -103,6 +103,8 @@ class Transcript:
                     f"! {who}: {brief(event.error, 300)}; trying {event.agent} {when}",
                     "yellow",
                 )
+            case events.HostRefused():
+                yield f"! {event.role} was refused a connection to {event.host}", "yellow"
             case events.Printed():
                 yield self.labels.prefix(event.call) + event.text, ""
             case events.Asked() if self._shows_questions and event.prompt:
