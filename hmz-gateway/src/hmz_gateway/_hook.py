@@ -38,9 +38,15 @@ class GatewayHook(SessionHook):
     def connects_offline(self, setup: SessionSetup) -> bool:
         return self._is_on_for(setup)
 
-    async def check(self, setup: SessionSetup, planned: PlannedSession) -> None:
-        if self._is_on_for(setup):
-            await self._find_provider(setup, planned)
+    async def check(self, setup: SessionSetup, planned: PlannedSession) -> bool:
+        if not self._is_on_for(setup):
+            return False
+        provider = await self._find_provider(setup, planned)
+        if provider is not None:
+            from hmz_gateway._routing import check_route
+
+            await check_route(setup, provider)
+        return provider is not None
 
     async def prepare(self, setup: SessionSetup, opening: SessionOpening) -> SessionSetup:
         if not self._is_on_for(setup):
@@ -59,19 +65,33 @@ class GatewayHook(SessionHook):
         try:
             if not planned.machine.can_forward_port:
                 raise UnsupportedOperation("its environment cannot forward a port to hmz")
-            return await planned.provider(setup)
+            provider = await planned.provider(setup)
         except UnsupportedOperation as error:
             self._warn_once(
                 f"{agent} cannot use the gateway ({error}), so it keeps its keys, and each of its "
                 "turns can pass a hard limit by the replies that it has in flight"
             )
             return None
+        if not provider.takes_output_limit:
+            self._warn_once(
+                f"{agent} keeps its login, and its provider takes no output limit. Each request "
+                "is admitted and counted at API prices, but a hard limit can be passed by the "
+                "replies that are in flight when it is reached"
+            )
+        elif provider.api_key is None:
+            self._warn_once(
+                f"{agent} has no API key to hide, and keeps any login. Its use is counted at API "
+                "prices, and hard limits hold"
+            )
+        return provider
 
     async def _route(
         self, setup: SessionSetup, opening: SessionOpening, provider: Provider
     ) -> SessionSetup:
         """Serve the session on a port of its machine, and return `setup` with that `endpoint`."""
-        raise UnsupportedOperation("the gateway has no server yet")
+        from hmz_gateway._routing import route
+
+        return await route(self.services, setup, opening, provider)
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warnings:

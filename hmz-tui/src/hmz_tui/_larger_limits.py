@@ -19,7 +19,9 @@ def larger_limits_form(
 ) -> Form[dict[str, Any]] | None:
     """Return a form whose result is arguments for `Hmz.resume`, or None if the run needs none."""
     budget, max_cost = started.budget, started.options.get("max_cost")
-    is_at_max_cost = max_cost is not None and run.usage["cost"] >= max_cost
+    is_at_max_cost = max_cost is not None and (
+        run.usage["cost"] >= max_cost or "max_cost" in run.refusing_limits
+    )
     # A run that was stopped, or crashed, can have reached a limit too.
     is_budget_spent = any(
         used >= budget[name] for name, used in run.usage.items() if name in budget

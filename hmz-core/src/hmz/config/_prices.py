@@ -51,10 +51,13 @@ def _published_price(spend: Spend) -> float | None:
         output_tokens=spend.output_tokens,
         cache_read_tokens=spend.cache_read_tokens,
         cache_write_tokens=spend.cache_write_tokens,
+        cache_write_1h_tokens=spend.cache_write_1h_tokens,
+        web_searches=spend.web_searches,
     )
     tiered = _SERVICE_TIER.fullmatch(spend.model)
     provider, name = _listing(tiered[1] if tiered else spend.model)
-    context = {"service_tier": tiered[2]} if tiered else None
+    # Anthropic sells its faster tier as a speed.
+    context = {"speed" if "claude" in name else "service_tier": tiered[2]} if tiered else None
     try:
         found = genai_prices.calc_price(usage, name, provider_id=provider, price_context=context)
     except (LookupError, ValueError):

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
 from typing import Any, Protocol
 
 from hmz.engine._artifacts import Artifacts
@@ -11,8 +12,10 @@ from hmz.engine._config import EngineConfig
 from hmz.engine._health import AgentHealth
 from hmz.engine._instances import Drivers, Extensions
 from hmz.engine._ledger import Ledger
+from hmz.engine._meters import SessionMeter
 from hmz.engine._pricing import Pricing
 from hmz.engine._reporter import Reporter
+from hmz.engine._reservations import Reservations
 from hmz.engine._session_setups import SessionSetups
 from hmz.engine._sessions import SessionRegistry
 from hmz.engine._turn_queue import TurnQueue
@@ -79,7 +82,15 @@ class Engine:
         self.pricing = Pricing(price, str(services.settings.file))
         self.drivers = Drivers(services)
         self.extensions = Extensions(services, extensions)
-        self.session_setups = SessionSetups(services, session_hooks, hide, config, self.reporter)
+        new_meter = partial(
+            SessionMeter,
+            reservations=Reservations(ledger, services.pins),
+            pricing=self.pricing,
+            reporter=self.reporter,
+        )
+        self.session_setups = SessionSetups(
+            services, session_hooks, hide, config, self.reporter, new_meter
+        )
         self.workdir_outcomes = WorkdirOutcomes(services.pins)
         self.call_numbers = itertools.count(last_number + 1)
         self.sessions = SessionRegistry(last_number + 1)

@@ -4,7 +4,9 @@ import asyncio
 import itertools
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Protocol
 
@@ -36,6 +38,64 @@ def check_budget(budget: object) -> None:
         raise TypeError(f"a budget is a Budget, such as Budget(cost=1), not {budget!r}")
 
 
+def cost_units(cost: float) -> int:
+    return round(cost * _UNITS_PER_DOLLAR)
+
+
+@dataclass(eq=False)
+class HardLimit:
+    """A ledger's hard limit of cost or output tokens, as model requests see it.
+
+    Amounts are in `cost_units` or in tokens.
+    """
+
+    ledger: "Ledger"
+    name: str
+    amount: int
+    held: int = 0
+    """What is reserved for requests in flight."""
+    needed: int | None = None
+    """What the first request that it refused needed. From then on it counts as spent."""
+
+    @property
+    def is_spent(self) -> bool:
+        return self.needed is not None
+
+    @property
+    def left(self) -> int:
+        ledger = self.ledger
+        used = ledger._units if self.name == "cost" else ledger._output_tokens
+        return self.amount - used - ledger._lost[self.name]
+
+    @property
+    def free(self) -> int:
+        return self.left - self.held
+
+    @property
+    def turns(self) -> int:
+        """How many turns are running under it."""
+        return len(self.ledger._turns)
+
+    def mark_spent(self, *, needed: int) -> None:
+        if self.needed is None:
+            self.needed = needed
+
+    def error(self) -> BudgetExceeded:
+        return self.ledger._error(_ERRORS[self.name])
+
+    def explain_refusal(self) -> str:
+        """Return the words that follow "the run has spent X of its Y", if it refused a request."""
+        if self.needed is None:
+            return ""
+        text = f", and the next model request could take {self._shown(self.needed)}"
+        if lost := self.ledger._lost[self.name]:
+            text += f" ({self._shown(lost)} more is set aside for replies that were lost)"
+        return text
+
+    def _shown(self, amount: int) -> str:
+        return dollars(amount / _UNITS_PER_DOLLAR) if self.name == "cost" else str(amount)
+
+
 class Ledger:
     """The usage and limits of one node in the budget tree.
 
@@ -65,7 +125,7 @@ class Ledger:
         }
         self._chain: tuple[Ledger, ...] = (*parent._chain, self) if parent else (self,)
         self._limited = tuple(node for node in self._chain if node._limits)
-        self._units: int = round(before["cost"] * _UNITS_PER_DOLLAR) if before else 0
+        self._units: int = cost_units(before["cost"]) if before else 0
         self._output_tokens: int = before["output_tokens"] if before else 0
         self._started_at: float = time.monotonic() - (before["duration"] if before else 0)
         self.is_priced = True
@@ -75,6 +135,12 @@ class Ledger:
         self._first_refusal_at: float | None = None
         self._is_overdue = self._has_warned = False
         self._deadline_timer: asyncio.TimerHandle | None = None
+        self._lost: Counter[str] = Counter()
+        """What may have been served, beyond what was charged, in replies whose end was not seen."""
+        self._hard: dict[str, HardLimit] = {}
+        for name in ("cost", "output_tokens"):
+            if name in self._limits and not self._is_graceful(name):
+                self._add_hard_limit(name, self._limits[name])
 
     @classmethod
     def blank(cls) -> "Ledger":
@@ -129,6 +195,20 @@ class Ledger:
     def seconds_left(self) -> float:
         return self.budget.limit("duration") - self._used("duration")
 
+    @property
+    def hard_limits(self) -> list[HardLimit]:
+        """Those of cost and output tokens, here and above, outermost first."""
+        return [limit for node in self._limited for limit in node._hard.values()]
+
+    @property
+    def refusing_limits(self) -> list[str]:
+        """For the run's ledger: the limits that have refused a request, as `RunEnded` has them."""
+        return [
+            "max_cost" if isinstance(limit.ledger, CostCeiling) else limit.name
+            for limit in self.hard_limits
+            if limit.is_spent
+        ]
+
     def is_enforceable_with(self, measured: Collection[str]) -> bool:
         """Return True if an agent with no price can be stopped by a `measured` quantity."""
         limits = {name for node in self._limited for name in node._limits}
@@ -179,18 +259,24 @@ class Ledger:
 
     def charge(self, cost: float, output_tokens: int) -> None:
         """Add usage here and above, and act on each limit that it reaches."""
-        units = round(cost * _UNITS_PER_DOLLAR)
+        units = cost_units(cost)
         for node in self._chain:
             node._units += units
             node._output_tokens += output_tokens
         for node in self._limited:
             node._enforce_limits()
 
+    def lose(self, amounts: Mapping[str, int]) -> None:
+        """Take these amounts, by name, from the hard limits here and above, but not as usage."""
+        for node in self._chain:
+            node._lost.update(amounts)
+
     def add_ceiling(self, times: float) -> float | None:
         """Cut off turns at `times` a graceful cost limit, and return that cost, if there is one."""
         if "cost" not in self._limits or not self._is_graceful("cost"):
             return None
         self._hard_cost = times * self._limits["cost"]
+        self._add_hard_limit("cost", self._hard_cost)
         self._enforce_limits()
         return self._hard_cost
 
@@ -199,17 +285,26 @@ class Ledger:
         if error is None or not str(error).startswith(f"{self._owner} has spent"):
             return
         for node, name in itertools.product(self._limited, ("cost", "output_tokens")):
-            if isinstance(error, _ERRORS[name]) and node._used(name) >= node._limits.get(
-                name, math.inf
-            ):
+            is_reached = node._used(name) >= node._limits.get(name, math.inf)
+            if isinstance(error, _ERRORS[name]) and (is_reached or node._has_refused(name)):
                 error.args = node._error(_ERRORS[name]).args
                 return
+
+    def _add_hard_limit(self, name: str, limit: float) -> None:
+        amount = cost_units(limit) if name == "cost" else math.floor(limit)
+        self._hard.setdefault(name, HardLimit(self, name, amount))
+
+    def _has_refused(self, name: str) -> bool:
+        return name in self._hard and self._hard[name].is_spent
 
     def _enforce_limits(self) -> None:
         """Abort the running turns at a hard limit, and warn of them at a graceful one."""
         if error := self._own_excess(hard_only=True):
             for turn in tuple(self._turns):
                 turn.abort(self._error(type(error)))
+        elif any(map(self._has_refused, self._hard)):
+            # The replies in flight are paid for, and each turn ends at its next request.
+            return
         elif self._turns and not self._has_warned and (error := self._own_excess()):
             self._has_warned = True
             until = (
@@ -234,6 +329,8 @@ class Ledger:
 
     def _limit_under(self, node: "Ledger", name: str) -> float:
         """Return `node`'s limit, less what has been used outside this ledger."""
+        if node._has_refused(name):
+            return min(self._used(name), node._limits[name])
         elsewhere = (
             self._started_at - node._started_at
             if name == "duration"
@@ -252,19 +349,28 @@ class Ledger:
             reached = self._used(name) >= limit or (name == "duration" and self._is_overdue)
             if reached and not (hard_only and self._is_graceful(name)):
                 return self._error(_ERRORS[name])
+            if self._has_refused(name) and not hard_only:
+                return self._error(_ERRORS[name])
         return None
 
     def _error(self, kind: type[BudgetExceeded]) -> BudgetExceeded:
         """Build a new exception each time, since each raise adds to its traceback."""
         if kind is CostExceeded:
-            amounts = f"{dollars(self._used('cost'))} of its {dollars(self._limits['cost'])}"
+            amounts = f"{dollars(self._used('cost'))} of its {self._cost_limit_text}"
         elif kind is OutputTokensExceeded:
             amounts = (
                 f"{self._output_tokens} of its {self._limits['output_tokens']:.0f} output tokens"
             )
         else:
             amounts = f"{self._used('duration'):.1f}s of its {self._limits['duration']:g}s"
-        return kind(f"{self._owner} has spent {amounts}")
+        refusals = (
+            one.explain_refusal() for one in self._hard.values() if _ERRORS[one.name] is kind
+        )
+        return kind(f"{self._owner} has spent {amounts}{''.join(refusals)}")
+
+    @property
+    def _cost_limit_text(self) -> str:
+        return dollars(self._limits["cost"])
 
 
 class CostCeiling(Ledger):
@@ -273,8 +379,9 @@ class CostCeiling(Ledger):
     def __init__(self, max_cost: float, *, before: Mapping[str, Any]) -> None:
         super().__init__("the run", Budget(cost=max_cost, graceful=False), before=before)
 
-    def _error(self, kind: type[BudgetExceeded]) -> BudgetExceeded:
-        return kind(f"{super()._error(kind)} max cost")
+    @property
+    def _cost_limit_text(self) -> str:
+        return f"{super()._cost_limit_text} max cost"
 
 
 _ERRORS: dict[str, type[BudgetExceeded]] = {

@@ -2,7 +2,8 @@
 
 import asyncio
 import shlex
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 from hmz.engine._agent_grant import AgentGrant
@@ -71,7 +72,7 @@ class Listener:
         self._session = session
         self._tool_runner = tool_runner
         self._is_closed = False
-        self._ledger = ledger
+        self.ledger = ledger
         self._events = events
         self._pricing = pricing
         self._reporter = reporter
@@ -81,7 +82,9 @@ class Listener:
         self._refusal_reasons: set[str] = set()
         self._last_message = ""
         self._running_hooks: dict[asyncio.Task[Any], HookKind] = {}
-        self._silent_checks = 0
+        self._silent_checks = self._waiting_requests = 0
+        self.is_metered = False
+        """Whether a meter bills the conversation, so that the driver's reports must not."""
         self._schedule_silence_check()
 
     # Called by the turn.
@@ -104,6 +107,29 @@ class Listener:
         self._tool_runner.close()
         for task in self._running_hooks:
             task.cancel()
+
+    # Called by the session's hooks and its meter.
+
+    def charge(self, spend: Spend) -> None:
+        self.alive()
+        cost = self._pricing.price(spend)
+        self._session.cost += cost or 0
+        self._session.output_tokens += spend.output_tokens
+        self.ledger.charge(cost or 0, spend.output_tokens)
+        self._events.spent(spend, cost)
+        if cost is None:
+            self._handle_unpriced(spend.model)
+
+    def abort(self, error: BaseException) -> None:
+        self._turn.abort(error)
+
+    @contextmanager
+    def waiting_for_budget(self) -> Iterator[None]:
+        self._waiting_requests += 1
+        try:
+            yield
+        finally:
+            self._waiting_requests -= 1
 
     # Called by the driver. `TurnListener` documents these.
 
@@ -134,17 +160,12 @@ class Listener:
 
     def spent(self, spend: Spend) -> None:
         self.alive()
-        cost = self._pricing.price(spend)
-        self._session.cost += cost or 0
-        self._session.output_tokens += spend.output_tokens
-        self._ledger.charge(cost or 0, spend.output_tokens)
-        self._events.spent(spend, cost)
-        if cost is None:
-            self._handle_unpriced(spend.model)
+        if not self.is_metered:
+            self.charge(spend)
 
     def round_ended(self) -> None:
         self.alive()
-        if error := self._ledger.exceeded():
+        if error := self.ledger.exceeded():
             self._turn.abort(error)
 
     def notice(self, text: str, level: Level = "info") -> None:
@@ -286,8 +307,8 @@ class Listener:
         )
 
     def _check_silence(self) -> None:
-        # A CLI that is waiting for a hook or for one of the flow's tools has nothing to say.
-        is_waiting = self._running_hooks or self._tool_runner.running
+        # A CLI that is waiting for a hook, a flow's tool or the budget has nothing to say.
+        is_waiting = self._running_hooks or self._tool_runner.running or self._waiting_requests
         self._silent_checks = 0 if is_waiting else self._silent_checks + 1
         if self._silent_checks <= _SILENCE_CHECKS:
             self._schedule_silence_check()
@@ -302,11 +323,8 @@ class Listener:
     def _handle_unpriced(self, model: str) -> None:
         agent = self._session.spec
         try:
-            self._pricing.check_unpriced(self._ledger, agent, model)
+            self._pricing.check_unpriced(self.ledger, agent, model)
         except InputError as error:
             self._turn.abort(error)
         else:
-            self._reporter.warn_once(
-                f"{model or agent} has no known price, so its cost is not counted: "
-                f"give one under [prices] in {self._pricing.settings_file}"
-            )
+            self._reporter.warn_once(self._pricing.unpriced_warning(model or str(agent)))

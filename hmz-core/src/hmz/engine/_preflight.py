@@ -1,5 +1,6 @@
 """Checks on a run's agents that need a machine, made before the flow starts."""
 
+import asyncio
 from collections.abc import Collection, Iterable
 
 from hmz.engine._agent_spec import AgentSpec
@@ -62,14 +63,6 @@ async def check_agent_ready(
 
     workdir = engine.local.workdir if machine is engine.local.machine else machine.run_folder
     setup = setup_in(workdir)
-    needs_price = not engine.ledger.is_enforceable_with({"duration", "output_tokens"})
-    if driver.reports == "nothing":
-        engine.pricing.check_unpriced(engine.ledger, agent)
-    elif driver.reports == "tokens" and needs_price:
-        model = await engine.drivers.get(agent).billed_model(setup, machine)
-        if not model or engine.pricing.price(Spend(model=model)) is None:
-            engine.pricing.check_unpriced(engine.ledger, agent, model or "")
-
     planned = PlannedSession(
         role=role,
         harness=driver.name,
@@ -77,7 +70,21 @@ async def check_agent_ready(
         machine=machine,
         provider=lambda setup: engine.drivers.get(agent).provider(setup, machine),
     )
-    setup = await network.cut_off(setup, planned)
-    await network.check_model(setup, planned, driver)
-    for hook in engine.session_setups.hooks:
-        await hook.check(setup, planned)
+    fenced = await network.cut_off(setup, planned)
+    await network.check_model(fenced, planned, driver)
+    is_metered = any([await hook.check(fenced, planned) for hook in engine.session_setups.hooks])
+
+    pricing = engine.pricing
+    needs_price = not engine.ledger.is_enforceable_with({"duration", "output_tokens"})
+    if driver.reports == "nothing":
+        pricing.check_unpriced(engine.ledger, agent)
+    elif driver.reports == "tokens" and (needs_price or is_metered):
+        model = await engine.drivers.get(agent).billed_model(setup, machine) or ""
+        pricing.billed_models[str(agent)] = model
+        if not model or pricing.price(Spend(model=model)) is None:
+            pricing.check_unpriced(engine.ledger, agent, model)
+            if model:
+                engine.reporter.warn_once(pricing.unpriced_warning(model))
+    elif is_metered:
+        # Prices are slow to load, so do that while the CLI starts.
+        engine.services.spawn(asyncio.to_thread(pricing.price, Spend(model=agent.model)))

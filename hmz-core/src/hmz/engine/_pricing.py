@@ -1,7 +1,7 @@
 """Pricing usage, and refusing a budget that could never stop an agent."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._ledger import Ledger
@@ -15,6 +15,19 @@ class Pricing:
     """Returns US dollars, or None if the model has no known price."""
     settings_file: str
     """Where the user can add a price."""
+    billed_models: dict[str, str] = field(default_factory=dict)
+    """What `Driver.billed_model` said of each agent that it was asked about."""
+
+    def billed_name(self, agent: AgentSpec, requested: str) -> str:
+        """Return the driver's name for a model that its CLI requested, which may add a provider."""
+        billed = self.billed_models.get(str(agent), agent.model)
+        return billed if billed.endswith(f"/{requested}") else requested
+
+    def unpriced_warning(self, model: str) -> str:
+        return (
+            f"{model} has no known price, so its cost is not counted: "
+            f"give one under [prices] in {self.settings_file}"
+        )
 
     def check_unpriced(self, ledger: Ledger, agent: AgentSpec, model: str = "") -> None:
         """Raise `InputError` unless a limit other than cost can stop this unpriced agent."""

@@ -4,7 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from urllib.parse import urlsplit
 
+from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._config import EngineConfig
+from hmz.engine._meters import BilledTurn, SessionMeter
 from hmz.engine._network import NetworkFence
 from hmz.engine._reporter import Reporter
 from hmz.engine._toolbox import Toolbox, Toolboxes, ToolCaller
@@ -25,6 +27,7 @@ class SessionSetups:
 
     Args:
         hide: Keeps some values out of the run's events and log, given their owner and their names.
+        new_meter: Takes an agent, and a function that returns its session's turn.
     """
 
     def __init__(
@@ -34,7 +37,9 @@ class SessionSetups:
         hide: Callable[[str, Mapping[str, str]], None],
         config: EngineConfig,
         reporter: Reporter,
+        new_meter: Callable[[AgentSpec, Callable[[], BilledTurn | None]], SessionMeter],
     ) -> None:
+        self.new_meter = new_meter
         self.hooks: list[SessionHook] = [
             implementation_of(spec.name, spec.implementation)(services)
             for spec in sorted(specs, key=lambda spec: (spec.order, spec.name))

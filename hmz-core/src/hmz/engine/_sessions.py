@@ -20,6 +20,7 @@ from hmz.engine._config import EngineConfig
 from hmz.engine._fences import build_fence, check_fence
 from hmz.engine._instances import Drivers
 from hmz.engine._instructions import describe_fence
+from hmz.engine._meters import BilledTurn, SessionMeter
 from hmz.engine._reporter import Reporter
 from hmz.engine._scope import CallScope
 from hmz.engine._session_setups import SessionSetups
@@ -61,8 +62,8 @@ class ActiveTurn(Protocol):
     async def abort_and_wait(self, error: BaseException) -> None: ...
 
 
-class SessionListener(ToolCaller, Protocol):
-    def spent(self, spend: Spend) -> None: ...
+class SessionListener(ToolCaller, BilledTurn, Protocol):
+    pass
 
 
 class SessionRegistry(dict[int, "SessionState"]):
@@ -113,6 +114,8 @@ class SessionState:
         self.turn: ActiveTurn | None = None
         self.listener: SessionListener | None = None
         """That of the current or latest attempt at a prompt."""
+        self.meter: SessionMeter | None = None
+        """Bills the conversation, if one of the session hooks sees its model requests."""
         self.tools: dict[str, Tool] = {}
         self.clis: dict[str, Cli] = {}
         self.seconds = self.cost = 0.0
@@ -211,7 +214,7 @@ class SessionState:
     def report_early_spend(self) -> None:
         """Charge what session hooks reported before there was a turn to charge it to."""
         while self._early_spend and self.listener is not None:
-            self.listener.spent(self._early_spend.pop(0))
+            self.listener.charge(self._early_spend.pop(0))
 
     def forget_history(self) -> None:
         """Make the next turn start a new conversation, in this run or a resumption of it."""
@@ -267,7 +270,7 @@ class SessionState:
 
     async def _open_conversation(self, setup: SessionSetup, machine: Machine) -> Conversation:
         cleanups = self._cleanups = AsyncExitStack()
-        driver = self._drivers.get(self.spec)
+        driver, self.meter = self._drivers.get(self.spec), None
         opening = SessionOpening(
             session=self.number,
             role=self.grant.role,
@@ -276,6 +279,7 @@ class SessionState:
             machine=machine,
             provider=lambda setup: driver.provider(setup, machine),
             spent=self._report_spend,
+            start_metering=self._start_metering,
             at_close=cleanups.push_async_callback,
             host_refused=partial(self._setups.network.report_refusal, self.grant.role.name),
         )
@@ -289,6 +293,12 @@ class SessionState:
         except BaseException:
             await run_shielded(self._clean_up(cleanups))
             raise
+
+    def _start_metering(self) -> SessionMeter:
+        if self.meter is not None:
+            raise UnsupportedOperation("two plugins meter this session: turn one of them off")
+        self.meter = self._setups.new_meter(self.spec, lambda: self.listener)
+        return self.meter
 
     def _report_spend(self, spend: Spend) -> None:
         self._early_spend.append(spend)

@@ -273,6 +273,8 @@ class Turn:
         try:
             conversation = await session.open(self._grant, self._workspace)
             session.report_early_spend()
+            meter = session.meter
+            listener.is_metered = meter is not None
             driver = session.spec.driver
             if driver.reports == "nothing":
                 self._engine.pricing.check_unpriced(self._ledger, session.spec)
@@ -286,6 +288,8 @@ class Turn:
                 # The driver returned without awaiting again, so take its cancellation here.
                 await asyncio.sleep(0)
                 raise asyncio.CancelledError
+            if meter is not None:
+                meter.check_answer_is_whole()
             await listener.complete(answer)
             return answer
         except asyncio.CancelledError:

@@ -67,6 +67,7 @@ from hmz.plugins._machines import (
     is_process_marked,
     mark_process,
 )
+from hmz.plugins._meters import Admission, Meter, ReplyEnding, RequestBounds
 from hmz.plugins._observers import RunObserver
 from hmz.plugins._people import Person, Question
 from hmz.plugins._processes import Completed, Process, communicate
@@ -106,6 +107,7 @@ __all__ = [
     "SUPERVISOR_TITLE",
     "TOOL_SERVER",
     "TURN_STOPPED",
+    "Admission",
     "AgentRole",
     "Answer",
     "CatalogEntry",
@@ -138,6 +140,7 @@ __all__ = [
     "KeptWork",
     "Level",
     "Machine",
+    "Meter",
     "ModelEndpoint",
     "NeededProgram",
     "Person",
@@ -152,6 +155,8 @@ __all__ = [
     "Prompt",
     "Provider",
     "Question",
+    "ReplyEnding",
+    "RequestBounds",
     "Resources",
     "RpcError",
     "RunObserver",

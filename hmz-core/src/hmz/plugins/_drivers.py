@@ -173,6 +173,10 @@ class Spend:
     """Including reasoning tokens."""
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    """Those of `cache_write_tokens` that are kept for an hour, which costs more."""
+    web_searches: int = 0
+    """Those that the provider ran, and charges a fee for."""
     cost: float | None = None
     """US dollars, if the CLI reports them. If None, the engine prices the tokens."""
 

@@ -8,6 +8,7 @@ from hmz.flows._hosts import Host
 from hmz.flows._roles import AgentRole
 from hmz.plugins._drivers import SessionSetup, Spend
 from hmz.plugins._machines import Machine
+from hmz.plugins._meters import Meter
 from hmz.plugins._providers import Provider
 from hmz.plugins._services import Services
 
@@ -32,6 +33,9 @@ class SessionOpening(PlannedSession):
     """The session's number in events. A session is opened again whenever it is resumed."""
     spent: Callable[[Spend], None]
     """Charge usage that the driver does not report to the session's turn and its budgets."""
+    start_metering: Callable[[], Meter]
+    """Bill the conversation through the meter that this returns, and ignore the driver's reports.
+    Only a hook that sees every one of its model requests may call it."""
     at_close: Callable[[Callable[[], Awaitable[None]]], object]
     """Register cleanup, to be awaited once the conversation has closed or has failed to open."""
     host_refused: Callable[[Host], None] = lambda host: None
@@ -52,12 +56,16 @@ class SessionHook(ABC):
         """
         return False
 
-    async def check(self, setup: SessionSetup, planned: PlannedSession) -> None:  # noqa: B027
+    async def check(self, setup: SessionSetup, planned: PlannedSession) -> bool:
         """Warn of an agent before the flow starts, or raise an error to refuse the run.
 
         `setup` has only a fence, the model and the account's variables. The roles of a flow that
         this one calls are not checked, so `prepare` must refuse what this does.
+
+        Returns:
+            Whether `prepare` will meter the agent's sessions.
         """
+        return False
 
     @abstractmethod
     async def prepare(self, setup: SessionSetup, opening: SessionOpening) -> SessionSetup:

@@ -62,6 +62,8 @@ class RunSummary:
     """Whether all of `usage` had a price. If not, its `cost` is too low."""
     questions: list[dict[str, Any]] = field(default_factory=list)
     """Those that wait for an answer, each with `id`, `text`, `options`, `role` and `schema`."""
+    refusing_limits: list[str] = field(default_factory=list)
+    """As in `RunEnded`."""
 
 
 def new_run_id() -> str:
@@ -270,6 +272,7 @@ def _read_ending(summary: RunSummary, data: bytes | mmap.mmap, is_live: bool) ->
         summary.usage = read_usage(last["usage"])
         if not is_live:
             vars(summary).update(status=last["status"], result=last["result"], error=last["error"])
+            summary.refusing_limits = last.get("refusing_limits", [])
         summary.priced = last["priced"] if "priced" in last else _is_priced(data)
         return "priced" in last or is_whole
     start = -1

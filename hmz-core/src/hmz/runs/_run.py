@@ -243,6 +243,7 @@ class Run:
                 priced=self._ledger.is_priced,
                 traceback=traceback_of(self.error) if status == "failed" else None,
                 exit_status=self.exit_status,
+                refusing_limits=self._ledger.refusing_limits,
             )
             self._bus.close(ended)
 

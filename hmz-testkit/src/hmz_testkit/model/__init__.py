@@ -9,7 +9,7 @@ message that holds steps is the script; the number of tool results after it sele
 
 These change the step that follows them:
 
-    [[tokens: N]]         report N output tokens (the default is 10)
+    [[tokens: N]]         report N output tokens (the default is 10), or stop at the limit
     [[reasoning: N]]      of which N were reasoning
     [[input: N]]          report N input tokens (the default is 100)
     [[cached: N]]         of which N were read from the cache

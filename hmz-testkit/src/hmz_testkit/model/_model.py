@@ -6,8 +6,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Self
 
+from hmz.plugins import Spend
 from hmz_testkit.model._api_formats import ApiFormat, api_format_for
 from hmz_testkit.model._http import EVENT_STREAM, Reply, Server
 from hmz_testkit.model._requests import (
@@ -30,6 +32,8 @@ class ScriptedModel:
         requests: Every request received, oldest first.
         output_tokens: The tokens served to agents and to Claude Code's goal judge, including
             replies that were dropped midway and the summary that follows an overflow.
+        served: The usage of every reply, oldest first, the CLI's own requests' included. It is what
+            a provider would bill, whether or not the reply arrived.
         default_script: The script for prompts that hold none, or a function that returns one
             for a request.
     """
@@ -38,6 +42,7 @@ class ScriptedModel:
         self.requests: list[ModelRequest] = []
         self.default_script: str | Callable[[ModelRequest], str] = ""
         self.output_tokens = 0
+        self.served: list[Spend] = []
         self._record = record or self.requests.append
         self._tries: Counter[tuple[str, int]] = Counter()
         self._limit_resets: dict[tuple[str, int], int] = {}
@@ -71,12 +76,10 @@ class ScriptedModel:
         if api is None:  # A token-counting endpoint.
             return Reply.json({"input_tokens": Step.input, "totalTokens": Step.input})
         if unscripted := goal_verdict(request) or compaction(request):
-            self._count_tokens(unscripted)
-            return _response(api, unscripted, request)
+            return _response(api, self._serve(unscripted, request), request)
         if not request.tools:
-            if self._has_overflowed:
-                self._count_tokens(Step())
-            return _response(api, Step(), request)
+            step = self._serve(Step(), request, is_counted=self._has_overflowed)
+            return _response(api, step, request)
         script, done = script_progress(request)
         if not script:
             default = self.default_script
@@ -103,13 +106,27 @@ class ScriptedModel:
         if tries <= refusals:
             self._has_overflowed = True
             return api.overflow(request.streams)
-        self._count_tokens(step)
+        step = self._serve(step, request)
         return _response(api, step, request, dropped=tries <= refusals + step.drops)
 
-    def _count_tokens(self, step: Step) -> None:
+    def _serve(self, step: Step, request: ModelRequest, *, is_counted: bool = True) -> Step:
+        """Return `step`, cut at the request's output limit, and log its usage."""
+        if (limit := request.output_limit) and step.tokens > limit:
+            reasoning = min(step.reasoning, limit)
+            step = replace(step, tokens=limit, reasoning=reasoning, is_truncated=True)
+        usage = Spend(
+            model=request.model,
+            input_tokens=step.input - step.cached - step.cache_write,
+            output_tokens=step.tokens,
+            cache_read_tokens=step.cached,
+            cache_write_tokens=step.cache_write,
+        )
         with self._lock:
-            self.output_tokens += step.tokens
-            self._has_overflowed = False
+            self.served.append(usage)
+            if is_counted:
+                self.output_tokens += step.tokens
+                self._has_overflowed = False
+        return step
 
 
 def _response(api: ApiFormat, step: Step, request: ModelRequest, dropped: bool = False) -> Reply:

@@ -37,6 +37,13 @@ class ModelRequest:
         return bool(self.body.get("stream")) or self.path.endswith(":streamGenerateContent")
 
     @property
+    def output_limit(self) -> int | None:
+        """The most output tokens that the reply may have, if the request says."""
+        names = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+        limits = (self.body.get(name) for name in names)
+        return next(filter(None, limits), None)
+
+    @property
     def tools(self) -> list[str]:
         """The names of the tools offered. A CLI's own requests, as for a title, offer none."""
         groups = [group for part in (self.body, *_items(self)) for group in part.get("tools") or []]

@@ -155,7 +155,8 @@ class _Reader:
             yield f"hmz runs show {run.id} --follow"
             return
         if run.status != "done" and self._is_resumable and self._started:
-            yield f"hmz resume {run.id}{larger_limits(self._started, run.usage)}"
+            options = larger_limits(self._started, run.usage, run.refusing_limits)
+            yield f"hmz resume {run.id}{options}"
         if report.branch and has_branch_passed(run.status, run.result, listed):
             yield merge_command(report.branch, branch_host_of(report.artifacts))
         for work in report.work:

@@ -78,7 +78,8 @@ class ClosingSummary:
     def _how_to_resume(self, started: events.RunStarted, ended: events.RunEnded) -> Iterator[str]:
         has_failed = ended.status == "failed"
         when = " once the error is fixed" if has_failed else ""
-        options = "" if self._resume_with else larger_limits(started, ended.usage)
+        larger = larger_limits(started, ended.usage, ended.refusing_limits)
+        options = "" if self._resume_with else larger
         yield f"To resume{when}: {self._resume_with or 'hmz resume'} {ended.run}{options}"
         if has_failed and self._has_last_turn_failed and not self._resume_with:
             yield "To go on with another agent or model, repeat `hmz exec` with --resume and its -a"
