@@ -16,6 +16,7 @@ from hmz.plugins import (
     Image,
     Machine,
     Prompt,
+    Provider,
     Services,
     SessionSetup,
     SetupWarnings,
@@ -64,6 +65,13 @@ class AcpDriver(Driver):
         cli = await self.start(setup, machine, None)
         await run_shielded(cli.aclose())
         return cli.model or None
+
+    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        if self.profile.provider is None:
+            return await super().provider(setup, machine)
+        # It may start the CLI, for the first time.
+        async with self._first_start_lock:
+            return await self.profile.provider(setup, machine)
 
     async def start(
         self,

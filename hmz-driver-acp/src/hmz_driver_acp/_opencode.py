@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from importlib import resources
 from urllib.parse import quote
 
 from hmz.flows import PermissionKind
 from hmz.flows.errors import EnvFileNotFound, EnvPermissionDenied, HarnessMissing
 from hmz.plugins import (
-    Driver,
+    FetchRouter,
     Json,
     Machine,
+    RouteProbe,
     Services,
     SessionSetup,
     limits,
@@ -21,6 +24,9 @@ from hmz_driver_acp._driver import AcpDriver
 from hmz_driver_acp._profile import Launch, Profile, place_file
 
 _BRIDGE = "opencode_bridge.js"
+_ROUTER = "opencode_router.js"
+# Each would send requests without `fetch`.
+_OTHER_TRANSPORTS = ("OPENCODE_EXPERIMENTAL_NATIVE_LLM", "OPENCODE_EXPERIMENTAL_WEBSOCKETS")
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 _CATALOGUE = "OPENCODE_MODELS_PATH"
 _FOLDERS = {
@@ -31,22 +37,58 @@ _FOLDERS = {
 }
 
 
-def driver(services: Services) -> Driver:
-    profile = Profile(
-        name="opencode",
-        prepare=_prepare,
-        supports_offline=True,
-        reports_failures=True,
-        has_bridge=True,
-        usage_scope=None,
-        mcp_tool_format="{server}_{tool}",
+class OpencodeDriver(AcpDriver):
+    def __init__(self, services: Services) -> None:
+        router = FetchRouter(_probe)
+        profile = Profile(
+            name="opencode",
+            prepare=partial(_prepare_routed, router),
+            provider=router.provider,
+            supports_offline=True,
+            reports_failures=True,
+            has_bridge=True,
+            usage_scope=None,
+            mcp_tool_format="{server}_{tool}",
+        )
+        super().__init__(services, profile)
+
+
+async def _probe(setup: SessionSetup, machine: Machine) -> RouteProbe:
+    launch = await _prepare(await _with_router(setup, machine, {}), machine)
+    model = [f"--model={setup.model}"] if setup.model else []
+    apart = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", "OPENCODE_DB": ":memory:"}
+    return RouteProbe(
+        argv=("opencode", "run", *model, "--title=hmz", "Hello."),
+        variables={**launch.variables, **apart, **dict.fromkeys(_OTHER_TRANSPORTS, "false")},
+        writable=launch.writable,
     )
-    return AcpDriver(services, profile)
+
+
+async def _prepare_routed(router: FetchRouter, setup: SessionSetup, machine: Machine) -> Launch:
+    if setup.endpoint is None:
+        return await _prepare(setup, machine)
+    added = await router.variables(setup, machine) | dict.fromkeys(_OTHER_TRANSPORTS, "false")
+    launch = await _prepare(await _with_router(setup, machine, added), machine)
+    return replace(launch, variables={**added, **launch.variables})
+
+
+async def _with_router(
+    setup: SessionSetup, machine: Machine, variables: Mapping[str, str]
+) -> SessionSetup:
+    """Return `setup` with more variables, and with the router among its config's plugins."""
+    variables = {**setup.variables, **variables}
+    config = _config_in({**machine.variables, **variables})
+    config["plugin"] = [*config.get("plugin", ()), await _place_plugin(machine, _ROUTER)]
+    return replace(setup, variables={**variables, _CONFIG: json.dumps(config)})
+
+
+async def _place_plugin(machine: Machine, name: str) -> str:
+    source = resources.files("hmz_driver_acp").joinpath(name).read_bytes()
+    return f"file://{quote(await place_file(machine, name, source))}"
 
 
 async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
     variables = {**machine.variables, **setup.variables}
-    source = resources.files("hmz_driver_acp").joinpath(_BRIDGE).read_bytes()
     # opencode fetches an npm package before it loads any plugin, and retries for over a minute if
     # it is offline. The bridge unsets these again, so the agent's commands do not inherit them.
     npm_limits = {"npm_config_fetch_retries": "0", "npm_config_fetch_timeout": "10000"}
@@ -65,7 +107,7 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
         options["servers"] = list(setup.mcp_servers)
         timeout = {"mcp_timeout": limits.MCP_CALL_SECONDS * 1000}
         config["experimental"] = config.get("experimental", {}) | timeout
-    bridge = f"file://{quote(await place_file(machine, _BRIDGE, source))}"
+    bridge = await _place_plugin(machine, _BRIDGE)
     config["plugin"] = [*config.get("plugin", ()), [bridge, options]]
     folders = [f"{variables.get(name) or default}/opencode" for name, default in _FOLDERS.items()]
     return Launch(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from hmz.flows import PermissionKind
-from hmz.plugins import Driver, DriverSpec, JsonRpc, Machine, Services, SessionSetup
+from hmz.plugins import Driver, DriverSpec, JsonRpc, Machine, Provider, Services, SessionSetup
 
 MEMORY_MIB = 512
 """Each session has a process of its own. Qwen's and opencode's take about 420 MiB in a turn."""
@@ -54,6 +54,8 @@ class Profile:
     """Added to `command` under `online=NONE`, to turn off its web tools."""
     prepare: Callable[[SessionSetup, Machine], Awaitable[Launch]] | None = None
     """Returns each session's `Launch`, if the five fields above cannot describe it."""
+    provider: Callable[[SessionSetup, Machine], Awaitable[Provider]] | None = None
+    """Answers `Driver.provider`. `prepare` must then send a session to its `setup.endpoint`."""
     auth_method: str | None = None
     """The id to pass to `authenticate` before a session is opened. It must need no person."""
     reports: Literal["cost", "tokens", "nothing"] = "nothing"
@@ -92,6 +94,8 @@ class Profile:
     def __post_init__(self) -> None:
         if isinstance(self.command, str) or not (self.command or self.prepare):
             raise ValueError(f"the profile {self.name!r} needs a `command`, as a list of words")
+        if self.provider and not self.prepare:
+            raise ValueError(f"the profile {self.name!r} has a `provider`, so it needs `prepare`")
 
     def spec(self, **fields: Any) -> DriverSpec:
         """Return the `DriverSpec` to register. `fields` are its own, such as `resumes=True`."""

@@ -4,15 +4,29 @@ import json
 import posixpath
 import re
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from importlib import resources
+from urllib.parse import quote
 
 from hmz.flows import PermissionKind
-from hmz.plugins import Driver, Json, Machine, Services, SessionSetup, place_skills
+from hmz.flows.errors import UnsupportedOperation
+from hmz.plugins import (
+    FetchRouter,
+    Json,
+    Machine,
+    RouteProbe,
+    Services,
+    SessionSetup,
+    place_skills,
+)
 from hmz_driver_acp._driver import AcpDriver
 from hmz_driver_acp._profile import Launch, Profile, place_file
 from hmz_driver_acp._qwen_images import ImageCheck
 from hmz_driver_acp._qwen_mcp import mcp_settings, require_servers
 from hmz_driver_acp._qwen_settings import read_settings
 
+_ROUTER = "qwen_router.mjs"
 # Each would wait for a person.
 _INTERACTIVE_TOOLS = ("ask_user_question", "enter_plan_mode", "exit_plan_mode")
 _WEB_TOOLS = ("web_fetch", "web_search")
@@ -49,24 +63,58 @@ _SETTINGS: Json = {
 }
 
 
-def driver(services: Services) -> Driver:
-    profile = Profile(
-        name="qwen",
-        prepare=_prepare,
-        options={"mode": "default"},
-        model_name_pattern=r"(?:\$runtime\|[^|]*\|)?(.*?)(?:\([^()]*\))?",
-        supports_offline=True,
-        reports_failures=True,
-        reports_usage=True,
-        usage_scope=None,
-        totals_method="qwen/status/session/stats",
-        failed_servers_pattern=r"MCP server\(s\) failed to start: (.*?)\. Continuing",
-        blocked_prompt_prefix="✗ **UserPromptSubmit blocked**: ",
-        sends_mcp_servers=False,
-        require_servers=require_servers,
-        require_images=ImageCheck(services).require_images,
+class QwenDriver(AcpDriver):
+    def __init__(self, services: Services) -> None:
+        router = FetchRouter(_probe)
+        profile = Profile(
+            name="qwen",
+            prepare=partial(_prepare_routed, router),
+            provider=router.provider,
+            options={"mode": "default"},
+            model_name_pattern=r"(?:\$runtime\|[^|]*\|)?(.*?)(?:\([^()]*\))?",
+            supports_offline=True,
+            reports_failures=True,
+            reports_usage=True,
+            usage_scope=None,
+            totals_method="qwen/status/session/stats",
+            failed_servers_pattern=r"MCP server\(s\) failed to start: (.*?)\. Continuing",
+            blocked_prompt_prefix="✗ **UserPromptSubmit blocked**: ",
+            sends_mcp_servers=False,
+            require_servers=require_servers,
+            require_images=ImageCheck(services).require_images,
+        )
+        super().__init__(services, profile)
+
+
+async def _probe(setup: SessionSetup, machine: Machine) -> RouteProbe:
+    launch = await _prepare(setup, machine)
+    variables = {**machine.variables, **setup.variables}
+    if not setup.fence.restricts(machine) and await _sandbox_setting(setup, machine, variables):
+        raise UnsupportedOperation("it runs in its own sandbox: set QWEN_SANDBOX=false")
+    added = await _load_router(setup, machine)
+    return RouteProbe(
+        argv=launch.argv, variables={**launch.variables, **added}, writable=launch.writable
     )
-    return AcpDriver(services, profile)
+
+
+async def _prepare_routed(router: FetchRouter, setup: SessionSetup, machine: Machine) -> Launch:
+    launch = await _prepare(setup, machine)
+    if setup.endpoint is None:
+        return launch
+    added = await router.variables(setup, machine) | await _load_router(setup, machine)
+    return replace(launch, variables={**launch.variables, **added})
+
+
+async def _load_router(setup: SessionSetup, machine: Machine) -> dict[str, str]:
+    """Return the variables that load the router into the process that makes the requests."""
+    source = resources.files("hmz_driver_acp").joinpath(_ROUTER).read_bytes()
+    option = f"--import=file://{quote(await place_file(machine, _ROUTER, source))}"
+    given = {**machine.variables, **setup.variables}.get("NODE_OPTIONS", "")
+    return {
+        "NODE_OPTIONS": f"{given} {option}".strip(),
+        "QWEN_CODE_NO_RELAUNCH": "true",
+        "QWEN_SANDBOX": "false",
+    }
 
 
 async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:

@@ -26,7 +26,7 @@ def _tested_specs() -> list[DriverSpec]:
     return [
         DriverSpec(
             name="qwen",
-            implementation="hmz_driver_acp._qwen:driver",
+            implementation="hmz_driver_acp._qwen:QwenDriver",
             program="qwen",
             mixins=(ToolsAgentMixin, ImagesAgentMixin),
             efforts=("low", "medium", "high", "xhigh", "max"),
@@ -42,7 +42,7 @@ def _tested_specs() -> list[DriverSpec]:
         ),
         DriverSpec(
             name="opencode",
-            implementation="hmz_driver_acp._opencode:driver",
+            implementation="hmz_driver_acp._opencode:OpencodeDriver",
             program="opencode",
             mixins=(ToolsAgentMixin, ImagesAgentMixin),
             efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max"),

@@ -13,6 +13,7 @@ from hmz.plugins import (
     Json,
     Machine,
     Prompt,
+    Provider,
     Services,
     SessionSetup,
     SetupWarnings,
@@ -23,7 +24,8 @@ from hmz.plugins import (
     run_shielded,
 )
 from hmz_driver_copilot._cli import Cli
-from hmz_driver_copilot._launch import chosen_model, launch, session_parameters
+from hmz_driver_copilot._launch import chosen_model, launch, provider_parameter, session_parameters
+from hmz_driver_copilot._routing import find_provider
 from hmz_driver_copilot._turn import Turn
 
 # Under the default `silence`, so that a server left in the background does not fail the turn.
@@ -42,6 +44,9 @@ class CopilotDriver(Driver):
 
     async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
         return chosen_model(setup, machine) or None
+
+    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        return find_provider(provider_parameter(setup, machine))
 
     async def start(
         self, setup: SessionSetup, machine: Machine, source: str | None, *, fork: bool = False

@@ -1,10 +1,10 @@
 """Copilot's command line, and the parameters of a session."""
 
 import posixpath
-from collections.abc import Mapping
 
 from hmz.flows import HarnessUnrecoverable, McpServer, PermissionKind
 from hmz.plugins import Json, Machine, Process, SessionSetup, keychain_folders, limits, place_skills
+from hmz_driver_copilot._routing import routed_provider, routed_variables
 
 _MCP_OPTIONS: Json = {
     "tools": ["*"],
@@ -30,11 +30,12 @@ async def launch(setup: SessionSetup, machine: Machine) -> Process:
     cache = variables.get("XDG_CACHE_HOME") or f"{machine.home}/.cache"
     packages = variables.get("COPILOT_PKG_CACHE_HOME") or f"{cache}/copilot"
     folders = [posixpath.join(setup.workdir, folder) for folder in (home, packages)]
+    routed = routed_variables(variables) if setup.endpoint else {}
     return await setup.launch(
         machine,
         ("copilot", "--headless", "--stdio", "--no-auto-update"),
         # A fence gives each project its own cache, and Copilot would unpack 235 MB into each.
-        variables={"COPILOT_PKG_CACHE_HOME": packages, "COPILOT_ALLOW_ALL": None},
+        variables={"COPILOT_PKG_CACHE_HOME": packages, "COPILOT_ALLOW_ALL": None, **routed},
         writable=[*folders, *await keychain_folders(machine)],
     )
 
@@ -49,11 +50,12 @@ def chosen_model(setup: SessionSetup, machine: Machine) -> str:
 async def session_parameters(setup: SessionSetup, machine: Machine) -> Json:
     """Return the parameters of `session.create`, which `session.resume` needs again."""
     is_offline = setup.fence.permission.online is PermissionKind.NONE
+    provider = provider_parameter(setup, machine)
     parameters = {
         "workingDirectory": setup.workdir,
         "model": chosen_model(setup, machine),
         "reasoningEffort": setup.effort,
-        "provider": _provider({**machine.variables, **setup.variables}, setup.model),
+        "provider": routed_provider(provider, setup.endpoint) if setup.endpoint else provider,
         "systemMessage": setup.instructions and {"mode": "append", "content": setup.instructions},
         "skillDirectories": setup.skills and [await place_skills(machine, setup.skills)],
         "mcpServers": {name: _mcp_server(one) for name, one in setup.mcp_servers.items()},
@@ -84,8 +86,9 @@ def _literal(text: str) -> str:
     return text.replace("$", "${HMZ_NEVER_SET:-$}")
 
 
-def _provider(variables: Mapping[str, str], role_model: str) -> Json:
+def provider_parameter(setup: SessionSetup, machine: Machine) -> Json:
     """Translate the `COPILOT_PROVIDER_` variables, which a headless Copilot does not read."""
+    variables = {**machine.variables, **setup.variables}
 
     def read(name: str) -> str:
         return variables.get(f"COPILOT_PROVIDER_{name}", "")
@@ -105,6 +108,6 @@ def _provider(variables: Mapping[str, str], role_model: str) -> Json:
         "maxPromptTokens": read_limit("MAX_PROMPT_TOKENS"),
         "maxOutputTokens": read_limit("MAX_OUTPUT_TOKENS"),
     }
-    if not role_model:  # Either would replace the role's own.
+    if not setup.model:  # Either would replace the role's own.
         provider |= {"modelId": read("MODEL_ID"), "wireModel": read("WIRE_MODEL")}
     return {name: value for name, value in provider.items() if value}

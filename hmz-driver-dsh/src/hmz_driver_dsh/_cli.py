@@ -20,17 +20,16 @@ from hmz.plugins import (
     limits,
     one_line,
 )
+from hmz_driver_dsh._launch import PROVIDER, chosen_model
 
 if TYPE_CHECKING:
     from hmz_driver_dsh._turn import Turn
-
-_PROVIDER = "deepseek-official"
 
 
 class Cli:
     def __init__(self, process: Process, services: Services) -> None:
         self.turn: Turn | None = None
-        self.route: Json = {"provider": _PROVIDER, "model": "deepseek-flash"}
+        self.route: Json = {"provider": PROVIDER, "model": "deepseek-flash"}
         self.waiter = Waiter(lambda: self.rpc.lines.failure)
         self._process = process
         self._has_bridge = False
@@ -55,11 +54,7 @@ class Cli:
             raise HarnessMissing(
                 f"dsh did not load hmz's plugin: {one_line(self.rpc.lines.stderr)}"
             )
-        if setup.model:
-            provider, _, model = setup.model.partition("/")
-            self.route = {"provider": provider if model else _PROVIDER, "model": model or provider}
-        else:
-            self.route = await self.command("defaultModel")
+        self.route = chosen_model(setup) or await self.command("defaultModel")
         effort = {"reasoningEffort": setup.effort} if setup.effort else {}
         try:
             await self.rpc.call("initialize", {"cwd": setup.workdir, **self.route, **effort})

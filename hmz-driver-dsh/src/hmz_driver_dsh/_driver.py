@@ -7,8 +7,10 @@ from hmz.plugins import (
     Answer,
     Conversation,
     Driver,
+    FetchRouter,
     Machine,
     Prompt,
+    Provider,
     RpcError,
     Services,
     SessionSetup,
@@ -18,7 +20,7 @@ from hmz.plugins import (
     run_shielded,
 )
 from hmz_driver_dsh._cli import Cli
-from hmz_driver_dsh._launch import launch
+from hmz_driver_dsh._launch import launch, probe
 from hmz_driver_dsh._turn import Turn
 
 
@@ -26,26 +28,35 @@ class DshDriver(Driver):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._warnings = SetupWarnings(services, "dsh")
+        self._router = FetchRouter(probe)
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
-        return DshConversation(setup, machine, self.services, self._warnings)
+        return DshConversation(setup, machine, self.services, self._warnings, self._router)
 
     async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
         if setup.model:
             return setup.model.split("/", 1)[-1]
-        cli = Cli(await launch(setup, machine, self._warnings), self.services)
+        cli = Cli(await launch(setup, machine, self._warnings, self._router), self.services)
         try:
             await cli.start(setup)
         finally:
             await run_shielded(cli.rpc.aclose())
         return str(cli.route["model"])
 
+    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        return await self._router.provider(setup, machine)
+
 
 class DshConversation(Conversation):
     """`id` is dsh's own session id."""
 
     def __init__(
-        self, setup: SessionSetup, machine: Machine, services: Services, warnings: SetupWarnings
+        self,
+        setup: SessionSetup,
+        machine: Machine,
+        services: Services,
+        warnings: SetupWarnings,
+        router: FetchRouter,
     ) -> None:
         self.id = setup.resume
         self._session = setup.resume or ""
@@ -53,6 +64,7 @@ class DshConversation(Conversation):
         self._machine = machine
         self._services = services
         self._warnings = warnings
+        self._router = router
         self._cli: Cli | None = None
 
     async def turn(self, prompt: Prompt, listener: TurnListener) -> Answer:
@@ -80,7 +92,8 @@ class DshConversation(Conversation):
             self._cli = None
 
     async def _start(self) -> Cli:
-        cli = Cli(await launch(self._setup, self._machine, self._warnings), self._services)
+        process = await launch(self._setup, self._machine, self._warnings, self._router)
+        cli = Cli(process, self._services)
         try:
             await cli.start(self._setup)
             if self.id:

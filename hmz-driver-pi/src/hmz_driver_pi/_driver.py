@@ -1,14 +1,17 @@
 """The driver for pi and omp. Each conversation has its own process."""
 
 import json
+from functools import partial
 
 from hmz.flows.errors import SessionError, SessionLost
 from hmz.plugins import (
     Answer,
     Conversation,
     Driver,
+    FetchRouter,
     Machine,
     Prompt,
+    Provider,
     Services,
     SessionSetup,
     TurnListener,
@@ -16,51 +19,58 @@ from hmz.plugins import (
     run_shielded,
 )
 from hmz_driver_pi._cli import Cli
-from hmz_driver_pi._launch import launch
+from hmz_driver_pi._launch import launch, probe
 from hmz_driver_pi._messages import State
 from hmz_driver_pi._turn import Turn
 
 
-def pi(services: Services) -> Driver:
-    return PiDriver(services, "pi")
-
-
-def omp(services: Services) -> Driver:
-    return PiDriver(services, "omp")
-
-
 class PiDriver(Driver):
-    def __init__(self, services: Services, name: str) -> None:
+    _name = "pi"
+
+    def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self._name = name
+        self._router = FetchRouter(partial(probe, self._name))
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
-        conversation = PiConversation(self._name, setup, machine, self.services)
+        conversation = PiConversation(self._name, setup, machine, self.services, self._router)
         if setup.fork:
             await conversation.start(fork=True)
         return conversation
 
     async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
         """Ask the CLI, because `setup.model` is only a pattern."""
-        conversation = PiConversation(self._name, setup, machine, self.services)
+        conversation = PiConversation(self._name, setup, machine, self.services, self._router)
         try:
             _, state = await conversation.start()
         finally:
             await run_shielded(conversation.aclose())
         return f"{state.model.provider}/{state.model.id}" if state.model else None
 
+    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        return await self._router.provider(setup, machine)
+
+
+class OmpDriver(PiDriver):
+    _name = "omp"
+
 
 class PiConversation(Conversation):
     """`id` is a JSON list of the session's file and its folder."""
 
     def __init__(
-        self, name: str, setup: SessionSetup, machine: Machine, services: Services
+        self,
+        name: str,
+        setup: SessionSetup,
+        machine: Machine,
+        services: Services,
+        router: FetchRouter,
     ) -> None:
         self.id = setup.resume
         self._name = name
         self._setup = setup
         self._machine = machine
         self._services = services
+        self._router = router
         self._running: tuple[Cli, State] | None = None
 
     async def start(self, *, fork: bool = False) -> tuple[Cli, State]:
@@ -68,7 +78,9 @@ class PiConversation(Conversation):
         file, workdir = await self._find_session() if self.id else (None, self._setup.workdir)
         # A resumed session would run its tools in its first folder.
         fork = file is not None and (fork or workdir != self._setup.workdir)
-        process = await launch(self._name, self._setup, self._machine, resume=file, fork=fork)
+        process = await launch(
+            self._name, self._setup, self._machine, self._router, resume=file, fork=fork
+        )
         cli = Cli(self._name, process, self._services)
         try:
             self._running = cli, (state := await cli.start(self._setup.mcp_servers))

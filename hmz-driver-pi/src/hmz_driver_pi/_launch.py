@@ -4,8 +4,18 @@ import json
 import posixpath
 from importlib import resources
 
-from hmz.flows import McpServer, PermissionKind
-from hmz.plugins import Json, Machine, Process, SessionSetup, limits, place_file, place_skills
+from hmz.flows import McpServer, PermissionKind, UnsupportedOperation
+from hmz.plugins import (
+    FetchRouter,
+    Json,
+    Machine,
+    Process,
+    RouteProbe,
+    SessionSetup,
+    limits,
+    place_file,
+    place_skills,
+)
 
 _OFF = {"enabled": False}
 _OMP_SETTINGS: Json = {
@@ -33,13 +43,21 @@ _OMP_SETTINGS: Json = {
     "retry": {"maxRetries": 1, "waitForUsageReset": False},
 }
 _OMP_OFFLINE = {"web_search": _OFF, "fetch": _OFF, "browser": _OFF}
+_OMP_FLAGS = ("--approval-mode=yolo", "--no-title", "--allow-home")
+# Nothing connects to this proxy: see router.js.
+_OMP_ROUTED = {"PI_PROXY_ANTHROPIC": "http://hmz.invalid", "PI_CODEX_WEBSOCKET": "0"}
 
 
 async def launch(
-    cli: str, setup: SessionSetup, machine: Machine, *, resume: str | None, fork: bool
+    cli: str,
+    setup: SessionSetup,
+    machine: Machine,
+    router: FetchRouter,
+    *,
+    resume: str | None,
+    fork: bool,
 ) -> Process:
     """Start `cli` on a new session, or on the session file `resume`, or on a copy of it."""
-    source = resources.files("hmz_driver_pi").joinpath("extension.js").read_bytes()
     skills = await place_skills(machine, setup.skills) if setup.skills else None
     settings = {
         "cli": cli,
@@ -49,25 +67,49 @@ async def launch(
     }
     options = {
         "--mode": "rpc",
-        "--extension": await place_file(machine, "hmz.js", source),
+        "--extension": await _place_extension(machine, "extension.js", "hmz.js"),
         "--model": setup.model,
         "--thinking": setup.effort,
         "--fork" if fork else "--session" if cli == "pi" else "--resume": resume,
     }
-    flags = []
+    flags: list[str] = []
     if cli == "pi":
         options["--skill"] = skills
     else:
         options["--config"] = await place_file(machine, "omp.yml", _omp_settings(setup, skills))
-        flags = ["--approval-mode=yolo", "--no-title", "--allow-home"]
+        flags += _OMP_FLAGS
+    if routed := await router.variables(setup, machine):
+        flags += ["--extension", await _place_extension(machine, "router.js", "hmz-router.js")]
+        routed |= _OMP_ROUTED if cli == "omp" else {}
     words = [word for name, value in options.items() if value for word in (name, value)]
     return await setup.launch(
         machine,
         [cli, *words, *flags],
         # OMP_MCP_TIMEOUT_MS would override the role's servers' lack of a time limit.
-        variables={"HMZ_PI_SETTINGS": json.dumps(settings), "OMP_MCP_TIMEOUT_MS": None},
+        variables={"HMZ_PI_SETTINGS": json.dumps(settings), "OMP_MCP_TIMEOUT_MS": None, **routed},
         writable=_state_folders(cli, setup, machine),
     )
+
+
+async def probe(cli: str, setup: SessionSetup, machine: Machine) -> RouteProbe:
+    """Return how to make `cli` begin one model request, which shows its provider."""
+    argv = [cli, "--print", "--no-session", *(["--model", setup.model] if setup.model else [])]
+    argv += ["--extension", await _place_extension(machine, "router.js", "hmz-router.js")]
+    if cli == "omp":
+        if any(name.startswith("PI_PROXY") for name in {**machine.variables, **setup.variables}):
+            raise UnsupportedOperation("its proxy is in PI_PROXY: set HTTPS_PROXY instead")
+        settings = await place_file(machine, "omp.yml", _omp_settings(setup, None))
+        argv += ["--config", settings, *_OMP_FLAGS]
+    return RouteProbe(
+        argv=[*argv, "Hello."],
+        variables=_OMP_ROUTED if cli == "omp" else {},
+        writable=_state_folders(cli, setup, machine),
+    )
+
+
+async def _place_extension(machine: Machine, source: str, name: str) -> str:
+    data = resources.files("hmz_driver_pi").joinpath(source).read_bytes()
+    return await place_file(machine, name, data)
 
 
 def _server(server: McpServer) -> Json:

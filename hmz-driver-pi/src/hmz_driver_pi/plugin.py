@@ -33,7 +33,7 @@ _OMP_SETTINGS = {
 def hmz_drivers() -> list[DriverSpec]:
     pi = DriverSpec(
         name="pi",
-        implementation="hmz_driver_pi._driver:pi",
+        implementation="hmz_driver_pi._driver:PiDriver",
         program="pi",
         mixins=(
             flows.SteeringAgentMixin,
@@ -59,7 +59,7 @@ def hmz_drivers() -> list[DriverSpec]:
     omp = replace(
         pi,
         name="omp",
-        implementation="hmz_driver_pi._driver:omp",
+        implementation="hmz_driver_pi._driver:OmpDriver",
         program="omp",
         mixins=(*pi.mixins, flows.SubagentStartHookAgentMixin, flows.SubagentStopHookAgentMixin),
         install="npm install -g bun @oh-my-pi/pi-coding-agent",

@@ -17,6 +17,7 @@ from hmz.plugins._driver_kit.failures import (
     one_line,
     suppress_and_log,
 )
+from hmz.plugins._driver_kit.fetch_router import FetchRouter, RouteProbe
 from hmz.plugins._driver_kit.files import place_file
 from hmz.plugins._driver_kit.json_lines import JsonLines
 from hmz.plugins._driver_kit.json_rpc import JsonRpc, RpcError
@@ -126,6 +127,7 @@ __all__ = [
     "EnvRole",
     "EnvUse",
     "Fence",
+    "FetchRouter",
     "FlowCatalog",
     "FlowSource",
     "FlowSourceSpec",
@@ -158,6 +160,7 @@ __all__ = [
     "ReplyEnding",
     "RequestBounds",
     "Resources",
+    "RouteProbe",
     "RpcError",
     "RunObserver",
     "RunObserverSpec",

@@ -85,6 +85,7 @@ class SessionSetup:
         machine: Machine,
         argv: Sequence[str],
         *,
+        cwd: str | None = None,
         variables: Mapping[str, str | None] | None = None,
         readable: Iterable[str] = (),
         writable: Iterable[str] = (),
@@ -94,6 +95,7 @@ class SessionSetup:
         Args:
             machine: Where to start it.
             argv: Its command line.
+            cwd: Another folder to start in, so that it does not read the project's settings.
             variables: Environment variables that override the account's. None unsets one.
             readable: Extra paths that it may read.
             writable: Extra paths that it may write, such as its own state folder.
@@ -102,12 +104,12 @@ class SessionSetup:
             HarnessNotInstalled: The program is not on the machine's PATH.
             HarnessMissing: The program may not be executed.
         """
-        logger.debug("starting %s in %s", list(argv), self.workdir)
+        logger.debug("starting %s in %s", list(argv), cwd or self.workdir)
         unset = dict.fromkeys(self.unset_variables)
         try:
             return await machine.start(
                 argv,
-                cwd=self.workdir,
+                cwd=cwd or self.workdir,
                 variables={**self.variables, **unset, **(variables or {})},
                 fence=self.fence.opening(readable=readable, writable=writable),
             )
