@@ -127,7 +127,9 @@ async def test_what_cannot_be_metered_is_not_sent(bench):
     assert (await bench.passes(act, max_cost=1)).usage.cost == 0
 
 
-async def test_an_offline_role_cannot_have_its_provider_use_the_web(bench):
+async def test_an_offline_role_cannot_have_its_provider_use_the_web(bench, monkeypatch):
+    # Not every machine can cut off the network as well.
+    monkeypatch.setattr("hmz_gateway._hook.GatewayHook.connects_offline", lambda *_: False)
     image = {"type": "image", "source": {"type": "url", "url": f"{bench.model.url}/a.png"}}
 
     async def act(cli):
