@@ -1,20 +1,24 @@
 """The Claude Code driver. Each conversation has its own process, started by its first turn."""
 
 import re
+from functools import partial
 
 from hmz.flows import HookKind
-from hmz.flows.errors import SessionError
+from hmz.flows.errors import HarnessUnrecoverable, SessionError
 from hmz.plugins import (
     Answer,
     Conversation,
     Driver,
+    FirstReading,
     Json,
     Machine,
     Prompt,
+    Provider,
     Services,
     SessionSetup,
     SetupWarnings,
     TurnListener,
+    one_line,
     place_skills,
     run_shielded,
 )
@@ -22,6 +26,7 @@ from hmz_driver_claude._callbacks import HOOKS
 from hmz_driver_claude._cli import Cli
 from hmz_driver_claude._launch import Launcher, state_folder
 from hmz_driver_claude._mcp_servers import check_servers, connect_servers
+from hmz_driver_claude._routing import Route, UserFiles
 from hmz_driver_claude._schemas import OutputSchema
 from hmz_driver_claude._transcripts import Transcripts
 from hmz_driver_claude._turn import Turn
@@ -33,6 +38,7 @@ class ClaudeDriver(Driver):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._warnings = SetupWarnings(services, "claude")
+        self._user_files = FirstReading[UserFiles]()
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         session = setup.resume
@@ -44,8 +50,19 @@ class ClaudeDriver(Driver):
         skills = None
         if setup.skills:
             skills = await place_skills(machine, setup.skills, under=".claude/skills")
-        launcher = Launcher(setup, machine, skills)
+        routing = {}
+        if setup.endpoint:
+            routing = (await self._route(setup, machine)).variables_for(setup.endpoint)
+        launcher = Launcher(setup, machine, skills, routing)
         return ClaudeConversation(session, launcher, transcripts, self.services, self._warnings)
+
+    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        return (await self._route(setup, machine)).provider
+
+    async def _route(self, setup: SessionSetup, machine: Machine) -> Route:
+        folder = state_folder(setup, machine)
+        read = partial(UserFiles.read, setup, machine, folder)
+        return await Route.find(setup, machine, await self._user_files.get((machine, folder), read))
 
 
 class ClaudeConversation(Conversation):
@@ -97,15 +114,17 @@ class ClaudeConversation(Conversation):
         schema = OutputSchema.for_model(prompt.output_schema) if prompt.output_schema else None
         earlier, cli = self._cli, await self._ensure_process(schema, looping)
         turn = Turn(cli, listener, schema, self._services)
-        if servers := self._launcher.setup.mcp_servers:
-            try:
+        try:
+            if cli is not earlier and self._launcher.routing:
+                await self._override_settings(cli)
+            if servers := self._launcher.setup.mcp_servers:
                 if cli is not earlier:
                     await connect_servers(cli, servers)
                 await check_servers(cli, servers)
-            except BaseException:
-                # So that the next turn starts the servers again.
-                await run_shielded(self.aclose())
-                raise
+        except BaseException:
+            # So that the next turn sets up a new process.
+            await run_shielded(self.aclose())
+            raise
         self._turn = turn
         if listener.has_hook(HookKind.PRE_TOOL_USE):
             cli.disable_skill_commands()
@@ -135,6 +154,15 @@ class ClaudeConversation(Conversation):
             if self._launcher.is_fenced:
                 self._cli.check_sandbox()
         return self._cli
+
+    async def _override_settings(self, cli: Cli) -> None:
+        """Send the endpoint as a setting too, since `env` in a settings file beats a variable."""
+        settings = {"env": self._launcher.routing}
+        reply = await cli.request({"subtype": "apply_flag_settings", "settings": settings})
+        if reply.get("subtype") == "error":
+            raise HarnessUnrecoverable(
+                f"claude refused to send its requests elsewhere: {one_line(reply.get('error'))}"
+            )
 
     def _set_id(self, id: str) -> None:
         self.id = id

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import posixpath
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from hmz.flows import PermissionKind
 from hmz.plugins import Machine, Process, SessionSetup, keychain_folders
@@ -68,6 +69,8 @@ class Launcher:
     setup: SessionSetup
     machine: Machine
     skills_folder: str | None
+    routing: Mapping[str, str] = field(repr=False)
+    """The variables that send its model requests to the session's endpoint, if it has one."""
 
     @property
     def is_fenced(self) -> bool:
@@ -113,6 +116,7 @@ class Launcher:
             "SHLVL": "1",
             **self.setup.variables,
             **_REQUIRED_VARIABLES,
+            **{name: value or None for name, value in self.routing.items()},
             # Either of these stops a resumed session from restoring the jobs of earlier loops.
             "CLAUDE_CODE_DISABLE_CRON": None if looping else "1",
             "CLAUDE_CODE_RESUME_SOURCE_ALIVE": "1" if looping else None,

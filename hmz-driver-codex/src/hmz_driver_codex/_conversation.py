@@ -24,6 +24,7 @@ from hmz.plugins import (
 from hmz_driver_codex._failures import translate_load_error
 from hmz_driver_codex._launch import Launcher
 from hmz_driver_codex._requests import message_item
+from hmz_driver_codex._routing import is_about_routed_provider, with_users_provider
 from hmz_driver_codex._server import Server
 from hmz_driver_codex._settings import HOOKS_ENABLED_AT_LOAD, UserConfig
 from hmz_driver_codex._threads import SessionThreads
@@ -47,6 +48,7 @@ class CodexConversation(Conversation):
         self,
         setup: SessionSetup,
         machine: Machine,
+        provider: Json | None,
         pool: ServerPool[Server],
         services: Services,
         warnings: SetupWarnings,
@@ -54,6 +56,7 @@ class CodexConversation(Conversation):
         self.id = setup.resume
         self._setup = setup
         self._launcher = Launcher.of(setup, machine)
+        self._provider = provider
         self._pool = pool
         self._services = services
         self._warnings = warnings
@@ -108,8 +111,15 @@ class CodexConversation(Conversation):
     async def _fork(self) -> None:
         source, total, told = self._parse_id()
         server = await self._ensure_server()
-        settings = await (await UserConfig.read(server)).thread_settings(self._setup, set())
-        reply = await server.call("thread/fork", threadId=source, **self._resume_params, **settings)
+        config = await UserConfig.read(server)
+        settings = await config.thread_settings(self._setup, set(), self._provider)
+        params = {"threadId": source, **self._resume_params, **settings}
+        try:
+            reply = await server.call("thread/fork", **params)
+        except RpcError as error:
+            if not is_about_routed_provider(error):
+                raise
+            reply = await server.call("thread/fork", **with_users_provider(params, config.values))
         self.id = f"{reply['thread']['id']}+{total}+{told}"
         await SessionThreads(server, reply["thread"]["id"], UsageTracker(), set()).unload()
 
@@ -122,7 +132,7 @@ class CodexConversation(Conversation):
             config = await UserConfig.read(server)
             self._missing_key = config.missing_key
             hooks = config.hooks_to_enable(hooks)
-            settings = await config.thread_settings(self._setup, hooks)
+            settings = await config.thread_settings(self._setup, hooks, self._provider)
             load = self._start if self.id is None else self._resume
             self._threads = await load(server, settings, hooks)
             self._threads.is_sandboxed = config.keeps_sandbox
@@ -145,6 +155,18 @@ class CodexConversation(Conversation):
         return SessionThreads(server, reply["thread"]["id"], usage_tracker, hooks)
 
     async def _resume(self, server: Server, settings: Json, hooks: Set[HookKind]) -> SessionThreads:
+        try:
+            return await self._load_without_goal(server, settings, hooks)
+        except RpcError as error:
+            if not is_about_routed_provider(error):
+                raise
+        # A thread keeps its provider, so one that gains or loses an endpoint goes on as a fork.
+        await self._fork()
+        return await self._load_without_goal(server, settings, hooks)
+
+    async def _load_without_goal(
+        self, server: Server, settings: Json, hooks: Set[HookKind]
+    ) -> SessionThreads:
         id, _, _ = self._parse_id()
         if (await server.try_call("thread/goal/get", threadId=id)).get("goal"):
             # A goal left by a killed process would start turns by itself, so clear it. First load

@@ -1,16 +1,24 @@
 """The Codex driver. Each session is a thread in a shared `codex app-server`."""
 
+from dataclasses import replace
+from functools import partial
+
 from hmz.plugins import (
     Conversation,
     Driver,
+    FirstReading,
     Machine,
+    Provider,
     ServerPool,
     Services,
     SessionSetup,
     SetupWarnings,
+    no_proxy_for_loopback,
+    run_shielded,
 )
 from hmz_driver_codex._conversation import CodexConversation
 from hmz_driver_codex._launch import Launcher
+from hmz_driver_codex._routing import Route
 from hmz_driver_codex._server import Server
 from hmz_driver_codex._settings import UserConfig
 
@@ -23,9 +31,22 @@ class CodexDriver(Driver):
         super().__init__(services)
         self._pool = ServerPool[Server](services, most_idle=_MAX_IDLE_SERVERS)
         self._warnings = SetupWarnings(services, "codex")
+        self._routes = FirstReading[Route]()
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
-        conversation = CodexConversation(setup, machine, self._pool, self.services, self._warnings)
+        provider = None
+        if setup.endpoint:
+            launcher = Launcher.of(setup, machine)
+            route = await self._route(launcher)
+            provider = route.settings_for(setup.endpoint)
+            setup = replace(
+                setup,
+                variables={**setup.variables, **no_proxy_for_loopback(launcher.variables)},
+                unset_variables=setup.unset_variables | route.key_variables,
+            )
+        conversation = CodexConversation(
+            setup, machine, provider, self._pool, self.services, self._warnings
+        )
         if setup.fork:
             try:
                 await conversation.fork()
@@ -42,5 +63,22 @@ class CodexDriver(Driver):
         finally:
             self._pool.give_back(server)
 
+    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        launcher = Launcher.of(setup, machine)
+        return (await self._route(launcher)).provider(launcher.variables)
+
     async def aclose(self) -> None:
         await self._pool.aclose()
+
+    async def _route(self, launcher: Launcher) -> Route:
+        key = launcher.machine, launcher.home
+        return await self._routes.get(key, partial(self._read_route, launcher))
+
+    async def _read_route(self, launcher: Launcher) -> Route:
+        # Not one of the pool's servers: this one has the user's key, so it must not stay.
+        server = Server(launcher, self.services, self._warnings)
+        try:
+            await server.ready()
+            return await Route.read(server, (await UserConfig.read(server)).values)
+        finally:
+            await run_shielded(server.aclose())

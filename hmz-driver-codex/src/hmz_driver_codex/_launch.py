@@ -24,15 +24,24 @@ class Launcher:
     skills: tuple[Skill, ...]
     """Set for the whole process, because a thread's own skills can never be changed or moved."""
     added_variables: frozenset[tuple[str, str]] = field(repr=False)
+    unset_variables: frozenset[str]
     setup: SessionSetup = field(compare=False)
 
     @classmethod
     def of(cls, setup: SessionSetup, machine: Machine) -> "Launcher":
-        return cls(machine, setup.fence, setup.skills, frozenset(setup.variables.items()), setup)
+        added = frozenset(setup.variables.items())
+        return cls(machine, setup.fence, setup.skills, added, setup.unset_variables, setup)
 
     @property
     def variables(self) -> dict[str, str]:
         return {**self.machine.variables, **self.setup.variables}
+
+    @property
+    def home(self) -> str:
+        """The folder where Codex keeps this account's settings, login and threads."""
+        variables = self.variables
+        home = variables.get("CODEX_HOME") or f"{variables.get('HOME') or self.machine.home}/.codex"
+        return posixpath.join(self.fence.workdir, home)
 
     @property
     def hook_folder(self) -> str:
@@ -41,9 +50,7 @@ class Launcher:
         return f"{self.machine.run_folder}/codex-{digest}"
 
     async def start_server(self) -> Process:
-        variables = self.variables
-        home = variables.get("CODEX_HOME") or f"{variables.get('HOME') or self.machine.home}/.codex"
-        folders = filter(None, (home, variables.get("CODEX_SQLITE_HOME")))
+        folders = filter(None, (self.home, self.variables.get("CODEX_SQLITE_HOME")))
         state = [posixpath.join(self.fence.workdir, folder) for folder in folders]
         state += await keychain_folders(self.machine)
         return await self.setup.launch(self.machine, _COMMAND, writable=[*state, self.hook_folder])

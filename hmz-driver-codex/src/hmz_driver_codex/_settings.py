@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hmz.flows import HookKind, McpServer, PermissionKind
 from hmz.plugins import Json, SessionSetup, limits
 from hmz_driver_codex._hook_relay import AFTER_RESPONSE, BEFORE_TOOL
+from hmz_driver_codex._routing import ROUTED
 from hmz_driver_codex._server import Server
 from hmz_driver_codex._usage import billed_name
 
@@ -58,7 +59,10 @@ class UserConfig:
                 return billed_name(one["model"], tier if tier in offered else None)
         return model or None
 
-    async def thread_settings(self, setup: SessionSetup, hooks: Set[HookKind]) -> Json:
+    async def thread_settings(
+        self, setup: SessionSetup, hooks: Set[HookKind], routed: Json | None
+    ) -> Json:
+        """Return a thread's settings. `routed` is a provider to use in place of the user's."""
         relay = await self.server.hook_relay()
         config: Json = {"features.goals": True, **_PLAIN_SHELL}
         if setup.effort:
@@ -83,7 +87,10 @@ class UserConfig:
         }
         if servers := self._mcp_servers_keeping(relay.fence_variables) | own:
             config["mcp_servers"] = servers
-        if provider := self._custom_provider:
+        if routed:
+            config["model_provider"] = ROUTED
+            config["model_providers"] = {ROUTED: _RETRIES | routed}
+        elif provider := self._custom_provider:
             retries = {key: tries for key, tries in _RETRIES.items() if not provider.get(key)}
             config["model_providers"] = {self.values["model_provider"]: retries}
         instructions = (self.values.get("developer_instructions"), setup.instructions)

@@ -19,6 +19,7 @@ from hmz.plugins._driver_kit.failures import (
 )
 from hmz.plugins._driver_kit.fetch_router import FetchRouter, RouteProbe
 from hmz.plugins._driver_kit.files import place_file
+from hmz.plugins._driver_kit.first_reading import FirstReading
 from hmz.plugins._driver_kit.json_lines import JsonLines
 from hmz.plugins._driver_kit.json_rpc import JsonRpc, RpcError
 from hmz.plugins._driver_kit.keychains import keychain_folders
@@ -128,6 +129,7 @@ __all__ = [
     "EnvUse",
     "Fence",
     "FetchRouter",
+    "FirstReading",
     "FlowCatalog",
     "FlowSource",
     "FlowSourceSpec",

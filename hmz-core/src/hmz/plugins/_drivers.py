@@ -105,12 +105,14 @@ class SessionSetup:
             HarnessMissing: The program may not be executed.
         """
         logger.debug("starting %s in %s", list(argv), cwd or self.workdir)
-        unset = dict.fromkeys(self.unset_variables)
+        merged = {**self.variables, **(variables or {})}
+        # A driver may set one of these to a token, but may not pass the account's value on.
+        unset = [one for one in self.unset_variables if merged.get(one) == self.variables.get(one)]
         try:
             return await machine.start(
                 argv,
                 cwd=cwd or self.workdir,
-                variables={**self.variables, **unset, **(variables or {})},
+                variables=merged | dict.fromkeys(unset),
                 fence=self.fence.opening(readable=readable, writable=writable),
             )
         except EnvFileNotFound as error:

@@ -1,6 +1,7 @@
 """Test suites for plugins. Subclass one as `Test...`, and define the one fixture that it needs."""
 
 from hmz_testkit.conformance._cli import CliUnderTest, ModelLog, tool
+from hmz_testkit.conformance._driver_endpoints import Router
 from hmz_testkit.conformance._drivers import DriverSuite
 from hmz_testkit.conformance._envs import EnvSuite
 from hmz_testkit.conformance._harness import DriverHarness
@@ -17,6 +18,7 @@ __all__ = [
     "DriverSuite",
     "EnvSuite",
     "ModelLog",
+    "Router",
     "Sleeper",
     "SourceSuite",
     "Trial",

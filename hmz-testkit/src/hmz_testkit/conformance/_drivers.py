@@ -3,6 +3,7 @@
 import pytest
 
 from hmz_testkit.conformance._cli import CliUnderTest
+from hmz_testkit.conformance._driver_endpoints import EndpointTests
 from hmz_testkit.conformance._driver_faults import FaultTests
 from hmz_testkit.conformance._driver_hooks import HookTests
 from hmz_testkit.conformance._driver_sessions import SessionTests
@@ -16,7 +17,14 @@ from hmz_testkit.sealed import Sealed
 
 @pytest.mark.asyncio
 class DriverSuite(
-    TurnTests, SessionTests, HookTests, ToolTests, FaultTests, UnattendedTests, SubscriptionTests
+    TurnTests,
+    SessionTests,
+    HookTests,
+    ToolTests,
+    FaultTests,
+    UnattendedTests,
+    SubscriptionTests,
+    EndpointTests,
 ):
     """Tests a driver against its real CLI.
 

@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from hmz.flows import Agent, Budget, Flow, LocalEnv, Permission, PermissionKind, Session
-from hmz.plugins import events
+from hmz.plugins import Driver, Services, events
 from hmz.sdk import Hmz, Run, Settings
 from hmz_testkit.conformance._cli import CliUnderTest, ModelLog, ScriptedModelLog
 from hmz_testkit.conformance._machine_proxy import proxy_default_env
@@ -121,6 +122,11 @@ class DriverHarness:
         tap = Wiretap()
         proxy_default_env(self._hmz, tap.wrap, on_close=tap.note_abandoned)
         return tap
+
+    def replace_driver(self, implementation: Callable[[Services], Driver]) -> None:
+        """Make later runs call `implementation` to create their driver."""
+        drivers = self._hmz.plugins.drivers
+        drivers[self.spec.name] = replace(self.spec, implementation=implementation)
 
     @asynccontextmanager
     async def running(
