@@ -1,21 +1,27 @@
 """The Kimi Code driver. Each conversation is a session in a shared `kimi web` server."""
 
 import re
+from dataclasses import replace
+from functools import partial
 
 from hmz.flows.errors import HarnessUnrecoverable, SessionLost
 from hmz.plugins import (
     Answer,
     Conversation,
     Driver,
+    FirstReading,
+    Json,
     Machine,
     Prompt,
+    Provider,
     ServerPool,
     Services,
     SessionSetup,
     SetupWarnings,
     TurnListener,
 )
-from hmz_driver_kimi._config import read_models
+from hmz_driver_kimi._config import config_file, read_config, read_models
+from hmz_driver_kimi._routing import Route
 from hmz_driver_kimi._server import Server
 from hmz_driver_kimi._session import Session
 
@@ -30,6 +36,7 @@ class KimiDriver(Driver):
         super().__init__(services)
         self._pool = ServerPool[Server](services, most_idle=_MAX_IDLE_SERVERS)
         self._warnings = SetupWarnings(services, "kimi")
+        self._configs = FirstReading[Json]()
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         if setup.resume is not None and not _SESSION_ID.fullmatch(setup.resume):
@@ -38,7 +45,15 @@ class KimiDriver(Driver):
             raise HarnessUnrecoverable(
                 "kimi takes at most 32 KiB of instructions: move some of them into a skill"
             )
-        conversation = KimiConversation(setup, machine, self._pool, self.services, self._warnings)
+        route = await self._route(setup, machine) if setup.endpoint else None
+        if route and route.has_secondary_model:
+            self._warnings.warn(
+                "kimi's secondary model is off while its requests are routed, so subagents use "
+                "the session's model"
+            )
+        conversation = KimiConversation(
+            setup, machine, route, self._pool, self.services, self._warnings
+        )
         await conversation.load(fork=setup.fork)
         return conversation
 
@@ -46,8 +61,17 @@ class KimiDriver(Driver):
         models = await read_models(setup, machine)
         return models.name_of(models.chosen)
 
+    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        return (await self._route(setup, machine)).provider()
+
     async def aclose(self) -> None:
         await self._pool.aclose()
+
+    async def _route(self, setup: SessionSetup, machine: Machine) -> Route:
+        key = machine, config_file(setup, machine)
+        config = await self._configs.get(key, partial(read_config, setup, machine))
+        models = await read_models(setup, machine, config)
+        return Route.of(config, models, {**machine.variables, **setup.variables})
 
 
 class KimiConversation(Conversation):
@@ -57,6 +81,7 @@ class KimiConversation(Conversation):
         self,
         setup: SessionSetup,
         machine: Machine,
+        route: Route | None,
         pool: ServerPool[Server],
         services: Services,
         warnings: SetupWarnings,
@@ -64,6 +89,7 @@ class KimiConversation(Conversation):
         self.id = setup.resume
         self._setup = setup
         self._machine = machine
+        self._route = route
         self._pool = pool
         self._services = services
         self._warnings = warnings
@@ -71,13 +97,13 @@ class KimiConversation(Conversation):
 
     async def load(self, *, fork: bool = False) -> Session:
         setup, machine, services = self._setup, self._machine, self._services
-        models = await read_models(setup, machine)
-        key = machine, setup.process_key
-        server = await self._pool.take(
-            key, lambda: Server(setup, machine, services, self._warnings)
-        )
-        session = Session(server, setup, machine, models, services)
+        route, endpoint = self._route, setup.endpoint
+        models = route.models if route else await read_models(setup, machine)
+        server = await self._take_server()
         try:
+            if route and endpoint:
+                models = models.under_alias(await server.add_model(route.model_at(endpoint)))
+            session = Session(server, setup, machine, models, services)
             if self.id is None:
                 await session.create()
             else:
@@ -111,3 +137,14 @@ class KimiConversation(Conversation):
                 await session.aclose()
             finally:
                 self._pool.give_back(session.server)
+
+    async def _take_server(self) -> Server:
+        setup, machine, config = self._setup, self._machine, None
+        if self._route:
+            config = self._route.server_config()
+            unset = setup.unset_variables | self._route.unset_variables
+            setup = replace(setup, endpoint=None, unset_variables=unset)
+        return await self._pool.take(
+            (machine, setup.process_key, config),
+            lambda: Server(setup, machine, config, self._services, self._warnings),
+        )

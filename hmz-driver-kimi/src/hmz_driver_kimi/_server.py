@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import logging
+import uuid
 from importlib import resources
 from typing import Any, Protocol
 
@@ -75,10 +76,19 @@ class Subscriber(Protocol):
 
 
 class Server:
-    """Creating one starts the process. Await `ready` before using it."""
+    """Creating one starts the process. Await `ready` before using it.
+
+    Args:
+        config: The text of a config.toml to use in place of the user's.
+    """
 
     def __init__(
-        self, setup: SessionSetup, machine: Machine, services: Services, warnings: SetupWarnings
+        self,
+        setup: SessionSetup,
+        machine: Machine,
+        config: str | None,
+        services: Services,
+        warnings: SetupWarnings,
     ) -> None:
         self.failure: Exception | None = None
         self.subscribers: dict[str, Subscriber] = {}
@@ -88,6 +98,8 @@ class Server:
         """How many events it has sent, apart from streamed text."""
         self.required_servers = RequiredServers(tuple(setup.mcp_servers), self.get)
         self.commands = SessionCommands(machine)
+        self._config = config
+        self._changing_config = asyncio.Lock()
         self._services = services
         self._warnings = warnings
         self._has_checked_mcp = False
@@ -114,6 +126,14 @@ class Server:
     async def enable_stop_hook(self) -> None:
         """Make Kimi wait for hmz after each round. That starts a process, so only goals use it."""
         await self._call("holdRounds", {})
+
+    async def add_model(self, settings: Json) -> str:
+        """Add a model to the server's own config.toml, and return its new alias."""
+        assert self._config is not None, "it would be written to the user's file"
+        alias = f"hmz-{uuid.uuid4().hex}"
+        async with self._changing_config:
+            await self.post("/config", {"models": {alias: settings}})
+        return alias
 
     async def check_mcp_servers(self) -> None:
         """Warn of the MCP servers that failed before any session could receive their events."""
@@ -194,6 +214,8 @@ class Server:
                 options: Json = {"home": home, "skills": skills, "instructions": setup.instructions}
                 if setup.mcp_servers:
                     options["mcpServers"] = mcp_configs(setup.mcp_servers)
+                if self._config is not None:
+                    options["config"] = self._config
                 await self._rpc.call("start", options | {"mark": self.commands.variable})
                 plugins = (await self.get("/plugins"))["plugins"]
         except TimeoutError:

@@ -53,6 +53,13 @@ export function addMcpServers(privateHome, servers) {
   fs.writeFileSync(file, JSON.stringify(merged), { mode: 0o600 });
 }
 
+/** Replace the link to the user's config.toml with a file that holds `text`. */
+export function replaceConfig(privateHome, text) {
+  const file = join(privateHome, "config.toml");
+  fs.rmSync(file, { force: true });
+  fs.writeFileSync(file, text, { mode: 0o600 });
+}
+
 /** Return text that changes when any instruction or skill file that a server caches does. */
 export function fingerprint(workdir, home) {
   const folders = [homedir(), workdir];

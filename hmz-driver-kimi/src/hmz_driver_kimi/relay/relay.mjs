@@ -1,6 +1,6 @@
 // Runs `kimi web` and serves it as JSON-RPC on stdio, so that its port and token stay on its machine.
 //
-// Methods: start {home, skills, instructions, mcpServers, mark}, http {path, body},
+// Methods: start {home, skills, instructions, mcpServers, config, mark}, http {path, body},
 // socket {type, payload}, holdRounds and isStale. It sends the notifications `event` and `log`, and the
 // request `hook`, whose result is the reason to refuse a call, or null to allow it.
 import { spawn } from "node:child_process";
@@ -10,7 +10,7 @@ import { createServer, Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { addMcpServers, populateHome, fingerprint } from "./home.mjs";
+import { addMcpServers, populateHome, fingerprint, replaceConfig } from "./home.mjs";
 import { CommandMarks } from "./command_marks.mjs";
 
 const WEB = ["web", "--no-open", "--port", "0", "--log-level", "error"];
@@ -46,12 +46,13 @@ function settle(id, value) {
 }
 
 const methods = {
-  async start({ home, skills, instructions, mcpServers, mark }) {
+  async start({ home, skills, instructions, mcpServers, config, mark }) {
     const initial = fingerprint(workdir, home);
     isStale = () => fingerprint(workdir, home) !== initial;
     // The hook socket's path is relative, because a socket path may not exceed 104 bytes.
     process.chdir(populateHome(privateHome, home, skills, instructions));
     if (mcpServers) addMcpServers(privateHome, mcpServers);
+    if (config) replaceConfig(privateHome, config);
     marks = new CommandMarks(process.cwd(), mark, log);
     createServer({ allowHalfOpen: true }, serveHook).listen("hook.sock");
     await startKimi();
