@@ -50,3 +50,16 @@ def test_a_turn_edits_a_file_under_a_hook_a_skill_and_the_fence(sealed, remote, 
     last = sealed.model.agent_requests[-1]
     assert last.mentions("the hook says no")
     assert last.mentions("far-travel")
+
+
+@pytest.mark.real("claude")
+def test_the_gateway_holds_a_remote_agent_to_its_limit(sealed, remote):
+    sealed.require("claude")
+    flow = sealed.root / "edit.py"
+    flow.write_text(FLOW.replace('("far-travel",)', "()"))
+    task = "[[bash: printenv ANTHROPIC_API_KEY >key]] [[tokens: 900]] [[say: done]]"
+    limits = ("--gateway", "-p", "budget.output_tokens=500", "-p", "budget.graceful=false")
+    done = sealed.hmz("exec", "-f", flow, "-a", "claude", "-e", f"box={remote.env}", *limits, task)
+    assert done.returncode == 3, done.stdout + done.stderr
+    assert sum(one.output_tokens for one in sealed.model.served) == 500
+    assert "scripted" not in (remote.workdir / "key").read_text()
