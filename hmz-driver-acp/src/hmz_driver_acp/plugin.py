@@ -9,7 +9,7 @@ from hmz.flows import (
     ToolsAgentMixin,
 )
 from hmz.plugins import DriverSpec, PluginSettings, hookimpl
-from hmz_driver_acp import _sealed
+from hmz_driver_acp import _logins, _sealed
 from hmz_driver_acp._profile import MEMORY_MIB
 from hmz_driver_acp._unverified import unverified_specs
 
@@ -38,6 +38,7 @@ def _tested_specs() -> list[DriverSpec]:
             install="npm install -g @qwen-code/qwen-code",
             sign_in="run `qwen` and enter /auth, or set OPENAI_API_KEY",
             oldest_tested="0.24.4",
+            login=_logins.QWEN,
             memory_mib=MEMORY_MIB,
         ),
         DriverSpec(
@@ -55,6 +56,7 @@ def _tested_specs() -> list[DriverSpec]:
             install="npm install -g opencode-ai",
             sign_in="run `opencode auth login`",
             oldest_tested="1.19.5",
+            login=_logins.OPENCODE,
             memory_mib=MEMORY_MIB,
         ),
         DriverSpec(
@@ -78,6 +80,7 @@ def _tested_specs() -> list[DriverSpec]:
             install="npm install -g @xai-official/grok",
             sign_in="run `grok login`, or set XAI_API_KEY",
             oldest_tested="1.0.41",
+            login=_logins.GROK,
             sealed=_sealed.GROK,
         ),
         DriverSpec(
@@ -93,6 +96,7 @@ def _tested_specs() -> list[DriverSpec]:
             install="npm install -g @google/gemini-cli",
             sign_in="run `gemini` and enter /auth, or set GEMINI_API_KEY",
             oldest_tested="0.72.0",
+            login=_logins.GEMINI,
             memory_mib=MEMORY_MIB,
             sealed=_sealed.GEMINI,
         ),

@@ -1,7 +1,20 @@
 """Registers the `claude` driver with hmz."""
 
 from hmz import flows
-from hmz.plugins import DriverSpec, hookimpl
+from hmz.plugins import CliFolder, CliLogin, DriverSpec, hookimpl
+
+_LOGIN = CliLogin(
+    ("ANTHROPIC_*", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_DISABLE_*", "CLAUDE_CODE_USE_*"),
+    (
+        CliFolder(
+            ".claude",
+            "CLAUDE_CONFIG_DIR",
+            credentials=(".credentials.json",),
+            settings=("settings.json", "CLAUDE.md", "agents/**/*", "commands/**/*", "skills/**/*"),
+        ),
+        CliFolder("", "CLAUDE_CONFIG_DIR", settings=(".claude.json",)),
+    ),
+)
 
 
 @hookimpl
@@ -33,5 +46,6 @@ def hmz_drivers() -> list[DriverSpec]:
             install="npm install -g @anthropic-ai/claude-code",
             sign_in="run `claude auth login`, or set ANTHROPIC_API_KEY",
             oldest_tested="2.1.358",
+            login=_LOGIN,
         )
     ]

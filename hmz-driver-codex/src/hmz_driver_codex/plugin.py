@@ -1,7 +1,19 @@
 """Registers the `codex` driver with hmz."""
 
 from hmz import flows
-from hmz.plugins import DriverSpec, hookimpl
+from hmz.plugins import CliFolder, CliLogin, DriverSpec, hookimpl
+
+_LOGIN = CliLogin(
+    ("OPENAI_*", "CODEX_API_KEY"),
+    (
+        CliFolder(
+            ".codex",
+            "CODEX_HOME",
+            credentials=("auth.json",),
+            settings=("config.toml", "AGENTS.md", "rules/*"),
+        ),
+    ),
+)
 
 
 @hookimpl
@@ -32,5 +44,6 @@ def hmz_drivers() -> list[DriverSpec]:
             install="npm install -g @openai/codex",
             sign_in="run `codex login`",
             oldest_tested="0.177.3",
+            login=_LOGIN,
         )
     ]

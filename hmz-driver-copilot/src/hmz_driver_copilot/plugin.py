@@ -1,7 +1,7 @@
 """Registers the `copilot` driver with hmz."""
 
 from hmz import flows
-from hmz.plugins import CliSetup, DriverSpec, hookimpl
+from hmz.plugins import CliFolder, CliLogin, CliSetup, DriverSpec, hookimpl
 
 _SEALED = {
     "COPILOT_OFFLINE": "true",
@@ -9,6 +9,11 @@ _SEALED = {
     "COPILOT_PROVIDER_BASE_URL": "$MODEL_URL/v1",
     "COPILOT_PROVIDER_API_KEY": "scripted",
 }
+
+_LOGIN = CliLogin(
+    ("COPILOT_GITHUB_TOKEN", "COPILOT_PROVIDER_*", "COPILOT_MODEL", "COPILOT_OFFLINE"),
+    (CliFolder(".copilot", "COPILOT_HOME", settings=("config.json", "settings.json")),),
+)
 
 
 @hookimpl
@@ -38,6 +43,7 @@ def hmz_drivers() -> list[DriverSpec]:
             sign_in="run `copilot login`, or check COPILOT_PROVIDER_API_KEY",
             oldest_tested="1.0.102",
             memory_mib=384,
+            login=_LOGIN,
             sealed=CliSetup(_SEALED),
         )
     ]

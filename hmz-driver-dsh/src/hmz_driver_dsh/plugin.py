@@ -1,7 +1,7 @@
 """Registers the `dsh` driver with hmz."""
 
 from hmz import flows
-from hmz.plugins import CliSetup, DriverSpec, hookimpl
+from hmz.plugins import CliLogin, CliSetup, DriverSpec, hookimpl
 
 
 @hookimpl
@@ -29,6 +29,7 @@ def hmz_drivers() -> list[DriverSpec]:
             sign_in="set DEEPSEEK_API_KEY",
             oldest_tested="0.2.1",
             memory_mib=300,
+            login=CliLogin(("DEEPSEEK_*", "DSH_TELEMETRY_DISABLED")),
             sealed=CliSetup(
                 {
                     "DEEPSEEK_BASE_URL": "$MODEL_URL/v1",

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from hmz import flows
-from hmz.plugins import CliSetup, DriverSpec, hookimpl
+from hmz.plugins import PROVIDER_VARIABLES, CliFolder, CliLogin, CliSetup, DriverSpec, hookimpl
 
 _PROVIDER = {
     "baseUrl": "$MODEL_URL/v1",
@@ -27,6 +27,23 @@ _OMP_SETTINGS = {
         *("ollama", "llama.cpp", "lm-studio"),
     ],
 }
+
+_PI_LOGIN = CliLogin(
+    (*PROVIDER_VARIABLES, "PI_OFFLINE"),
+    (
+        CliFolder(
+            ".pi/agent",
+            "PI_CODING_AGENT_DIR",
+            credentials=("auth.json",),
+            settings=("settings.json", "models.json", "AGENTS.md"),
+        ),
+    ),
+)
+# Its login is in a database, from which a renewal could not be copied back.
+_OMP_LOGIN = CliLogin(
+    (*PROVIDER_VARIABLES, "AWS_EC2_METADATA_DISABLED"),
+    (CliFolder(".omp/agent", "PI_CODING_AGENT_DIR", settings=("config.yml", "models.yml")),),
+)
 
 
 @hookimpl
@@ -51,6 +68,7 @@ def hmz_drivers() -> list[DriverSpec]:
         install="npm install -g @earendil-works/pi-coding-agent",
         sign_in="run `pi auth login PROVIDER`, or set that provider's API key",
         oldest_tested="1.10.0",
+        login=_PI_LOGIN,
         sealed=CliSetup(
             {"PI_OFFLINE": "1"},
             {".pi/agent/models.json": _MODELS, ".pi/agent/settings.json": json.dumps(_PI_SETTINGS)},
@@ -66,6 +84,7 @@ def hmz_drivers() -> list[DriverSpec]:
         sign_in="run `omp` and type /login, or set your provider's API key",
         oldest_tested="18.2.3",
         memory_mib=400,
+        login=_OMP_LOGIN,
         sealed=CliSetup(
             {"AWS_EC2_METADATA_DISABLED": "true"},
             {".omp/agent/models.yml": _MODELS, ".omp/agent/config.yml": json.dumps(_OMP_SETTINGS)},

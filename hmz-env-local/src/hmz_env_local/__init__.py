@@ -6,10 +6,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hmz_env_local._local import LocalMachine
     from hmz_env_local._machine import SupervisedMachine
+    from hmz_env_local._supervisor.required_paths import git_folders
 
-__all__ = ["LocalMachine", "SupervisedMachine"]
+__all__ = ["LocalMachine", "SupervisedMachine", "git_folders"]
 
-_MODULES = {"LocalMachine": "._local", "SupervisedMachine": "._machine"}
+_MODULES = {
+    "LocalMachine": "._local",
+    "SupervisedMachine": "._machine",
+    "git_folders": "._supervisor.required_paths",
+}
 
 
 def __getattr__(name: str) -> object:

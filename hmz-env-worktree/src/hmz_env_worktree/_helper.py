@@ -35,7 +35,7 @@ class Helper:
         self._settings = services.settings
         self._machine = workspace.machine
         self._folder = f"{self._machine.run_folder}/hmz_worktree_helper"
-        self._python = sys.executable if workspace.is_local else ""
+        self._python = sys.executable if workspace.is_local and not workspace.is_isolated else ""
         self._is_sent = False
         self._lock = asyncio.Lock()
 

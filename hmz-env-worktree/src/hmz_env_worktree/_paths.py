@@ -28,10 +28,9 @@ def run_store(services: Services, workspace: Workspace) -> str:
     """Return the run's folder on this machine. Unlike `run_folder`, it outlasts a stopped run."""
     machine = workspace.machine
     if workspace.is_local:
-        state = str(services.folders.state)
-    else:
-        chosen = machine.variables.get("XDG_STATE_HOME", "")
-        state = f"{chosen if posixpath.isabs(chosen) else f'{machine.home}/.local/state'}/hmz"
+        return str(services.folders.work(services.run))
+    chosen = machine.variables.get("XDG_STATE_HOME", "")
+    state = f"{chosen if posixpath.isabs(chosen) else f'{machine.home}/.local/state'}/hmz"
     return posixpath.join(state, "work", services.run)
 
 

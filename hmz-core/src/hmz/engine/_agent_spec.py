@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from hmz.plugins import DriverSpec
+from hmz.plugins import DriverSpec, Machine
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class AgentSpec:
     account: str = ""
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     fallbacks: tuple[AgentSpec, ...] = ()
+
+    def variables_on(self, machine: Machine) -> dict[str, str]:
+        """Return what this agent's sessions get besides the machine's own variables."""
+        return {**machine.cli_variables(self.driver.name), **self.variables}
 
     def __str__(self) -> str:
         """Return it as `-a` takes it: `CLI[@ACCOUNT][/MODEL][:EFFORT]`."""

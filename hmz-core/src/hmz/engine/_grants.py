@@ -22,6 +22,7 @@ from hmz.flows import (
     GitRepoEnvMixin,
     GPUEnvMixin,
     HarnessMismatch,
+    ImageEnvMixin,
     MemoryEnvMixin,
     MissingRole,
     PermissionTooNarrow,
@@ -36,7 +37,7 @@ from hmz.plugins import (
     unmet_env_requirement,
 )
 
-_RESOURCE_MIXINS = frozenset({CPUEnvMixin, MemoryEnvMixin, GPUEnvMixin})
+_RESOURCE_MIXINS = frozenset({CPUEnvMixin, MemoryEnvMixin, GPUEnvMixin, ImageEnvMixin})
 
 
 class Grants(NamedTuple):

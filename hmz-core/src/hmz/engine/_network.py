@@ -41,7 +41,7 @@ class NetworkFence:
         Raises:
             HarnessSandboxed: None can, the fence is off, or no plugin serves the role's hosts.
         """
-        if not self._applies(role, setup):
+        if all(machine.is_offline for machine in machines) or not self._applies(role, setup):
             return machines
         if not self._config.is_fenced:
             raise _refusal(role, "the fence is off: run without --no-fence or `fence = false`")
@@ -59,6 +59,10 @@ class NetworkFence:
     async def cut_off(self, setup: SessionSetup, planned: PlannedSession) -> SessionSetup:
         """Return `setup` with a network of its own in which nothing answers, if it needs one."""
         role = planned.role.name
+        if planned.machine.is_offline:
+            permission = replace(setup.fence.permission, online=PermissionKind.NONE)
+            fence = replace(setup.fence, permission=permission)
+            setup = replace(setup, fence=fence, hosts=setup.hosts or ())
         if not self._applies(role, setup):
             return setup
         await self.able_machines(role, setup, [planned.machine])

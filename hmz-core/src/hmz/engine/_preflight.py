@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from hmz.engine._agent_spec import AgentSpec
 from hmz.engine._engine import Engine
@@ -62,7 +63,7 @@ async def check_agent_ready(
     check_fence(role.name, role.permission, machine, engine.config, engine.reporter)
 
     workdir = engine.local.workdir if machine is engine.local.machine else machine.run_folder
-    setup = setup_in(workdir)
+    setup = replace(setup_in(workdir), variables=agent.variables_on(machine))
     planned = PlannedSession(
         role=role,
         harness=driver.name,

@@ -53,7 +53,8 @@ from hmz.plugins import (
 
 def machine_name(workspace: Workspace) -> str:
     """Return a name for the workspace's machine that stays the same when the run is resumed."""
-    return "" if workspace.is_local else f"{workspace.backend}@{workspace.provider}"
+    is_here = workspace.is_local and not workspace.is_isolated
+    return "" if is_here else f"{workspace.backend}@{workspace.provider}"
 
 
 class ActiveTurn(Protocol):
@@ -326,7 +327,7 @@ class SessionState:
             model=self.spec.model,
             effort=self.spec.effort,
             skills=tuple(grant.skills.values()),
-            variables={**self.spec.variables, **workspace.variables},
+            variables={**self.spec.variables_on(workspace.machine), **workspace.variables},
         )
 
     def _id_to_resume(self, workspace: Workspace) -> str | None:

@@ -304,3 +304,9 @@ class GPUEnvMixin(EnvMixin):
 
     _gpu_count: ClassVar[int] = 1
     _gpu_memory: ClassVar[int] = 0
+
+
+class ImageEnvMixin(EnvMixin):
+    """Names the `_image` to use if the role is given a container. Other kinds ignore it."""
+
+    _image: ClassVar[str] = ""

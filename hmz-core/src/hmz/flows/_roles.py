@@ -8,7 +8,7 @@ from typing import Any, NotRequired, Required, TypedDict
 
 from hmz.flows._agent_mixins import ImagesAgentMixin, ToolsAgentMixin
 from hmz.flows._agents import Agent, AgentMixin, Outworlder
-from hmz.flows._envs import Env, EnvMixin, LocalEnv
+from hmz.flows._envs import Env, EnvMixin, ImageEnvMixin, LocalEnv
 from hmz.flows._hosts import Host, read_hosts
 from hmz.flows._mixins import mixins_of
 from hmz.flows._permissions import Permission
@@ -73,6 +73,7 @@ class EnvRole:
     mixins: frozenset[type]
     needs: Resources
     is_local: bool
+    image: str = ""
 
 
 def agent_role(label: str, name: str, role_type: type[Agent], required: bool = True) -> AgentRole:
@@ -128,6 +129,9 @@ def env_role(label: str, name: str, role_type: type[Env], required: bool = True)
     for need, amount in needs.items():
         if not isinstance(amount, int) or amount < 0:
             raise FlowDefinitionError(f"{label}: the _{need} of {name!r} must be a whole number")
+    image = role_type._image if issubclass(role_type, ImageEnvMixin) else ""
+    if not isinstance(image, str):
+        raise FlowDefinitionError(f"{label}: the _image of {name!r} must be an image's name")
     return EnvRole(
         name=name,
         cls=role_type,
@@ -135,6 +139,7 @@ def env_role(label: str, name: str, role_type: type[Env], required: bool = True)
         mixins=mixins_of(role_type, EnvMixin),
         needs=Resources(**needs),
         is_local=issubclass(role_type, LocalEnv),
+        image=image,
     )
 
 

@@ -58,6 +58,7 @@ from hmz.plugins._host import hints
 from hmz.plugins._host.discovery import Plugin, Plugins
 from hmz.plugins._host.requirements import unmet_agent_requirement, unmet_env_requirement
 from hmz.plugins._kept_work import KeptWork, forget_work, keep_work
+from hmz.plugins._logins import PROVIDER_VARIABLES, CliFolder, CliLogin, RunCli
 from hmz.plugins._machines import (
     FENCE_VARIABLES,
     RUN_MARK,
@@ -105,6 +106,7 @@ sys.modules[f"{__name__}.hints"] = hints
 __all__ = [
     "FENCE_VARIABLES",
     "MACHINE_MIXINS",
+    "PROVIDER_VARIABLES",
     "RUN_MARK",
     "SUPERVISOR_TITLE",
     "TOOL_SERVER",
@@ -113,6 +115,8 @@ __all__ = [
     "AgentRole",
     "Answer",
     "CatalogEntry",
+    "CliFolder",
+    "CliLogin",
     "CliSetup",
     "CommandSpec",
     "Completed",
@@ -164,6 +168,7 @@ __all__ = [
     "Resources",
     "RouteProbe",
     "RpcError",
+    "RunCli",
     "RunObserver",
     "RunObserverSpec",
     "RunningTotals",

@@ -10,15 +10,18 @@ from hmz.flows import (
     CPUEnvMixin,
     FilesEnvMixin,
     GPUEnvMixin,
+    ImageEnvMixin,
     MemoryEnvMixin,
     ShellEnvMixin,
 )
 from hmz.flows._roles import Resources
+from hmz.plugins._logins import RunCli
 from hmz.plugins._machines import Machine
 from hmz.plugins._services import Services
 
 MACHINE_MIXINS: frozenset[type] = frozenset(
-    {ShellEnvMixin, BashEnvMixin, FilesEnvMixin, CPUEnvMixin, MemoryEnvMixin, GPUEnvMixin}
+    {ShellEnvMixin, BashEnvMixin, FilesEnvMixin}
+    | {CPUEnvMixin, MemoryEnvMixin, GPUEnvMixin, ImageEnvMixin}
 )
 """The mixins that every machine supports without an extension."""
 
@@ -33,6 +36,8 @@ class Workspace:
     provider: str = ""
     is_local: bool
     """Whether it is on this machine, and so may fill a `LocalEnv` role."""
+    is_isolated: bool = False
+    """Whether its processes run apart from this machine's, though its folder is here."""
     mixins: frozenset[type] | None = None
     """The mixins that it supports. None means `MACHINE_MIXINS` plus those of the extensions."""
     extensions: Mapping[type, "EnvExtension"] = field(default_factory=dict)
@@ -57,6 +62,10 @@ class EnvRequest:
     """What is left of the run's duration."""
     local: Workspace | None = None
     """The folder that the run was started in. None only while that itself is being opened."""
+    image: str = ""
+    """The role's `_image`, if it has one."""
+    clis: tuple[RunCli, ...] = ()
+    """The CLIs that may work there."""
 
 
 class EnvKind(ABC):

@@ -120,6 +120,8 @@ class Machine(ABC):
     """Whether it implements `forward`. If not, a role with `_tools` or `_clis` is refused."""
     can_forward_port: bool = False
     """Whether it implements `forward_port`."""
+    is_offline: bool = False
+    """Whether it has only loopback, so that every session needs a plugin to reach its model."""
 
     @abstractmethod
     async def start(
@@ -229,6 +231,10 @@ class Machine(ABC):
             return await self.run(command, cwd=cwd, variables=variables, timeout=timeout)
         process = await self.start(_argv(command), cwd=cwd, variables=variables)
         return await communicate(process, b"", timeout, _shown(command), keep_tail=True)
+
+    def cli_variables(self, cli: str) -> Mapping[str, str]:
+        """Return the variables that only this CLI's sessions get here, under their account's."""
+        return {}
 
     def end_processes_threadsafe(self) -> None:  # noqa: B027
         """Have every process that is running here end soon, as if the connection had been lost.

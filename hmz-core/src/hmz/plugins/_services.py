@@ -27,6 +27,10 @@ class Folders:
     state: Path
     cache: Path
 
+    def work(self, run: str) -> Path:
+        """Return the folder for a run's worktrees and copies. A container must mount it."""
+        return self.state / "work" / run
+
 
 @dataclass(frozen=True, kw_only=True)
 class WorktreeSettings:

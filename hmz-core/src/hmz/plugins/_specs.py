@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from hmz.flows.errors import InputError
 from hmz.plugins._drivers import Driver
 from hmz.plugins._environments import EnvExtension, EnvKind
+from hmz.plugins._logins import CliLogin
 from hmz.plugins._observers import RunObserver
 from hmz.plugins._services import Services
 from hmz.plugins._session_hooks import SessionHook
@@ -84,6 +85,8 @@ class DriverSpec:
     """Other programs that must be on PATH. A run is refused without them."""
     memory_mib: int = 128
     """The memory that one open session takes. Turns wait if the machine cannot hold more."""
+    login: CliLogin = field(default_factory=CliLogin)
+    """What a container takes from this machine for the CLI. By default it takes nothing."""
     sealed: CliSetup | None = None
     """What points the CLI at the scripted model, and turns off its other traffic. With it, sealed
     tests can run the CLI and `hmz doctor --probe` can try it. It has no effect on a run."""

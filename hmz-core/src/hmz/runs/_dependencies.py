@@ -14,6 +14,7 @@ from hmz.plugins import (
     AgentRole,
     EnvExtensionSpec,
     EnvRole,
+    RunCli,
     RunObserverSpec,
     Services,
     SessionHookSpec,
@@ -29,7 +30,9 @@ from hmz.runs._resolve_agents import check_role_names, resolve_agents, unusable_
 
 
 class Environments(Protocol):
-    async def open(self, time_limit: timedelta | None) -> tuple[Workspace, dict[str, Workspace]]:
+    async def open(
+        self, time_limit: timedelta | None, clis: tuple[RunCli, ...]
+    ) -> tuple[Workspace, dict[str, Workspace]]:
         """Return the run's folder, and the workspace for each role that was given one."""
 
     async def aclose(self, *, finished: bool) -> None: ...
@@ -148,7 +151,9 @@ class _OpenWorkspaces:
     local: Workspace
     by_role: dict[str, Workspace]
 
-    async def open(self, time_limit: timedelta | None) -> tuple[Workspace, dict[str, Workspace]]:
+    async def open(
+        self, time_limit: timedelta | None, clis: tuple[RunCli, ...]
+    ) -> tuple[Workspace, dict[str, Workspace]]:
         return self.local, self.by_role
 
     async def aclose(self, *, finished: bool) -> None:

@@ -35,10 +35,11 @@ from hmz.runs._dependencies import Environments, RunDependencies
 from hmz.runs._event_bus import EventBus
 from hmz.runs._installation import Installation
 from hmz.runs._log_capture import capture_log
-from hmz.runs._plan import make_plan
+from hmz.runs._plan import Plan, make_plan
 from hmz.runs._provenance import head_commit, hmz_version
 from hmz.runs._questions import Questions
 from hmz.runs._request import RunRequest
+from hmz.runs._resolve_agents import clis_of
 from hmz.runs._services import RunServices
 from hmz.runs._source_changes import SourceChanges
 from hmz.runs._stdout_capture import StdoutCapture
@@ -182,7 +183,7 @@ class Execution:
 
         # Open the environments, and check that each agent can work there.
         stack.push_async_callback(lambda: environments.aclose(finished=self._is_finished))
-        local, workspaces = await self._open_before_deadline(environments, plan.budget)
+        local, workspaces = await self._open_before_deadline(environments, plan)
         # The run's folder is unused if every environment role was given another.
         used = [*workspaces.values()]
         if not used or flow.env_roles.keys() - workspaces.keys():
@@ -335,15 +336,16 @@ class Execution:
             self._stack.push_async_callback(server.aclose)
 
     async def _open_before_deadline(
-        self, environments: Environments, budget: Budget
+        self, environments: Environments, plan: Plan
     ) -> tuple[Workspace, dict[str, Workspace]]:
         """Open the environments. The deadline counts a wait in a cluster's queue too."""
         seconds = self.ledger.seconds_left
         with anyio.move_on_after(seconds):
             return await environments.open(
-                timedelta(seconds=seconds) if seconds < math.inf else None
+                timedelta(seconds=seconds) if seconds < math.inf else None,
+                clis_of(plan.agents.values()),
             )
-        raise DurationExceeded(f"the run spent its {budget} waiting for its environments")
+        raise DurationExceeded(f"the run spent its {plan.budget} waiting for its environments")
 
     async def _send_heartbeats(self) -> None:
         while True:

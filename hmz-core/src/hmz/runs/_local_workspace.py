@@ -6,7 +6,16 @@ from datetime import timedelta
 from pathlib import Path
 
 from hmz.flows import EnvUnavailable
-from hmz.plugins import EnvKind, EnvRequest, Plugins, Services, Workspace, hints, implementation_of
+from hmz.plugins import (
+    EnvKind,
+    EnvRequest,
+    Plugins,
+    RunCli,
+    Services,
+    Workspace,
+    hints,
+    implementation_of,
+)
 from hmz.runs._services import RunServices
 
 
@@ -30,7 +39,9 @@ class RealFolder:
         self._request = EnvRequest(role="workspace", workdir=str(folder.absolute()))
         self._by_role = by_role
 
-    async def open(self, time_limit: timedelta | None) -> tuple[Workspace, dict[str, Workspace]]:
+    async def open(
+        self, time_limit: timedelta | None, clis: tuple[RunCli, ...]
+    ) -> tuple[Workspace, dict[str, Workspace]]:
         return await self._kind.open(self._request), self._by_role
 
     async def aclose(self, *, finished: bool) -> None:

@@ -15,6 +15,7 @@ from hmz.plugins import (
     EnvRequest,
     Plugins,
     Resources,
+    RunCli,
     Services,
     Workspace,
     hints,
@@ -61,7 +62,9 @@ class EnvironmentSet:
             ):
                 raise error
 
-    async def open(self, time_limit: timedelta | None) -> tuple[Workspace, dict[str, Workspace]]:
+    async def open(
+        self, time_limit: timedelta | None, clis: tuple[RunCli, ...]
+    ) -> tuple[Workspace, dict[str, Workspace]]:
         """Return the run's folder, and the workspace for each role that was given one."""
         if self._default is None:
             raise EnvUnavailable(
@@ -77,6 +80,8 @@ class EnvironmentSet:
                 needs=self._roles[name].needs if name in self._roles else Resources(),
                 time_limit=time_limit,
                 local=started_in,
+                image=self._roles[name].image if name in self._roles else "",
+                clis=clis,
             )
             return name, await self._kind(self._spec(argument)).open(request)
 
@@ -93,8 +98,12 @@ class EnvironmentSet:
         run_folders = [
             workspace
             for name, workspace in opened.items()
-            if name not in self._roles or self._roles[name].is_local
+            if name not in self._roles
+            or self._roles[name].is_local
+            # Otherwise a turn or a called flow that names no environment would run outside it.
+            or (name == _RUN_FOLDER and workspace.is_isolated)
         ]
+        run_folders.sort(key=lambda workspace: not workspace.is_isolated)
         return run_folders[0] if run_folders else started_in, opened
 
     async def aclose(self, *, finished: bool) -> None:

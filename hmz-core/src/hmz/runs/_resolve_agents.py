@@ -1,13 +1,13 @@
 """Turning `-a` arguments into agents, and refusing those that cannot fill their roles."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from hmz.config import model_and_effort, parse_agent
 from hmz.engine import AgentSpec
 from hmz.flows import Flow, HarnessNotInstalled, InputError, MissingRole
-from hmz.plugins import AgentRole, hints, near_match, suggest, unmet_agent_requirement
+from hmz.plugins import AgentRole, RunCli, hints, near_match, suggest, unmet_agent_requirement
 from hmz.runs._installation import Installation
 
 
@@ -56,6 +56,23 @@ def resolve_agent(text: str, installation: Installation) -> AgentSpec:
         raise InputError(f'{installation.settings_file}: fallbacks."{key}": {error}') from None
     distinct = {str(fallback): fallback for fallback in fallbacks if fallback != agent}
     return replace(agent, fallbacks=tuple(distinct.values()))
+
+
+def clis_of(agents: Iterable[AgentSpec]) -> tuple[RunCli, ...]:
+    """Return each CLI and account of these agents and their fallbacks, if it has a program."""
+    return tuple(
+        {
+            (one.driver.name, one.account): RunCli(
+                name=one.driver.name,
+                programs=(one.driver.program, *(needed.program for needed in one.driver.needs)),
+                login=one.driver.login,
+                account_variables=one.variables,
+            )
+            for agent in agents
+            for one in (agent, *agent.fallbacks)
+            if one.driver.program
+        }.values()
+    )
 
 
 def check_role_names(

@@ -23,6 +23,8 @@ ENV_DISTRIBUTIONS = {
     "worktree": "hmz-env-worktree",
     "ssh": "hmz-env-remote",
     "slurm": "hmz-env-remote",
+    "docker": "hmz-env-container",
+    "podman": "hmz-env-container",
 }
 MIXIN_DISTRIBUTIONS = {
     "GitWorktreeEnvMixin": "hmz-env-worktree",

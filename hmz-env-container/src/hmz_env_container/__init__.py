@@ -1,0 +1,1 @@
+"""The `docker` and `podman` environments of hmz."""
