@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -122,11 +123,20 @@ def _read_info(info: dict[str, Any]) -> dict[str, Any]:
     supported = {"cpu": info.get("CpuCfsQuota"), "memory": info.get("MemoryLimit")}
     return {
         "is_podman": False,
-        "is_rootless": "name=rootless" in (info.get("SecurityOptions") or ()),
+        "is_rootless": _is_rootless_docker(info),
         "cpu_count": info["NCPU"],
         "memory": info["MemTotal"],
         "rejected_limits": frozenset(name for name in supported if not supported[name]),
     }
+
+
+def _is_rootless_docker(info: dict[str, Any]) -> bool:
+    if "name=rootless" in (info.get("SecurityOptions") or ()):
+        return True
+    # Podman 4's socket does not say so, but its storage belongs to the user.
+    with suppress(OSError):
+        return os.stat(info.get("DockerRootDir", "")).st_uid == os.getuid() != 0
+    return False
 
 
 def _apart() -> dict[str, Any]:

@@ -20,7 +20,7 @@ from hmz_env_local import SupervisedMachine
 _SILENCE_SECONDS = 30
 _START_SECONDS = 180
 _OPTIONS = (
-    *("--rm", "--interactive", "--pull=never", "--stop-timeout=5", "--no-healthcheck"),
+    *("--rm", "--interactive", "--pull=never", "--stop-timeout=5"),
     # The engine would store the supervisor's output, secrets included.
     "--log-driver=none",
     *("--cap-drop=ALL", "--security-opt=no-new-privileges"),

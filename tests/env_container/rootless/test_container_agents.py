@@ -64,36 +64,54 @@ def test_a_cli_has_hooks_tools_and_only_its_own_login_which_it_renews(
 
 
 @pytest.mark.real("claude")
-def test_a_killed_run_resumes_its_session_in_a_new_container(sealed, podman):
+def test_a_killed_run_resumes_its_session_in_a_new_container_until_its_budget_is_spent(
+    sealed, podman
+):
     sealed.require("claude")
-    check = "check=test -e second || { test -e first && touch waiting && sleep 600; }"
-    arguments = ["-f", "until", "-a", "claude", "-e", "workspace=podman", "-p", check]
-    command = ["hmz", "exec", *arguments, "[[bash: touch first]] [[say: a walrus]]"]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=sealed.variables) as hmz:
-        podman.wait_until((sealed.project / "waiting").exists, "the check")
-        hmz.kill()
-    podman.wait_until(lambda: not podman.containers(), "the container to go")
-    (sealed.project / "first").unlink()
-    sealed.model.default_script = "[[bash: touch second]] [[say: done]]"
-    done = sealed.hmz("resume")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert sealed.model.agent_requests[-1].mentions("a walrus")
-    assert not (sealed.home / ".claude").exists()
-
-
-@pytest.mark.parametrize("cli", ["qwen", "opencode", "grok", "gemini", "pi", "omp", "dsh", "copilot"])
-def test_tmp_others(sealed, podman, cli):
-    done = sealed.hmz(
+    task = "[[bash: echo >> rounds; n=$(wc -l < rounds); echo round-$n; test $n != 2 || sleep 600]]"
+    command = [
+        "hmz",
         "exec",
         "-f",
-        "chat",
+        "stateful_ralph",
         "-a",
-        cli,
+        "claude",
         "-e",
         "workspace=podman",
-        "-p",
-        "budget.duration=100",
-        "[[bash: echo $HOME > seen]] [[say: done]]",
+        task,
+    ]
+    rounds = sealed.project / "rounds"
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=sealed.variables) as hmz:
+        try:
+            podman.wait_until(lambda: rounds.exists() and rounds.read_text() == "\n\n", "round 2")
+        finally:
+            hmz.kill()
+    podman.wait_until(lambda: not podman.containers(), "the container to go")
+    earlier = len(sealed.model.agent_requests)
+    spent = json.loads(sealed.hmz("runs", "list", "--json").stdout)[0]["usage"]["output_tokens"]
+    done = sealed.hmz("resume", "-p", f"budget.output_tokens={spent + 1}")
+    assert done.returncode == 3, done.stdout + done.stderr
+    assert sealed.model.agent_requests[earlier].mentions("round-1")
+    assert not (sealed.home / ".claude").exists()
+    run = json.loads(sealed.hmz("runs", "list", "--json").stdout)[0]["id"]
+    assert (sealed.hmz_home / "containers" / run).exists()
+    assert sealed.hmz("runs", "prune", "--older-than=0", "--unfinished").returncode == 0
+    assert not (sealed.hmz_home / "containers" / run).exists()
+
+
+@pytest.mark.parametrize("cli", ["claude", "codex"])
+def test_until_runs_offline_but_for_its_model_and_without_its_key(sealed, podman, cli):
+    sealed.require(cli)
+    sealed.export(ANTHROPIC_API_KEY="the-real-key", OPENAI_API_KEY="the-real-key")
+    # This container could reach the scripted model's port if it were not offline.
+    connect = f"(: </dev/tcp/{sealed.model.url.removeprefix('http://').replace(':', '/')})"
+    done = sealed.hmz(
+        *("exec", "-f", "until", "-a", cli, "-e", "workspace=podman@offline", "--max-cost=1"),
+        *("-p", f"check=test -e fixed && ! {connect} && env > check-saw", "-p", "rounds=1"),
+        f"[[bash: {connect} || touch fixed; cat /proc/*/environ > agent-saw]] [[say: done]]",
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert (sealed.project / "seen").read_text() == "/hmz/home\n"
+    for name in ("agent-saw", "check-saw"):
+        seen = (sealed.project / name).read_text()
+        assert "HOME=/hmz/home" in seen
+        assert "the-real-key" not in seen
