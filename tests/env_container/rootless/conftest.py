@@ -15,7 +15,8 @@ import pytest
 
 PROGRAMS = """
 bash sh env cat ls id sleep git printf cp mv rm mkdir rmdir touch test true false head tail tee wc
-yes chmod grep sed find ln readlink dirname basename uname mktemp sort tr cut date mkfifo python3
+yes chmod grep sed find ln readlink dirname basename uname mktemp sort tr cut date
+mkfifo xargs python3
 """.split()  # noqa: SIM905
 # Node.js and the CLIs need these.
 LIBRARIES = ("libstdc++", "libgcc_s", "libatomic", "libdl", "libpthread", "librt", "libutil")

@@ -115,3 +115,21 @@ def test_until_runs_offline_but_for_its_model_and_without_its_key(sealed, podman
         seen = (sealed.project / name).read_text()
         assert "HOME=/hmz/home" in seen
         assert "the-real-key" not in seen
+
+
+@pytest.mark.real("claude")
+def test_a_cli_that_the_image_cannot_run_is_refused_unless_it_has_its_own(
+    sealed, podman, configure
+):
+    real = sealed.require("claude").resolve()
+    (shim := sealed.root / "claude").write_text(f'#!/bin/sh\nexec {real} "$@"\n')
+    shim.chmod(0o755)
+    sealed.export(PATH=f"{sealed.root}:{sealed.variables['PATH']}")
+    command = ("exec", "-f", "chat", "-a", "claude", "-e", "workspace=podman", "[[say: inside]]")
+    refused = sealed.hmz(*command)
+    assert refused.returncode == 2
+    assert "claude does not run in localhost/lab" in refused.stdout + refused.stderr
+    # As good as in the image, without importing 200 MB.
+    configure(f'mounts = ["{real}:/usr/bin/claude"]\n')
+    done = sealed.hmz(*command)
+    assert done.returncode == 0, done.stdout + done.stderr

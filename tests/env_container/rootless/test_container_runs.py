@@ -1,5 +1,6 @@
 """Whole runs on the `fake` CLI: what a container can see and change, and how it ends."""
 
+import asyncio
 import json
 import os
 import signal
@@ -7,6 +8,9 @@ import subprocess
 
 import psutil
 import pytest
+
+from hmz.flows import Agent, AgentCollection, Env, EnvCollection, FlowParams, flow
+from hmz.sdk import Hmz
 
 pytestmark = pytest.mark.real("podman")
 
@@ -139,3 +143,23 @@ def test_no_container_is_left(sealed, podman, ending):
     if ending != "SIGINT":
         podman.wait_until(lambda: not podman.containers(), "the container to go")
     assert not podman.containers()
+
+
+async def test_a_turn_that_names_no_environment_runs_there_even_after_it_was_removed(
+    sealed, podman
+):
+    class Envs(EnvCollection):
+        workspace: Env
+
+    class Agents(AgentCollection):
+        agent: Agent
+
+    @flow(agents=Agents, envs=Envs, params=FlowParams)
+    async def twice(task, *, agents, envs, params, ctx):
+        agent = agents["agent"]
+        await agent.run(task, session=await agent.spawn())
+        await asyncio.to_thread(podman, "rm", "--force", *podman.containers())
+        await agent.run(task, session=await agent.spawn())
+
+    await Hmz().run(twice, "[[bash: echo $HOME >> homes]]", ["fake"], {"workspace": "podman"})
+    assert (sealed.project / "homes").read_text() == "/hmz/home\n" * 2
