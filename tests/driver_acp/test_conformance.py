@@ -38,6 +38,14 @@ def exceed_qwen_tool_limit(settings):
     return " ".join(f"[[bash: echo {number}]]" for number in range(4))
 
 
+def use_xai_key(sealed):
+    """Only xAI's own models can be routed."""
+    (sealed.home / ".grok/config.toml").write_text(
+        "[features]\ntelemetry = false\nremote_fetch = false\n"
+    )
+    sealed.export(XAI_API_KEY="the-users-own-key", GROK_XAI_API_BASE_URL=f"{sealed.model.url}/v1")
+
+
 @pytest.mark.real("qwen")
 class TestQwen(DriverSuite):
     @pytest.fixture
@@ -90,7 +98,10 @@ class TestOpencode(DriverSuite):
 @pytest.mark.real("grok")
 class TestGrok(DriverSuite):
     @pytest.fixture
-    def cli(self, sealed):
+    def cli(self, sealed, request):
+        if "router" in request.fixturenames:
+            use_xai_key(sealed)
+
         def ask(question, options):
             choices = [{"label": one, "description": one} for one in options]
             return tool("ask_user_question", questions=[{"question": question, "options": choices}])

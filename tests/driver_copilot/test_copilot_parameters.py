@@ -9,10 +9,12 @@ from hmz.flows import (
     HarnessUnrecoverable,
     Permission,
     PermissionKind,
+    UnsupportedOperation,
 )
 from hmz.plugins import Fence, SessionSetup
 from hmz_driver_copilot._launch import session_parameters
 from hmz_driver_copilot._messages import Error
+from hmz_driver_copilot._routing import find_provider
 
 
 async def parameters(model="", online=PermissionKind.ALL, **provider):
@@ -62,3 +64,16 @@ async def test_only_an_offline_role_loses_the_web_tools():
 )
 def test_an_error_with_no_status_is_typed(kind, message, failure):
     assert type(Error(errorType=kind, message=message).failure()) is failure
+
+
+@pytest.mark.parametrize(
+    ("variables", "reason"),
+    [
+        ({"API_KEY": "key"}, "GitHub's own service"),
+        ({"BASE_URL": "http://127.0.0.1:1", "TYPE": "azure"}, "type is azure"),
+        ({"BASE_URL": "http://127.0.0.1:1", "API_KEY_COMMAND": "true"}, "API_KEY_COMMAND"),
+    ],
+)
+async def test_only_a_plain_provider_of_the_users_own_can_be_routed(variables, reason):
+    with pytest.raises(UnsupportedOperation, match=reason):
+        find_provider((await parameters(**variables)).get("provider", {}))

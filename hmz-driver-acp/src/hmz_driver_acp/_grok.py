@@ -1,10 +1,11 @@
 """The Grok Build profile: how it is started."""
 
 from hmz.flows import PermissionKind
-from hmz.plugins import Driver, Machine, Services, SessionSetup
+from hmz.plugins import Machine, Services, SessionSetup
 from hmz_driver_acp._driver import AcpDriver
 from hmz_driver_acp._grok_cli import GrokCli
 from hmz_driver_acp._grok_mcp import require_servers
+from hmz_driver_acp._grok_routing import GrokRouting, routed_variables
 from hmz_driver_acp._profile import Launch, Profile, state_folder
 
 # Each makes model requests that Grok does not report, or that come after the turn has ended.
@@ -20,19 +21,21 @@ _BACKGROUND_REQUESTS = (
 _WEB_FEATURES = ("GROK_BACKEND_SEARCH", "GROK_WEB_FETCH")
 
 
-def driver(services: Services) -> Driver:
-    profile = Profile(
-        name="grok",
-        prepare=_prepare,
-        supports_offline=True,
-        reports="tokens",
-        reports_failures=True,
-        reports_usage=True,
-        usage_scope=None,
-        mcp_tool_format="{server}__{tool}",
-        require_servers=require_servers,
-    )
-    return AcpDriver(services, profile, GrokCli)
+class GrokDriver(AcpDriver):
+    def __init__(self, services: Services) -> None:
+        profile = Profile(
+            name="grok",
+            prepare=_prepare,
+            provider=GrokRouting().provider,
+            supports_offline=True,
+            reports="tokens",
+            reports_failures=True,
+            reports_usage=True,
+            usage_scope=None,
+            mcp_tool_format="{server}__{tool}",
+            require_servers=require_servers,
+        )
+        super().__init__(services, profile, GrokCli)
 
 
 async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
@@ -45,6 +48,10 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
     return Launch(
         # Its permission requests miss some commands, so its tool hook is the only gate.
         argv=("grok", "agent", "--no-leader", "--always-approve", "stdio"),
-        variables=dict.fromkeys(off, "0") | {"GROK_DISABLE_AUTOUPDATER": "1"},
+        variables={
+            **dict.fromkeys(off, "0"),
+            "GROK_DISABLE_AUTOUPDATER": "1",
+            **routed_variables(setup, machine),
+        },
         writable=[state_folder(setup, machine, "GROK_HOME", "~/.grok")],
     )

@@ -37,7 +37,7 @@ class OpenSession:
     machine: Machine
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Profile:
     """Describes one CLI. The defaults assume nothing beyond the protocol."""
 
@@ -104,13 +104,16 @@ class Profile:
             "reports": self.reports,
             "memory_mib": MEMORY_MIB,
         }
-        return DriverSpec(name=self.name, implementation=self.driver, **defaults | fields)
+        return DriverSpec(name=self.name, implementation=self, **defaults | fields)
 
     def driver(self, services: Services) -> Driver:
         """Return a driver for one run."""
         from hmz_driver_acp._driver import AcpDriver
 
         return AcpDriver(services, self)
+
+    # A spec's implementation is the profile itself, so the driver suite can see its `provider`.
+    __call__ = driver
 
     async def launch(self, setup: SessionSetup, machine: Machine) -> Launch:
         """Return how to start the process of this session."""

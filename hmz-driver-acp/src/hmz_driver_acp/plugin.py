@@ -61,7 +61,7 @@ def _tested_specs() -> list[DriverSpec]:
         ),
         DriverSpec(
             name="grok",
-            implementation="hmz_driver_acp._grok:driver",
+            implementation="hmz_driver_acp._grok:GrokDriver",
             program="grok",
             mixins=(
                 ToolsAgentMixin,

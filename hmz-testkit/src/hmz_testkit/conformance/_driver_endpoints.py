@@ -79,7 +79,7 @@ class EndpointTests:
     def router(self, harness: DriverHarness) -> Router:
         """Return a `Router` for the harness, or skip the test if the driver has no `provider`."""
         driver = implementation_of(harness.spec.name, harness.spec.implementation)
-        if getattr(driver, "provider", Driver.provider) is Driver.provider:
+        if getattr(driver, "provider", None) in (None, Driver.provider):
             skip_undeclared("provider")
         return Router(harness)
 

@@ -1,5 +1,6 @@
 """Format a step as each provider's API would send it: one JSON body, or server-sent events."""
 
+import itertools
 import json
 import uuid
 from collections.abc import Callable, Iterator
@@ -88,10 +89,11 @@ def _responses_item(step: Step) -> Json:
     if step.is_compaction:
         return {"type": "compaction", "id": _new_id("cmp"), "encrypted_content": step.text}
     if not step.tool:
-        content = [{"type": "output_text", "text": step.full_text}]
-        return {"type": "message", "id": _new_id("msg"), "role": "assistant", "content": content}
+        content = [{"type": "output_text", "text": step.full_text, "annotations": []}]
+        message = {"type": "message", "id": _new_id("msg"), "status": "completed"}
+        return message | {"role": "assistant", "content": content}
     namespace, _, name = step.tool.rpartition("/")
-    call = {"id": _new_id("fc"), "call_id": _new_id("call"), "name": name}
+    call = {"id": _new_id("fc"), "call_id": _new_id("call"), "name": name, "status": "completed"}
     if namespace:
         call["namespace"] = namespace
     if "_raw" in step.arguments:
@@ -104,6 +106,7 @@ def _responses_body(step: Step, model: str) -> Json:
     return {
         "id": _new_id("resp"),
         "object": "response",
+        "created_at": 0,
         "status": "incomplete" if step.is_truncated else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if step.is_truncated else None,
         "model": model,
@@ -121,13 +124,19 @@ def _responses_body(step: Step, model: str) -> Json:
 def _responses_events(response: Json) -> Iterator[str]:
     [item] = response["output"]
     opening: Json = {"status": "in_progress", "incomplete_details": None, "usage": None}
-    yield _event("response.created", response=response | opening | {"output": []})
+    numbers = itertools.count()
+
+    def event(name: str, **fields: object) -> str:
+        return _event(name, sequence_number=next(numbers), **fields)
+
+    yield event("response.created", response=response | opening | {"output": []})
     if item["type"] == "message":
         text = item["content"][0]["text"]
-        yield _event("response.output_item.added", output_index=0, item=item | {"content": []})
-        yield _event("response.output_text.delta", item_id=item["id"], delta=text)
-    yield _event("response.output_item.done", output_index=0, item=item)
-    yield _event(f"response.{response['status']}", response=response)
+        yield event("response.output_item.added", output_index=0, item=item | {"content": []})
+        place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+        yield event("response.output_text.delta", **place, delta=text)
+    yield event("response.output_item.done", output_index=0, item=item)
+    yield event(f"response.{response['status']}", response=response)
 
 
 def _responses_overflow(streams: bool) -> Reply:

@@ -8,8 +8,12 @@ const ROUTABLE = /\/(chat\/completions|responses|(v1\/)?messages)$/
 const UNROUTABLE = /(generateContent|rawPredict|\/converse|\/invoke)[\w-]*$/i
 // Anthropic's subscriptions, whose token can also be given as if it were a key.
 const LOGIN_TOKEN = /^sk-ant-oat/
+// A CLI may replace a variable with one from its own files.
+const inherited = Object.entries(process.env)
 
 export const isProbe = !route
+/** The variables that hold the token in place of the key. */
+export const tokenVariables = route?.variables ?? []
 let hasLogin = false
 
 /** Ends a probe, because the requests cannot be routed. */
@@ -69,7 +73,8 @@ function reportRequest({ origin, pathname }, headers) {
   // A short key is a placeholder such as "public", which any variable might hold.
   const holdsKey = ([name, value]) =>
     key.length >= 16 ? value.includes(key) : value === key && /KEY|TOKEN/i.test(name)
-  const variables = key ? Object.entries(process.env).filter(holdsKey).map(([name]) => name) : []
+  const holders = key ? [...inherited, ...Object.entries(process.env)].filter(holdsKey) : []
+  const variables = [...new Set(holders.map(([name]) => name))]
   report({ base_url: origin + pathname.replace(ROUTABLE, ""), api_key: key, variables })
 }
 

@@ -3,16 +3,16 @@
 The CLI keeps its own base URL, from which it may choose headers and request formats.
 """
 
-import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from urllib.parse import quote
 
 from hmz.flows.errors import UnsupportedOperation
 from hmz.plugins._driver_kit.files import place_file
+from hmz.plugins._driver_kit.first_reading import FirstReading
 from hmz.plugins._driver_kit.proxies import no_proxy_for_loopback
 from hmz.plugins._drivers import SessionSetup
 from hmz.plugins._machines import Machine
@@ -52,17 +52,16 @@ class FetchRouter:
 
     def __init__(self, probe: Callable[[SessionSetup, Machine], Awaitable[RouteProbe]]) -> None:
         self._probe = probe
-        self._found: dict[Hashable, _Route | str] = {}
+        self._found: FirstReading[_Route | str] = FirstReading()
         """A route, or the reason why there is none, for each distinct setup."""
         self._latest: dict[tuple[Machine, str], _Route] = {}
-        self._lock = asyncio.Lock()
 
     async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
         """Answer `Driver.provider`."""
-        async with self._lock:
-            if (key := _cache_key(setup, machine)) not in self._found:
-                self._found[key] = await self._find(setup, machine)
-        if isinstance(route := self._found[key], str):
+        # A role with `_clis` has another PATH in each session.
+        key = machine, setup.model, frozenset({**setup.variables, "PATH": ""}.items())
+        route = await self._found.get(key, lambda: self._find(setup, machine))
+        if isinstance(route, str):
             raise UnsupportedOperation(route)
         self._latest[machine, setup.model] = route
         return route.provider
@@ -73,9 +72,7 @@ class FetchRouter:
             return {}
         if (machine, setup.model) not in self._latest:
             await self.provider(setup, machine)
-        route = self._found.get(_cache_key(setup, machine))
-        if not isinstance(route, _Route):  # Whoever gave the endpoint also changed the variables.
-            route = self._latest[machine, setup.model]
+        route = self._latest[machine, setup.model]
         key, token = route.provider.api_key or "", endpoint.token or ""
         given = {**machine.variables, **setup.variables}
         with_token = {
@@ -87,7 +84,7 @@ class FetchRouter:
             **with_token,
             **no_proxy_for_loopback(given),
             "HMZ_ROUTER": await _place_module(machine),
-            "HMZ_ROUTE": json.dumps(ends | {"token": token}),
+            "HMZ_ROUTE": json.dumps(ends | {"token": token, "variables": list(with_token)}),
         }
 
     async def _find(self, setup: SessionSetup, machine: Machine) -> _Route | str:
@@ -115,11 +112,6 @@ class FetchRouter:
             return str(found["refusal"])
         provider = Provider(base_url=found["base_url"], api_key=found.get("api_key"))
         return _Route(provider, found["variables"])
-
-
-def _cache_key(setup: SessionSetup, machine: Machine) -> Hashable:
-    # A role with `_clis` has another PATH in each session.
-    return machine, setup.model, frozenset({**setup.variables, "PATH": ""}.items())
 
 
 async def _place_module(machine: Machine) -> str:
