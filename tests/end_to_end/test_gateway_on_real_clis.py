@@ -38,7 +38,8 @@ def test_keys_stay_out_cut_replies_are_no_answers_and_the_cap_holds(user, cli):
     user.write_settings(f'[prices."{model}"]\ninput = 0\noutput = 10')
     user.write_flow(f"""
         session = await agent.spawn()
-        print(await agent.run("[[bash: env > env]] [[tokens: 16200]] [[say: whole]]", session=session))
+        long = "[[bash: env > env]] [[tokens: 16200]] [[say: whole]]"
+        print(await agent.run(long, session=session))
         small = Budget(output_tokens=500, graceful=False)
         try:
             print(await agent.run("[[tokens: 900]] [[say: half]]", session=session, budget=small))

@@ -60,6 +60,7 @@ class Bench:
     settings: dict = field(default_factory=lambda: {"prices": PRICES, "retry_waits": ()})
     seen: list = field(default_factory=list)
     reports: str = "cost"
+    current: object = None
 
     @property
     def model(self):
@@ -133,6 +134,7 @@ class Bench:
 
         options = {"gateway": True, "max_turns": 64} | options
         run = self.hmz(act).run(trial, "go", [agent], observers=[self.seen.append], **options)
+        self.current = run
         try:
             await run
         except flows.FlowException:

@@ -205,6 +205,18 @@ async def test_a_reply_that_never_ends_is_charged_an_estimate(bench, provider, m
     assert (await bench.passes(act)).usage.output_tokens == 250
 
 
+async def test_a_reply_that_ends_in_the_providers_error_frees_its_reservation(bench, provider):
+    async def answer(request, writer):
+        writer.write(STREAM + START + b'data: {"type":"error","error":{"type":"overloaded"}}\n\n')
+
+    async def act(cli):
+        for _ in range(3):
+            assert "overloaded" in (await cli.ask("hello")).text
+
+    await provider(answer)
+    await bench.passes(act, max_cost=0.1)
+
+
 async def test_the_users_proxy_is_used_unless_the_provider_is_exempt(bench, provider):
     proxied, direct = [], bench.provider
 

@@ -136,6 +136,15 @@ async def test_a_calls_hard_budget_leaves_the_run_its_own(bench):
     assert bench.served_tokens == 10_000
 
 
+async def test_a_detached_runs_ceiling_is_a_hard_limit(bench):
+    async def act(cli):
+        bench.current.detach()
+        await ask_until_stopped(cli, "[[tokens: 3000]]")
+
+    run = await bench.run(act, budget=Budget(cost=0.05))
+    assert (run.status, bench.served_tokens) == ("spent", 10_000)
+
+
 async def test_a_request_between_turns_is_held_to_the_limits_too(bench):
     clis = []
 

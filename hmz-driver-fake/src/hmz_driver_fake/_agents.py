@@ -88,7 +88,8 @@ class FakeAgentDriver(Driver):
         self.harness = harness
         self.model = model
         self.effort = effort
-        self.provider = provider
+        # A released name. No session hook runs on fakes, so none asks for `Driver.provider`.
+        self.provider: str = provider  # type: ignore[assignment]
         self.capabilities = frozenset(cli.mixins if capabilities is None else capabilities)
         self.prompts: list[str] = []
         """Every prompt of every session, including the context that hooks added."""

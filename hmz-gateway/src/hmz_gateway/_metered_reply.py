@@ -64,7 +64,8 @@ class MeteredReply:
             spend = replace(self._estimate(), output_tokens=self._admission.output_limit or 0)
             self._admission.settle(spend, "cut")
         else:
-            self._admission.settle(self._estimate(), "lost")
+            # A provider that ends a reply with an error has served no more than it sent.
+            self._admission.settle(self._estimate(), "whole" if reply.has_failed else "lost")
 
     async def _relay_events(self, response: httpcore.Response) -> None:
         pending = b""

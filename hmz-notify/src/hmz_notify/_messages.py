@@ -58,7 +58,7 @@ class Composer:
                 return self._long_wait(started, event)
             case events.RunEnded() if event.status != "refused":
                 return self._ended(started, event, lines) or self._passed_budget(
-                    started, event.usage
+                    started, event.usage, is_spent=bool(event.refusing_limits)
                 )
         return None
 
@@ -70,9 +70,11 @@ class Composer:
             "question", started, "is waiting for you", text, command, question=asked.question
         )
 
-    def _passed_budget(self, started: events.RunStarted, usage: dict[str, Any]) -> Message | None:
+    def _passed_budget(
+        self, started: events.RunStarted, usage: dict[str, Any], *, is_spent: bool = False
+    ) -> Message | None:
         limits = started.limits
-        is_spent = any(used >= limits.get(name, math.inf) for name, used in usage.items())
+        is_spent |= any(used >= limits.get(name, math.inf) for name, used in usage.items())
         if self._has_passed_budget or not is_spent:
             return None
         self._has_passed_budget = True

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from hmz.flows import Budget
 from hmz.plugins import events
+from hmz.sdk import RunSummary
 from hmz_web._forms.fields import Field
 
 _LIMITS = {
@@ -19,10 +19,15 @@ def new_run_fields(default: Budget, max_cost: float | None) -> list[Field]:
     return _fields({name: default.limit(name) for name in _LIMITS}, max_cost)
 
 
-def resume_fields(started: events.RunStarted, usage: Mapping[str, Any]) -> list[Field]:
-    """Return the run's limits, with a larger one suggested for each that it has reached."""
+def resume_fields(started: events.RunStarted, run: RunSummary) -> list[Field]:
+    """Return the run's limits, with a larger one suggested for each that it has spent."""
+
+    def used(name: str, limit: float) -> float:
+        amount: float = run.usage[name.removeprefix("max_")]
+        return max(amount, limit) if name in run.refusing_limits else amount
+
     limits = {
-        name: _above(usage[name], started.budget[name])
+        name: _above(used(name, started.budget[name]), started.budget[name])
         for name in _LIMITS
         if name in started.budget
     }
@@ -30,7 +35,7 @@ def resume_fields(started: events.RunStarted, usage: Mapping[str, Any]) -> list[
     if max_cost is not None:
         # A ceiling at or below the new limit would cut off the turns that it lets finish.
         growth = limits["cost"] / started.budget["cost"] if started.budget.get("cost") else 1
-        max_cost = _above(usage["cost"], max_cost * growth)
+        max_cost = _above(used("max_cost", max_cost), max_cost * growth)
     elif "max_cost" in started.options:
         max_cost = math.inf  # How `--max-cost inf` is recorded.
     return _fields(limits, max_cost)

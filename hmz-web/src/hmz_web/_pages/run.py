@@ -31,5 +31,5 @@ def calls(request: Request) -> Response:
 
 def resume_form(request: Request) -> Response:
     site, state = Site.of(request), state_of(request)
-    fields = resume_fields(state.started, state.run.usage)
+    fields = resume_fields(state.started, state.run)
     return site.page("resume.html", state=state, fields=fields)
