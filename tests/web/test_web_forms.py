@@ -2,12 +2,15 @@
 
 import enum
 import re
+from types import SimpleNamespace
 from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field
 
 from hmz.flows import InputError
+from hmz.sdk import RunSummary
+from hmz_web._forms.budget import resume_fields
 from hmz_web._forms.schema import read_fields, schema_fields
 
 PICKY = """\
@@ -104,3 +107,11 @@ def test_a_new_runs_form_shows_the_ceiling_of_the_settings(web):
 
 def ceiling_in(response):
     return re.search(r'name="max_cost"[^>]* value="([^"]*)"', response.text)[1]
+
+
+def test_a_limit_that_refused_a_request_is_raised_though_usage_is_below_it():
+    started = SimpleNamespace(budget={"output_tokens": 900}, options={"max_cost": 1})
+    usage = {"cost": 0.9, "output_tokens": 800}
+    run = RunSummary(id="a", status="spent", usage=usage, refusing_limits=["max_cost"])
+    values = {field.name: field.value for field in resume_fields(started, run)}
+    assert (values["max_cost"], values["budget.output_tokens"]) == ("2", "900")
