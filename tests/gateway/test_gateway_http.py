@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import ssl
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import httpx
@@ -252,6 +253,39 @@ async def test_a_private_authority_is_trusted_only_if_the_user_named_it(bench, p
     await bench.passes(act)
     assert [one.status_code for one in replies] == [502, 200]
     assert "CERTIFICATE_VERIFY_FAILED" in replies[0].text
+
+
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+async def test_tls_goes_through_a_proxys_tunnel(bench, provider, tmp_path, scheme):
+    authority, context, asked = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    port = int((await provider(whole, ssl=context)).rpartition(":")[2])
+
+    async def copy(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def tunnel(reader, writer):
+        if scheme == "socks5":
+            await reader.readexactly(3)
+            writer.write(b"\5\0")
+            asked.append(int.from_bytes((await reader.readexactly(10))[-2:]))
+            writer.write(b"\5\0\0\1" + bytes(6))
+        else:
+            asked.append(int((await reader.readuntil(b"\r\n\r\n")).split()[1].split(b":")[1]))
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    tls = context if scheme == "https" else None
+    with closing(await asyncio.start_server(tunnel, "127.0.0.1", 0, ssl=tls)) as server:
+        proxy = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        bench.sealed.export(https_proxy=proxy, SSL_CERT_FILE=str(tmp_path / "ca.pem"))
+        bench.sealed.unset("no_proxy", "NO_PROXY")
+        run = await bench.passes(lambda cli: cli.ask("hello"))
+    assert (asked, run.usage.output_tokens) == ([port], 9)
 
 
 async def test_a_base_url_that_is_not_one_refuses_the_run(bench):
