@@ -23,7 +23,11 @@ CLIS = {
     ),
     "copilot": ("gpt-5.4", ""),
     "pi": ("scripted/scripted", ""),
-    "omp": ("scripted/scripted", ""),
+    "omp": (
+        "scripted/scripted",
+        tool("task", context="None.", tasks=[{"agent": "task", "name": "Help", "task": TASK}]),
+    ),
+    "grok": ("grok-4.6", tool("spawn_subagent", description="help", prompt=TASK, background=False)),
     "dsh": ("deepseek-v4-pro", tool("subagent", description="help", prompt=TASK)),
 }
 SPEND = "".join(f"[[tokens: 4000]] [[bash: echo {number}]] " for number in range(9))
@@ -34,6 +38,9 @@ def test_keys_stay_out_cut_replies_are_no_answers_and_the_cap_holds(user, cli):
     sealed, (model, subagent) = user.sealed, CLIS[cli]
     sealed.require(cli)
     sealed.export(GROQ_API_KEY="another-providers-key")
+    if cli == "grok":  # Only xAI's own models can be routed.
+        (sealed.home / ".grok/config.toml").write_text("[features]\nremote_fetch = false")
+        sealed.export(XAI_API_KEY="scripted", GROK_XAI_API_BASE_URL=f"{sealed.model.url}/v1")
     sealed.model.default_script = SPEND
     user.write_settings(f'[prices."{model}"]\ninput = 0\noutput = 10')
     user.write_flow(f"""
