@@ -1,10 +1,12 @@
 """The gateway on real CLIs, measured by what the scripted model served."""
 
 import json
+import re
 
 import pytest
 
 from hmz.config import price
+from hmz_testkit import vendors
 from hmz_testkit.conformance import tool
 
 pytestmark = pytest.mark.real
@@ -100,3 +102,31 @@ def test_a_backlog_of_eight_jobs_is_served_no_more_than_its_cap_and_resumes(user
     assert events[-1]["usage"]["cost"] == pytest.approx(served())
     files = sealed.run("git", "ls-tree", "--name-only", "night", check=True).stdout.split()
     assert files == [str(number) for number in range(8)]
+
+
+def test_a_subscription_is_renewed_refused_at_once_and_metered(user, cli, vendor_hosts):
+    sealed = user.sealed
+    vendor_hosts.sign_in(getattr(vendors, cli.upper()), expired=True)
+    user.write_settings("[prices.k3]\ninput = 1\noutput = 10")
+    user.write_flow("""
+        session = await agent.spawn()
+        try:
+            await agent.run(task, session=session, budget=Budget(cost=0.0001, graceful=False))
+        except CostExceeded:
+            print("refused")
+        print(await agent.run(task, session=session))
+    """)
+
+    status, events = user.events(
+        "exec", "-f", "mine", "-a", cli, "--gateway", "--debug", "[[say: through]]"
+    )
+
+    assert status == 0, events[-1]
+    assert [one["text"] for one in events if one["type"] == "printed"] == ["refused", "through"]
+    assert not [one for one in events if one["type"] == "retrying"]
+    assert [one for one in events if one["type"] == "notice" and "login" in one["text"]]
+    [served] = sealed.model.served
+    assert served.output_tokens == events[-1]["usage"]["output_tokens"]
+    log = "".join(file.read_text() for file in sealed.hmz_home.rglob("*.log"))
+    assert "hmz.wire" in log
+    assert not re.search(r"127\.0\.0\.1:\d+/[0-9a-f]{32}", log), "the session's URL is a secret"

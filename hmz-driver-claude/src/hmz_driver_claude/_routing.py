@@ -30,7 +30,6 @@ _OTHER_ROUTES = {
     "CLAUDE_CODE_USE_GATEWAY_AUTH": "a Claude gateway",
     "ANTHROPIC_UNIX_SOCKET": "a Unix socket",
 }
-_CLIENT_CERTIFICATE = "CLAUDE_CODE_CLIENT_CERT"
 _PROJECT_FILES = (".claude/settings.json", ".claude/settings.local.json")
 # Prints the names of an administrator's settings files, which override even hmz's.
 _LIST_MANAGED_FILES = """
@@ -91,7 +90,12 @@ class Route:
             variables |= added
         stored_key = None if variables.get("CLAUDE_CODE_OAUTH_TOKEN") else files.stored_key
         key = variables.get(_AUTH_TOKEN) or variables.get(_API_KEY) or stored_key
-        return cls(Provider(base_url=_base_url(variables), api_key=key or None), variables)
+        provider = Provider(
+            base_url=_base_url(variables),
+            api_key=key or None,
+            variables={**files.variables, **files.managed_variables},
+        )
+        return cls(provider, variables)
 
     def variables_for(self, endpoint: ModelEndpoint) -> dict[str, str]:
         """Return the variables that send every request to `endpoint`. Empty ones count as unset."""
@@ -105,8 +109,6 @@ def _check_is_routable(variables: Mapping[str, str], files: UserFiles) -> None:
     for name, route in _OTHER_ROUTES.items():
         if _is_on(variables.get(name, "")):
             raise UnsupportedOperation(f"it uses {route} ({name})")
-    if variables.get(_CLIENT_CERTIFICATE):
-        raise UnsupportedOperation(f"it uses a client certificate ({_CLIENT_CERTIFICATE})")
     for name in (_BASE_URL, *_KEYS):
         if name in files.managed_variables:
             raise UnsupportedOperation(f"its managed settings set {name}")

@@ -38,4 +38,4 @@ async def route(
 
 def _upstream(setup: SessionSetup, provider: Provider) -> Upstream:
     # Requests leave from this machine, wherever the agent runs.
-    return Upstream(provider.base_url, {**os.environ, **setup.variables})
+    return Upstream(provider.base_url, {**os.environ, **setup.variables, **provider.variables})

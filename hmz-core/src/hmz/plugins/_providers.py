@@ -1,5 +1,6 @@
 """Where a CLI sends its model requests, and where a plugin wants them sent instead."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 
@@ -16,6 +17,8 @@ class Provider:
     """None if the CLI has a login, which it keeps and sends itself, or needs no key."""
     takes_output_limit: bool = True
     """False if it rejects a request that limits its output."""
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """Those that the user's own settings for the CLI set, such as a proxy or a certificate."""
 
 
 @dataclass(frozen=True, kw_only=True)
