@@ -1,7 +1,7 @@
 """Which provider Kimi would use, and that routed sessions share a server."""
 
 import asyncio
-import tomllib
+import json
 
 import psutil
 import pytest
@@ -13,6 +13,15 @@ from hmz_driver_kimi._routing import Route
 from hmz_testkit.conformance import CliUnderTest, DriverHarness, Router
 
 MOONSHOT = "https://api.moonshot.ai/v1"
+MORE_SETTINGS = """
+[secondary_model]
+model = "kimi-k2.5"
+
+[[hooks]]
+event = "SubagentStart"
+command = 'echo "é" > "hooked"'
+timeout = 30
+"""
 VARIABLES = {"MINE": "named", "OPENAI_API_KEY": "usual", "OPENAI_BASE_URL": "http://usual/v1"}
 
 
@@ -50,18 +59,16 @@ def test_another_api_and_a_missing_key_are_named():
 
 
 def test_a_servers_settings_are_the_users_without_models_and_keys():
-    kept = tomllib.loads(
-        'a = [1, 2.5, true, 1999-01-01T00:00:00Z]\n[[hooks]]\n"x.y" = "\\"é\\n\\u007f😀"'
-    )
-    one = route({"type": "kimi", "api_key": "secret"}, default_model="m", **kept)
-    assert tomllib.loads(one.server_config()) == kept | {"providers": {"p": {"type": "kimi"}}}
+    one = route({"type": "kimi", "api_key": "secret"}, default_model="m", telemetry=False)
+    expected = {"telemetry": False, "providers": {"p": {"type": "kimi"}}}
+    assert json.loads(one.server_config()) == expected
 
 
 @pytest.mark.real
 async def test_routed_sessions_and_their_subagents_share_a_server_without_the_key(sealed):
     harness = DriverHarness(CliUnderTest("kimi"), sealed)
     router, config = Router(harness), sealed.home / ".kimi-code" / "config.toml"
-    config.write_text(settings := f'{config.read_text()}[secondary_model]\nmodel = "kimi-k2.5"\n')
+    config.write_text(settings := config.read_text() + MORE_SETTINGS)
     url = f"{sealed.model.url}/mine/v1"
     sealed.export(KIMI_MODEL_NAME="kimi-k3", KIMI_MODEL_API_KEY="my-key", KIMI_MODEL_BASE_URL=url)
     subagent = '[[tool: Agent {"description": "Count.", "prompt": "Count."}]]'
@@ -78,3 +85,4 @@ async def test_routed_sessions_and_their_subagents_share_a_server_without_the_ke
     assert {one.model for one in harness.seen(events.Spent)} == {"kimi-k3"}
     assert any("secondary model is off" in one.text for one in harness.seen(events.Notice))
     assert config.read_text() == settings
+    assert (sealed.project / "hooked").read_text() == "é\n"

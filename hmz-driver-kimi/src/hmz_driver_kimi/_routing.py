@@ -76,11 +76,11 @@ class Route:
         return frozenset(filter(None, (*named, *usual, *_ENV_MODEL_VARIABLES, _SECONDARY_VARIABLE)))
 
     def server_config(self) -> str:
-        """Return the user's config.toml without its models and their keys."""
+        """Return the user's settings as JSON, without their models and keys."""
         providers = self.config.get("providers", {})
         config = _without(self.config, _MODEL_SETTINGS)
         config["providers"] = {id: _without(one, _KEY_SETTINGS) for id, one in providers.items()}
-        return "".join(f"{_toml(name)} = {_toml(value)}\n" for name, value in config.items())
+        return json.dumps(config, default=str)
 
     def model_at(self, endpoint: ModelEndpoint) -> Json:
         """Return the settings of this model, served at `endpoint`."""
@@ -141,15 +141,3 @@ def _from_variables(variables: Mapping[str, str]) -> tuple[Json, Json]:
 
 def _without(table: Json, names: tuple[str, ...]) -> Json:
     return {name: value for name, value in table.items() if name not in names}
-
-
-def _toml(value: object) -> str:
-    """Return what `tomllib` has read as an inline TOML value."""
-    match value:
-        case dict():
-            return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
-        case list():
-            return "[" + ", ".join(map(_toml, value)) + "]"
-        case str() | bool():
-            return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-    return str(value)

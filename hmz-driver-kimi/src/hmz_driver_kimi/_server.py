@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import json
 import logging
 import uuid
 from importlib import resources
@@ -79,7 +80,7 @@ class Server:
     """Creating one starts the process. Await `ready` before using it.
 
     Args:
-        config: The text of a config.toml to use in place of the user's.
+        config: Settings to use in place of the user's config.toml, as JSON.
     """
 
     def __init__(
@@ -215,7 +216,7 @@ class Server:
                 if setup.mcp_servers:
                     options["mcpServers"] = mcp_configs(setup.mcp_servers)
                 if self._config is not None:
-                    options["config"] = self._config
+                    options["config"] = json.loads(self._config)
                 await self._rpc.call("start", options | {"mark": self.commands.variable})
                 plugins = (await self.get("/plugins"))["plugins"]
         except TimeoutError:

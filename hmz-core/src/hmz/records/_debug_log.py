@@ -31,6 +31,8 @@ _SECRET_IN_CONTEXT = tuple(
         r'((?:"env|headers)":\s?\{)[^{}]+',
         r"(bearer )[\w.~+/=-]{8,}",
         rf'({_SECRET_NAME}=)[^&\s"\\]+',
+        # A local server whose random path is its password, as a `ModelEndpoint`'s may be.
+        r"(//127\.0\.0\.1:\d+/)[0-9a-f]{32,}",
         f"(){API_TOKEN}",
     )
 )

@@ -53,11 +53,21 @@ export function addMcpServers(privateHome, servers) {
   fs.writeFileSync(file, JSON.stringify(merged), { mode: 0o600 });
 }
 
-/** Replace the link to the user's config.toml with a file that holds `text`. */
-export function replaceConfig(privateHome, text) {
+/** Replace the link to the user's config.toml with a file that holds `config`. */
+export function replaceConfig(privateHome, config) {
   const file = join(privateHome, "config.toml");
   fs.rmSync(file, { force: true });
-  fs.writeFileSync(file, text, { mode: 0o600 });
+  fs.writeFileSync(file, tomlPairs(config).join("\n"), { mode: 0o600 });
+}
+
+function tomlPairs(table) {
+  return Object.entries(table).map(([name, value]) => `${tomlValue(name)} = ${tomlValue(value)}`);
+}
+
+function tomlValue(value) {
+  if (Array.isArray(value)) return `[${value.map(tomlValue).join(", ")}]`;
+  if (typeof value === "object") return `{${tomlPairs(value).join(", ")}}`;
+  return JSON.stringify(value).replaceAll("\x7f", "\\u007f");
 }
 
 /** Return text that changes when any instruction or skill file that a server caches does. */
