@@ -47,7 +47,7 @@ class Route:
     def provider(self) -> Provider:
         """Apply Kimi's precedence: the model, its provider, that one's `env`, the environment."""
         settings = self._provider_settings
-        type = settings.get("type") or self.model.get("protocol")
+        type = settings.get("type") or self.model.get("protocol", "")
         protocol = self.model.get("protocol") or type
         for name in (type, protocol):
             if name not in _TYPES:
