@@ -25,6 +25,7 @@ from hmz_env_container._settings import ContainerSettings, settings_for
 from hmz_env_container._shared_folder import remove_tree
 
 _VERSION_SECONDS = 60
+_CANNOT_EXECUTE = (126, 127)
 
 
 class ContainerKind(EnvKind):
@@ -64,7 +65,8 @@ class ContainerKind(EnvKind):
             is_offline=settings.is_offline,
         )
         machine = ContainerMachine(engine, container)
-        self._cleanup.callback(project.close)
+        project.undo_redirection()  # An earlier run may have been killed.
+        self._cleanup.callback(project.undo_redirection)
         self._cleanup.push_async_callback(machine.aclose)
         await machine.connect()
         _add_variables(machine, settings)
@@ -167,4 +169,6 @@ async def _failure_to_run(machine: ContainerMachine, program: str) -> str:
     except (EnvFileNotFound, EnvPermissionDenied, EnvCommandTimeout) as error:
         return str(error)
     stderr = one_line(done.stderr.decode(errors="replace"))
-    return stderr or f"status {done.status}" if done.status else ""
+    # Other failures may be the CLI's own, as when it has no --version.
+    is_unloadable = done.status in _CANNOT_EXECUTE or (done.status and "GLIBC" in stderr)
+    return (stderr or f"status {done.status}") if is_unloadable else ""

@@ -36,7 +36,6 @@ class Project:
             # A home folder under version control is not part of the project.
             if not self._private_folder_in(top):
                 self._top, self._git = top, Path(git)
-        self._is_redirected = bool(self._git and os.path.lexists(self._git / "commondir"))
 
     def mounts(self) -> list[Mount]:
         """Return the mounts as the project is now. A later one replaces one at the same path."""
@@ -53,14 +52,17 @@ class Project:
             *(Mount.in_place(one) for one in guarded if is_mounted(one, writable) and one.exists()),
         ]
 
-    def close(self) -> None:
-        """Disable a `commondir` that appeared, since git would take its settings from there."""
-        if self._git and not self._is_redirected and os.path.lexists(self._git / "commondir"):
+    def undo_redirection(self) -> None:
+        """Disable a `commondir` in git's folder, from which git would take its settings.
+
+        It belongs only in a worktree's folder, and a missing file cannot be made read-only.
+        """
+        if self._git and os.path.lexists(self._git / "commondir"):
             kept = self._git / f"commondir.disabled-{os.urandom(4).hex()}"
             os.rename(self._git / "commondir", kept)
             self._services.notify(
-                "the container pointed git at another repository's settings and hooks: "
-                f"that file is now {kept}. Review this run's work before you use it",
+                "a container pointed git at another repository's settings and hooks: "
+                f"that file is now {kept}. Review its work before you use it",
                 "warning",
             )
 

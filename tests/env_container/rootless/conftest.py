@@ -48,7 +48,7 @@ def write_image(file, with_python):
         )
 
     with tarfile.open(file, "w", dereference=True) as image:
-        for path in (*programs, *libraries, *folders):
+        for path in (*programs, *libraries, *folders, *Path("/etc/ssl/certs").glob("*.crt")):
             image.add(path, filter=keep)
         for name, kind, target in (
             ("bin", tarfile.SYMTYPE, "usr/bin"),
