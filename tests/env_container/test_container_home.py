@@ -92,6 +92,23 @@ def test_an_accounts_folder_is_replaced_by_one_with_only_its_settings(tmp_path):
     assert not list(inside.iterdir())
 
 
+@pytest.mark.parametrize("left", ["file", "symlink", "folder symlink"])
+def test_settings_that_an_agent_left_are_gone_on_resume(tmp_path, left):
+    services = SimpleNamespace(run="1", folders=Folders(*[tmp_path] * 3), notify=print)
+    declared = CliLogin(folders=(CliFolder(".cli", settings=("settings.json",)),))
+    home = Home(tmp_path / "containers/1/podman", services)
+    folder = home.folder / "home/.cli"
+    if left == "folder symlink":
+        folder.symlink_to("/hmz/home/other")
+    else:
+        folder.mkdir()
+        file = folder / "settings.json"
+        file.write_text("{}") if left == "file" else file.symlink_to("/hmz/home/other.json")
+    home.add_logins([RunCli(name="cli", programs=("cli",), login=declared)])
+    assert not folder.is_symlink()
+    assert not list(folder.glob("*"))
+
+
 @pytest.mark.parametrize(
     ("files", "ignored"),
     [

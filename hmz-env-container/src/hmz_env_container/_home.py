@@ -16,7 +16,7 @@ from hmz.flows import EnvError
 from hmz.plugins import CliFolder, EnvExtension, RunCli, Services, Workspace
 from hmz_env_container._credentials import Credentials
 from hmz_env_container._mounts import Mount
-from hmz_env_container._shared_folder import SharedFile, remove_tree
+from hmz_env_container._shared_folder import SharedFile, remove_matches, remove_tree
 
 HOME = "/hmz/home"
 _SYNC_SECONDS = 0.5
@@ -40,7 +40,8 @@ class Home:
         self.folder = folder
         self.mounts: list[Mount] = []
         self._services = services
-        self._copies: list[SharedFile] = []
+        self._copies: list[tuple[Path, Path]] = []
+        """A mounted folder, and a glob in it."""
         self._credentials: dict[SharedFile, Credentials] = {}
         self._syncing: asyncio.Task[None] | None = None
         containers_folder(services).mkdir(0o700, parents=True, exist_ok=True)
@@ -49,16 +50,20 @@ class Home:
     def add_logins(self, clis: Iterable[RunCli]) -> None:
         """Copy in what each CLI declares, and keep its credentials in step from now on."""
         warn = partial(self._services.notify, level="warning")
-        for cli in clis:
-            for declared in cli.login.folders:
-                source, root, within = self._locate(declared, cli)
-                for file in _files(source, (*declared.settings, *declared.credentials)):
-                    copy = SharedFile(root, within / file.relative_to(source))
-                    self._copies.append(copy)
-                    if file in _files(source, declared.credentials):
-                        self._credentials[copy] = Credentials(file, copy, warn)
-                    else:
-                        copy.write(file.read_bytes(), file.stat().st_mode & 0o100 | 0o600)
+        folders = [(one, *self._locate(one, cli)) for cli in clis for one in cli.login.folders]
+        for declared, _, root, within in folders:
+            self._copies += [
+                (root, within / one) for one in declared.settings + declared.credentials
+            ]
+        # Settings that an agent left before a resume could send the gateway's key elsewhere.
+        self._remove_copies()
+        for declared, source, root, within in folders:
+            for file in _files(source, declared.settings):
+                copy = SharedFile(root, within / file.relative_to(source))
+                copy.write(file.read_bytes(), file.stat().st_mode & 0o100 | 0o600)
+            for file in _files(source, declared.credentials):
+                copy = SharedFile(root, within / file.relative_to(source))
+                self._credentials[copy] = Credentials(file, copy, warn)
         if self._credentials:
             self._syncing = self._services.spawn(self._keep_in_step())
 
@@ -89,8 +94,11 @@ class Home:
             self._syncing.cancel()
         for credentials in self._credentials.values():
             credentials.sync()
-        for copy in self._copies:
-            copy.remove()
+        self._remove_copies()
+
+    def _remove_copies(self) -> None:
+        for root, glob in self._copies:
+            remove_matches(root, glob)
 
     def _locate(self, declared: CliFolder, cli: RunCli) -> tuple[Path, Path, Path]:
         """Return a CLI's folder here, and the mounted folder and the path in it for the copies."""

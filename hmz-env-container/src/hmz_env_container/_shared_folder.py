@@ -30,25 +30,36 @@ class SharedFile(NamedTuple):
         """Replace the file atomically, and make its parents."""
         temporary = f".hmz-{os.urandom(6).hex()}"
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with self._folder() as folder:
+        with self._folder(create=True) as folder:
             with open(os.open(temporary, flags, mode, dir_fd=folder), "wb") as file:
                 file.write(data)
             os.replace(temporary, self.path.name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def remove(self) -> None:
-        with suppress(OSError), self._folder() as folder:
-            os.unlink(self.path.name, dir_fd=folder)
+        """Remove the file, or else a symlink that stands for one of its parents."""
+        for path in (self.path, *self.path.parents[:-1]):
+            with suppress(OSError), SharedFile(self.root, path)._folder() as folder:
+                os.unlink(path.name, dir_fd=folder)
 
     @contextmanager
-    def _folder(self) -> Iterator[int]:
+    def _folder(self, *, create: bool = False) -> Iterator[int]:
         with ExitStack() as stack:
             stack.callback(os.close, fd := os.open(self.root, os.O_RDONLY | os.O_DIRECTORY))
             for name in self.path.parent.parts:
                 with suppress(FileExistsError):
-                    os.mkdir(name, 0o700, dir_fd=fd)
+                    if create:
+                        os.mkdir(name, 0o700, dir_fd=fd)
                 fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd)
                 stack.callback(os.close, fd)
             yield fd
+
+
+def remove_matches(root: Path, glob: Path) -> None:
+    """Remove whatever files under `root` a container could reach through `glob`."""
+    # A glob does not find a symlink whose target exists only in the container.
+    SharedFile(root, glob).remove()
+    for path in list(root.glob(str(glob))):
+        SharedFile(root, path.relative_to(root)).remove()
 
 
 def remove_tree(root: Path) -> None:
