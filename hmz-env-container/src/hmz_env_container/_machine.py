@@ -31,12 +31,14 @@ _OPTIONS = (
 # The container's root needs these to give a role a network of its own.
 _NAMESPACE_CAPABILITIES = ("--cap-add=SETUID", "--cap-add=SETGID", "--cap-add=SETFCAP")
 _NO_PYTHON = "hmz-found-no-python"
+# Podman can lose the stderr of a container that exits with its input unread.
 _RUN_PYTHON = f"""
 for python in python3 python; do
     "$python" -ISc 'import sys; sys.exit(sys.version_info < (3, 8))' </dev/null 2>/dev/null &&
         exec "$python" "$@"
 done
 echo {_NO_PYTHON} >&2
+read -r bootstrap
 """
 
 

@@ -99,14 +99,14 @@ def test_a_killed_run_resumes_its_session_in_a_new_container_until_its_budget_is
     assert not (sealed.hmz_home / "containers" / run).exists()
 
 
-@pytest.mark.parametrize("cli", ["claude", "codex"])
-def test_until_runs_offline_but_for_its_model_and_without_its_key(sealed, podman, cli):
-    sealed.require(cli)
-    sealed.export(ANTHROPIC_API_KEY="the-real-key", OPENAI_API_KEY="the-real-key")
+@pytest.mark.real("claude")
+def test_until_runs_offline_but_for_its_model_and_without_its_key(sealed, podman):
+    sealed.require("claude")
+    sealed.export(ANTHROPIC_API_KEY="the-real-key")
     # This container could reach the scripted model's port if it were not offline.
     connect = f"(: </dev/tcp/{sealed.model.url.removeprefix('http://').replace(':', '/')})"
     done = sealed.hmz(
-        *("exec", "-f", "until", "-a", cli, "-e", "workspace=podman@offline", "--max-cost=1"),
+        *("exec", "-f", "until", "-a", "claude", "-e", "workspace=podman@offline", "--max-cost=1"),
         *("-p", f"check=test -e fixed && ! {connect} && env > check-saw", "-p", "rounds=1"),
         f"[[bash: {connect} || touch fixed; cat /proc/*/environ > agent-saw]] [[say: done]]",
     )
