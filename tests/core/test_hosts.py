@@ -62,7 +62,7 @@ def hosts_of(setup):
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
-        ("PyPI.org.", "pypi.org"),
+        ("Example.com.", "example.com"),
         ("*.github.com:22", "*.github.com:22"),
         ("bücher.test", "xn--bcher-kva.test"),
         ("10.0.0.5:8080", "10.0.0.5:8080"),
@@ -77,7 +77,7 @@ def test_a_host_has_one_spelling(text, shown):
 @pytest.mark.parametrize(
     ("hosts", "message"),
     [
-        ("pypi.org", "must be a tuple of hosts"),
+        ("example.com", "must be a tuple of hosts"),
         ((443,), "must be a tuple of hosts"),
         (("localhost",), "needs a port"),
         *(

@@ -64,7 +64,7 @@ class Agent:
     _writable: Sequence[str] = ()
     """More paths that it may write: absolute, starting with `~/`, or relative to its workdir."""
     _hosts: Sequence[str] | None = None
-    """The only hosts that it may reach besides its model, such as "pypi.org" or "*.github.com"."""
+    """The only hosts that it may reach besides its model, such as "*.github.com"."""
     _skills: Sequence[str] = ()
     _instructions: str = ""
     """Text to add to the CLI's system prompt."""

@@ -79,7 +79,7 @@ def read_hosts(declared: object) -> tuple[Host, ...] | None:
     if declared is None:
         return None
     if not isinstance(declared, list | tuple) or not all(isinstance(one, str) for one in declared):
-        raise FlowDefinitionError("_hosts must be a tuple of hosts, such as ('pypi.org',)")
+        raise FlowDefinitionError("_hosts must be a tuple of hosts, such as ('example.com',)")
     return tuple(dict.fromkeys(map(_read_host, declared)))
 
 
@@ -96,7 +96,7 @@ def _read_host(text: str) -> Host:
         host = Host.parse(text)
     except ValueError:
         raise FlowDefinitionError(
-            f"{text!r} in _hosts is not a host: write it like 'pypi.org', '*.github.com', "
+            f"{text!r} in _hosts is not a host: write it like 'example.com', '*.github.com', "
             "'10.0.0.5:8080' or '[fd00::5]:8080', with no scheme or path"
         ) from None
     if host.is_local and host.port is None:
