@@ -9,7 +9,6 @@ import pytest
 
 from hmz.plugins import TOOL_SERVER
 from hmz_testkit.conformance._one_tool_server import serve_http
-from hmz_testkit.sealed._clis import KNOWN_CLIS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has namespaces")
 
@@ -26,6 +25,7 @@ class Agents(AgentCollection):
 async def fenced(task, *, agents, envs, params, ctx):
     await agents["agent"].run(task, session=await agents["agent"].spawn())
 """
+MCP_TOOL_NAMES = {"codex": "mcp__{}/{}", "opencode": "{}_{}"}
 PROBE = """\
 import http.server, json, sys, threading, urllib.error, urllib.request
 own = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
@@ -120,18 +120,17 @@ def test_with_the_gateway_an_offline_role_reaches_nothing_and_the_user_is_told(u
 def test_a_real_cli_keeps_its_model_tools_and_hosts_and_nothing_else(user, sites, cli):
     user.sealed.require(cli)
     proxy, service = sites
-    known = KNOWN_CLIS[cli]
-    tools = (known.mcp_tool(TOOL_SERVER, "mark"), known.mcp_tool("zoo", "open"))
-    calls = map(known.call_mcp_tool, tools)
+    name = MCP_TOOL_NAMES.get(cli, "mcp__{}__{}").format
+    calls = f"[[tool: {name(TOOL_SERVER, 'mark')} {{}}]] [[tool: {name('zoo', 'open')} {{}}]]"
     with serve_http() as url:
         attributes = (
             f"_hosts = ('*.wiki.test', 'localhost:{service.server_port}'); "
             f"_mcp_servers = {{'zoo': McpServer(url={url!r}, headers={{'WALRUS': 'herring'}})}}"
         )
-        events, statuses = run(user, cli, attributes, " ".join(calls))
+        events, statuses = run(user, cli, attributes, calls)
     assert statuses == {"allowed": 200, "service": 200}
     assert (proxy.paths, service.paths) == (["http://docs.wiki.test/page"], ["/"])
     assert (user.sealed.project / "marked").exists()
-    assert user.sealed.model.was_told("Say herring.")
+    assert any("Say herring." in event.get("output", "") for event in events)
     assert {"other.test:80", "other.test:443"} <= set(refused(events))
     assert not user.processes()
