@@ -7,7 +7,7 @@ import pytest
 
 from hmz import flows
 from hmz.flows import Agent, McpServer, Permission, ToolsAgentMixin
-from hmz.plugins import Host, Machine, SessionHook, SessionHookSpec, events, hookimpl
+from hmz.plugins import Driver, Host, Machine, SessionHook, SessionHookSpec, events, hookimpl
 from hmz.sdk import Hmz, Settings
 from hmz.sdk.fakes import run_fake
 from hmz_env_local import SupervisedMachine
@@ -206,3 +206,15 @@ async def test_refused_hosts_are_told_once_and_only_so_many(plugin, talk):
     told = [(one.role, one.host) for one in plugin.told(events.HostRefused)]
     assert told == [("agent", f"h{number}.test:443") for number in range(20)]
     assert sum("over 20 hosts" in one.text for one in plugin.told(events.Notice)) == 1
+
+
+async def test_a_cli_that_is_started_to_name_its_model_is_cut_off_too(
+    plugin, stage, talk, monkeypatch
+):
+    async def billed_model(driver, setup, machine):
+        raise flows.HarnessMissing(f"ports: {setup.fence.ports}")
+
+    monkeypatch.setattr(Driver, "billed_model", billed_model)
+    offline = type("Role", (Agent,), {"_hosts": ()})
+    with pytest.raises(flows.HarnessMissing, match=r"ports: \(\)"):
+        await stage.run(talk(role=offline), "two", budget=flows.Budget(cost=1))

@@ -71,9 +71,10 @@ async def check_agent_ready(
         machine=machine,
         provider=lambda setup: engine.drivers.get(agent).provider(setup, machine),
     )
-    fenced = await network.cut_off(setup, planned)
-    await network.check_model(fenced, planned, driver)
-    is_metered = any([await hook.check(fenced, planned) for hook in engine.session_setups.hooks])
+    # The checks below may start the CLI, which runs what an agent left in the project's settings.
+    setup = await network.cut_off(setup, planned)
+    await network.check_model(setup, planned, driver)
+    is_metered = any([await hook.check(setup, planned) for hook in engine.session_setups.hooks])
 
     pricing = engine.pricing
     needs_price = not engine.ledger.is_enforceable_with({"duration", "output_tokens"})
