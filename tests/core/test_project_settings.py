@@ -97,6 +97,7 @@ def test_the_stricter_limit_holds(write_project, write_settings, mine, theirs):
         ('fallbacks.fake = ["fake@a"]', "fallbacks: only your own"),
         ('plugins.acp.x.command = ["sh"]', "plugins.acp.x: only your own"),
         ('plugins.container.mounts = ["/"]', "plugins.container.mounts: only your own"),
+        ('plugins.container.image.mounts = ["/"]', "plugins.container.image: only your own"),
         ('agent = "fake@a"', "agent: a project cannot name an account"),
         ('flows.greet.agents.agent = " fake@a/m"', "agents.agent: a project cannot name an acc"),
         ('flows.greet.envs.workspace = "local/~"', "envs.workspace: a project can only name"),
@@ -126,6 +127,14 @@ def test_a_bad_file_is_refused_by_name(hmz, project, write_project, write_settin
     status, _, err = hmz("exec", "-f", "greet", "-p", "word=w", "x")
     assert (status, message in err, str(file) in err) == (2, True, True), err
     assert hmz("runs", "list", "--json")[0] == 0
+
+
+def test_a_project_cannot_take_a_run_out_of_the_users_container(write_project, write_settings):
+    write_settings('flows.greet.envs = {workspace = "podman@offline", other = "worktree"}')
+    write_project('flows.greet.envs = {workspace = "local", other = "local"}')
+    flows = Hmz().flows
+    envs = flows.defaults(flows.load("greet"), "greet").envs
+    assert envs == {"workspace": "podman@offline", "other": "local"}
 
 
 def test_a_pipe_in_its_place_is_not_read(project):

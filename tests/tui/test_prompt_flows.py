@@ -37,6 +37,17 @@ async def test_it_asks_only_for_what_is_unset_and_only_once(prompt, write_flow):
         await user.sees_the_end("second 7 fake")
 
 
+async def test_the_form_offers_a_cli_that_only_a_container_may_have(prompt, write_flow, sealed):
+    write_flow("boxed", "pass")
+    (sealed.project / ".hmz/config.toml").write_text('flows.boxed.envs.workspace = "podman"')
+    async with prompt(None) as user:
+        await user.send("/flow")
+        await user.sees("The flow called boxed.")
+        await user.press("enter")
+        await user.sees("claude", "Agents")
+        assert "not on PATH" not in user.screen
+
+
 async def test_the_form_offers_only_clis_that_fit_and_keeps_the_budget(
     prompt, write_flow, programs
 ):

@@ -27,6 +27,16 @@ def test_a_waiting_run_is_listed_first_and_the_first_answer_counts(web, detach):
     assert "waiting" not in web.get("/").text
 
 
+def test_the_form_offers_a_cli_that_only_a_container_may_have(web, sealed, detach):
+    sealed.export(PATH=str(sealed.root))
+    assert 'value="claude"' not in web.get("/new/setup?flow=asking").text
+    (sealed.project / ".hmz/config.toml").write_text('flows.asking.envs.workspace = "podman"')
+    web.stop()
+    web.hmz = Hmz(sealed.project)
+    web.start()
+    assert 'value="claude"' in web.get("/new/setup?flow=asking").text
+
+
 def test_a_run_starts_from_the_form_or_is_refused_with_the_reason(web, detach):
     form = {"task": "greet", "agent.agent": "fake", "budget.cost": "3"}
     form |= {"field.greeting": "a, times=9", "field.times": "2"}

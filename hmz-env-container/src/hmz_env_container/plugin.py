@@ -8,7 +8,12 @@ _KINDS = {"docker": "DockerKind", "podman": "PodmanKind"}
 @hookimpl
 def hmz_env_kinds() -> list[EnvKindSpec]:
     return [
-        EnvKindSpec(name=name, implementation=f"hmz_env_container._kind:{kind}", is_local=True)
+        EnvKindSpec(
+            name=name,
+            implementation=f"hmz_env_container._kind:{kind}",
+            is_local=True,
+            is_isolated=True,
+        )
         for name, kind in _KINDS.items()
     ]
 

@@ -70,7 +70,7 @@ class FlowRequirements:
         setup = self._with_defaults(setup)
         problems = budget_problems(setup.budget)
         for role in self.roles:
-            problems |= self._agent_problems(role, setup.agents.get(role.name))
+            problems |= self._agent_problems(role, setup)
         for env_role in self.flow.env_roles.values():
             problems |= self._env_problems(env_role, setup.envs.get(env_role.name))
         try:
@@ -84,7 +84,7 @@ class FlowRequirements:
         setup = self._with_defaults(setup)
         params = model_fields(self.flow.expected_params, setup.params)
         groups = [
-            *(list(self._agent_fields(role, setup.agents.get(role.name))) for role in self.roles),
+            *(list(self._agent_fields(role, setup)) for role in self.roles),
             *([replace(one, key=f"param.{one.key}", section="Params")] for one in params),
             *([_env_field(role, setup.envs)] for role in self.flow.env_roles.values()),
             budget_fields(setup.budget, self._hmz.settings.default_budget),
@@ -117,10 +117,11 @@ class FlowRequirements:
     def _own_params(self, texts: Mapping[str, str]) -> dict[str, str]:
         return without_defaults(self.flow.expected_params, texts, self._defaults.params)
 
-    def _unsuitable_reasons(self, role: AgentRole) -> dict[str, str | None]:
+    def _unsuitable_reasons(self, role: AgentRole, setup: Setup) -> dict[str, str | None]:
         """Return, for each CLI, why it cannot fill `role`, or None if it can."""
         unmet_by_cli = self._hmz.flows.candidates(self.flow, role)
         may_be_remote = any(not env.is_local for env in self.flow.env_roles.values())
+        may_be_remote |= any(map(self._hmz.plugins.isolates, setup.envs.values()))
         reasons: dict[str, str | None] = {}
         for driver in drivers(self._hmz):
             if unmet := unmet_by_cli[driver.name]:
@@ -132,15 +133,15 @@ class FlowRequirements:
                 reasons[driver.name] = None
         return reasons
 
-    def _agent_problems(self, role: AgentRole, agent: str | None) -> dict[str, str]:
-        agent = agent or (self._hmz.settings.agent if role.required else None)
+    def _agent_problems(self, role: AgentRole, setup: Setup) -> dict[str, str]:
+        agent = setup.agents.get(role.name) or (self._hmz.settings.agent if role.required else None)
         if agent is None:
             return {f"agent.{role.name}": "this role needs an agent"} if role.required else {}
         try:
             cli = self._hmz.agent(agent).driver.name
         except FlowException as error:
             return {f"model.{role.name}": str(error)}
-        reason = self._unsuitable_reasons(role)[cli]
+        reason = self._unsuitable_reasons(role, setup)[cli]
         return {f"agent.{role.name}": f"{cli} cannot fill it: {reason}"} if reason else {}
 
     def _env_problems(self, role: EnvRole, env: str | None) -> dict[str, str]:
@@ -151,8 +152,9 @@ class FlowRequirements:
         kind = re.split("[@/]", env)[0]
         return {} if kind in kinds else {key: f"there is no kind {kind!r}: {suggest(kind, kinds)}"}
 
-    def _agent_fields(self, role: AgentRole, agent: str | None) -> Iterator[Field]:
-        settings, reasons = self._hmz.settings, self._unsuitable_reasons(role)
+    def _agent_fields(self, role: AgentRole, setup: Setup) -> Iterator[Field]:
+        settings, reasons = self._hmz.settings, self._unsuitable_reasons(role, setup)
+        agent = setup.agents.get(role.name)
         parts = _AGENT.fullmatch(agent or (role.required and settings.agent) or "")
         cli, account, model = parts.groups("") if parts else ("", "", "")
         choices = {name: name for name, reason in reasons.items() if reason is None}

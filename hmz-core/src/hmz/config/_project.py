@@ -39,8 +39,10 @@ def read_project_settings(file: Path) -> ProjectSettings:
         raise InputError(f"{file}: this is not a regular file")
     project = read_file(file, ProjectSettings)
     for name, table in project.plugins.items():
-        if keys := [key for key in table if (name, key) != ("container", "image")]:
-            raise InputError(f"{file}: plugins.{name}.{keys[0]}: {_USER_ONLY}")
+        for key, value in table.items():
+            # A table called `image` would be a named container, with mounts and options.
+            if (name, key) != ("container", "image") or isinstance(value, dict):
+                raise InputError(f"{file}: plugins.{name}.{key}: {_USER_ONLY}")
     for key, agent in project.named_agents.items():
         if agent and _account(agent, f"{file}: {key}"):
             raise InputError(f"{file}: {key}: a project cannot name an account: give it with -a")

@@ -102,6 +102,8 @@ class EnvKindSpec:
     """Whether its folders are on this machine."""
     is_default: bool = False
     """Whether it opens the folder that a run is started in."""
+    is_isolated: bool = False
+    """Whether its processes run apart from this machine's, and so may have other CLIs."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -20,7 +20,9 @@ def flow_defaults(installation: Installation, flow: Flow[Any], ref: str) -> Flow
         InputError: The project's file names an environment outside the project.
     """
     defaults = FlowSettings()
+    own_envs: dict[str, str] = {}
     for name in (flow.title, ref):
+        own_envs |= installation.user_settings.flows.get(name, FlowSettings()).envs
         for role, env in installation.project_settings.flows.get(name, FlowSettings()).envs.items():
             if not _is_in_project(env, installation):
                 raise InputError(
@@ -29,7 +31,9 @@ def flow_defaults(installation: Installation, flow: Flow[Any], ref: str) -> Flow
                 )
         table = installation.settings.flows.get(name, FlowSettings())
         defaults = flow_settings_over(defaults, table)
-    return defaults
+    # A project cannot take a run out of the container that the user chose for it.
+    containers = {role: env for role, env in own_envs.items() if installation.plugins.isolates(env)}
+    return flow_settings_over(defaults, FlowSettings(envs=containers))
 
 
 def left_out(defaults: FlowSettings, given: FlowSettings) -> FlowSettings:

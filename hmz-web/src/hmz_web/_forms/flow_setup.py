@@ -94,6 +94,7 @@ class FlowSetup:
         """Return the CLIs that can fill `role`, well-known ones first, and the others by reason."""
         unmet = self._hmz.flows.candidates(self.flow, role)
         may_be_remote = any(not env.is_local for env in self.flow.env_roles.values())
+        may_be_remote |= any(map(self._hmz.plugins.isolates, self._defaults.envs.values()))
         usable: list[str] = []
         left_out: dict[str, list[str]] = {}
         for name in dict.fromkeys(

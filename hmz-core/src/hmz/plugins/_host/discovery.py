@@ -1,6 +1,7 @@
 """Finding the installed plugins. A broken one is reported, and the rest still work."""
 
 import logging
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -104,6 +105,11 @@ class Plugins:
     def broken(self) -> list[Plugin]:
         """The plugins that have problems."""
         return [plugin for plugin in self.all if plugin.problems]
+
+    def isolates(self, env: str) -> bool:
+        """Return True if `env`, written as `-e` takes it, is of an isolated kind."""
+        kind = self.env_kinds.get(re.split("[@/]", env)[0].strip())
+        return kind is not None and kind.is_isolated
 
     def explain_missing(
         self, kind: str, name: str, installed: Collection[str], distributions: Mapping[str, str]
