@@ -34,9 +34,12 @@ def test_a_renewal_on_either_side_reaches_the_other(login):
         login.sync()
         assert json.loads(target.read_text())["vendor"]["token"] == token
         assert target.stat().st_mode & 0o777 == 0o600
-    login.original.unlink()
+    moved = login.original.rename(login.original.with_name("moved"))
     login.sync()
     assert not login.copy.exists()
+    moved.rename(login.original)
+    login.sync()
+    assert login.copy.read_text() == login.original.read_text()
 
 
 @pytest.mark.parametrize(
@@ -44,7 +47,8 @@ def test_a_renewal_on_either_side_reaches_the_other(login):
     [
         '{"vendor": {"token": "!touch ran"}}',
         json.dumps(LOGIN | {"https://example.com": {"type": "wellknown"}}),
-        *("{}", "[]", '{"vendor": null}'),
+        *("{}", "[]", '{"vendor": null}', '{"vendor": {}}'),
+        *('{"vendor": {"token": "", "expires": 0}}', '{"vendor": {"token": null}}'),
     ],
 )
 def test_a_change_that_is_not_a_renewal_stays_in_the_container(login, text):

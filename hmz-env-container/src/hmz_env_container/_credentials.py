@@ -14,6 +14,7 @@ from hmz_env_container._shared_folder import SharedFile
 # Some CLIs run a command that their login names, behind a `!` or under a URL as its key.
 _TOKEN = re.compile(r"[\w .~+/=:@,-]*")
 _KEY = re.compile(r"\w+")
+_SECRET_KEY = re.compile(r"(access|refresh)(_?token)?|token|.*key", re.IGNORECASE)
 
 
 class Credentials:
@@ -37,7 +38,8 @@ class Credentials:
             elif there and there != here:
                 self._save(there)
         except FileNotFoundError:
-            self._copy.remove()  # The user has signed out.
+            self._copy.remove()  # The user has signed out, or the file is being replaced.
+            self._agreed = b""
         except OSError as error:
             self._warn_once(f"cannot keep {self._original} up to date with its copy: {error}")
 
@@ -63,12 +65,12 @@ class Credentials:
 
 
 def is_renewal(old: object, new: object) -> bool:
-    """Return True if `new` keeps the objects of `old`, and adds only tokens, names and numbers."""
+    """Return True if `new` keeps the logins of `old`, and adds only tokens, names and numbers."""
     if new == old:
         return True
     if isinstance(new, dict):
         known = old if isinstance(old, dict) else {}
-        kept = all(key in new for key in known if isinstance(known[key], dict))
+        kept = all(_is_kept(key, known[key], new.get(key)) for key in known)
         return kept and all(
             (key in known or _KEY.fullmatch(key)) and is_renewal(known.get(key), value)
             for key, value in new.items()
@@ -78,3 +80,10 @@ def is_renewal(old: object, new: object) -> bool:
     if isinstance(new, list):
         return all(is_renewal(None, value) for value in new)
     return not isinstance(new, str) or bool(_TOKEN.fullmatch(new))
+
+
+def _is_kept(key: str, old: object, new: object) -> bool:
+    """Return False if an object is gone, or a token was blanked, as on signing out."""
+    if old and isinstance(old, str) and _SECRET_KEY.fullmatch(key):
+        return isinstance(new, str) and bool(new.strip())
+    return isinstance(new, dict) or not isinstance(old, dict)
