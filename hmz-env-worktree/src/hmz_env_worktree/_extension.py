@@ -28,6 +28,7 @@ class WorktreeExtension(EnvExtension):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._machines: dict[Machine, _MachineFolders] = {}
+        self._on_this_disk: _MachineFolders | None = None
         self._request_counts: Counter[str] = Counter()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -142,10 +143,14 @@ class WorktreeExtension(EnvExtension):
     def _folders_for(self, use: EnvUse) -> _MachineFolders:
         machine = use.workspace.machine
         if machine not in self._machines:
-            worktrees = Worktrees(self.services, use.workspace, "derived")
+            beside = self._on_this_disk if use.workspace.is_local else None
+            other_worktrees, other_folders = beside or (None, None)
+            worktrees = Worktrees(self.services, use.workspace, "derived", other_worktrees)
             self._machines[machine] = _MachineFolders(
-                worktrees, TemporaryFolders(machine, worktrees)
+                worktrees, TemporaryFolders(machine, worktrees, other_folders)
             )
+            if use.workspace.is_local:
+                self._on_this_disk = self._machines[machine]
         return self._machines[machine]
 
     @asynccontextmanager

@@ -32,9 +32,14 @@ find . -name .git -prune ! -type d -print0
 
 
 class TemporaryFolders:
-    """One run's temporary folders on one machine. Each id names one folder per workdir."""
+    """One run's temporary folders on one machine. Each id names one folder per workdir.
 
-    def __init__(self, machine: Machine, worktrees: Worktrees) -> None:
+    They are shared with `beside`, the folders of another machine on the same disk.
+    """
+
+    def __init__(
+        self, machine: Machine, worktrees: Worktrees, beside: "TemporaryFolders | None" = None
+    ) -> None:
         self._machine = machine
         self._worktrees = worktrees
         self._root = f"{worktrees.store}/temporary"
@@ -42,6 +47,8 @@ class TemporaryFolders:
         """Maps each folder handed out to the call that uses it, or None once that has ended."""
         self._kept: set[str] = set()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        if beside:
+            self._owners, self._kept, self._locks = beside._owners, beside._kept, beside._locks
 
     async def derive(self, use: EnvUse, kind: Kind, id: str) -> str:
         folder = self._folder(use, kind, id)

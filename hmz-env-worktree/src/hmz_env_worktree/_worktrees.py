@@ -3,8 +3,9 @@
 import asyncio
 import json
 import logging
+import os
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import count
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -39,31 +40,54 @@ class Options(NamedTuple):
 _PLAIN = Options()
 
 
-class Worktrees:
-    """The worktrees of one `owner` on one machine, including those from before a resume."""
+@dataclass
+class _State:
+    """What is known of the worktrees on one disk."""
 
-    def __init__(self, services: Services, workspace: Workspace, owner: str) -> None:
+    open_worktrees: dict[str, Worktree]
+    openers: dict[str, "Worktrees"] = field(default_factory=dict)
+    handed_out: set[str] = field(default_factory=set)
+    removed: set[str] = field(default_factory=set)
+    # git fails if it finds a worktree that another git is still creating.
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Worktrees:
+    """The worktrees of one `owner` on one machine, including those from before a resume.
+
+    Containers share this machine's disk. Pass the worktrees of another machine on the same disk
+    as `beside`, or each would take the other's for leftovers.
+    """
+
+    def __init__(
+        self,
+        services: Services,
+        workspace: Workspace,
+        owner: str,
+        beside: "Worktrees | None" = None,
+    ) -> None:
         self.store = run_store(services, workspace)
         self.helper = Helper(services, workspace)
         self._services = services
         self._machine = workspace.machine
+        self._is_container = workspace.is_local and workspace.is_isolated
         self._git = Git(workspace.machine, "/", WorktreeError)
         self._setup = SetUp(services, workspace, self.helper)
         place = "@".join(filter(None, (workspace.backend, workspace.provider)))
         self._place = "" if workspace.is_local else place
         self._host = "" if workspace.is_local else f"{place}:"
         self._pin_prefix = f"{owner} worktree {self._host}"
-        self._open_worktrees = {
+        pinned = {
             name.removeprefix(self._pin_prefix): Worktree(**json.loads(value))
             for name, value in services.pins.items()
             if name.startswith(f"{self._pin_prefix}/")
         }
         self._abandoned_refs = f"refs/hmz/left/{services.run}"
-        self._handed_out: set[str] = set()
-        self._removed: set[str] = set()
         self._starts = StartingCommits(services, self._host)
-        # git fails if it finds a worktree that another git is still creating.
-        self._lock = asyncio.Lock()
+        self._state: _State = beside._state if beside else _State(pinned)
+        self._open_worktrees, self._openers = self._state.open_worktrees, self._state.openers
+        self._handed_out, self._removed = self._state.handed_out, self._state.removed
+        self._lock = self._state.lock
 
     async def open(
         self, source: Workspace, start: str | None, folder: str, ref: str, options: Options = _PLAIN
@@ -104,6 +128,7 @@ class Worktrees:
                 if branch and await branches.current_branch(git.at(folder)) != branch:
                     await branches.refuse_if_checked_out(git, branch)
                 self._handed_out.add(folder)
+                self._openers[folder] = self
             variables = await self._prepare(worktree, target, bool(created), options.merge)
             if branch:
                 async with self._lock:
@@ -129,7 +154,7 @@ class Worktrees:
             for other in self._open_worktrees.values():
                 if other is not worktree and other.depends_on([folder]):
                     raise WorktreeError(f"{folder} holds the worktree {other.folder}: remove that")
-            work = await self._finalize(worktree, force=True)
+            work = await self._openers[folder]._finalize(worktree, force=True)
             del self._open_worktrees[folder], self._services.pins[self._pin_prefix + folder]
             forget_work(self._services, folder, self._place)
             self._handed_out.remove(folder)
@@ -162,9 +187,13 @@ class Worktrees:
             # Deepest first, or a nested worktree would look like work in the outer one.
             for worktree in sorted(self._open_worktrees.values(), key=lambda one: -one.depth):
                 if worktree.depends_on(paths):
+                    opener = self._openers.get(worktree.folder, self)
+                    if await opener._is_unmounted(worktree.repository):
+                        any_kept = True
+                        continue
                     del self._open_worktrees[worktree.folder]
                     try:
-                        work = await self._finalize(worktree)
+                        work = await opener._finalize(worktree)
                     except EnvError as error:
                         note = f"which hmz could not save or remove: {error}"
                         work = KeptWork(folder=worktree.folder, host=self._place, note=note)
@@ -179,6 +208,14 @@ class Worktrees:
     async def aclose(self) -> None:
         await self.finalize()
         await remove_if_empty(self._machine, self.store)
+
+    async def _is_unmounted(self, folder: str) -> bool:
+        """Return True if this is a container that cannot see `folder`, which another may."""
+        if not (self._is_container and os.path.isdir(folder)):
+            return False
+        with suppress(EnvError):
+            return not await has_files(self._machine, folder)
+        return False
 
     async def _check_branch(self, git: Git, branch: str, folder: str) -> None:
         await branches.check_name(git, branch)
@@ -215,6 +252,11 @@ class Worktrees:
         # Use --force, because a worktree that was deleted by hand is still registered.
         options = ("--detach", "--force", "--no-checkout")
         await git("worktree", "add", *options, worktree.folder, start or worktree.base)
+        if self._is_container and not os.path.lexists(f"{worktree.folder}/.git"):
+            raise WorktreeError(
+                f"{worktree.folder} is not mounted, so its work would be lost with the container: "
+                "leave out `dir`, or name a folder in the workdir or in a writable mount"
+            )
         log.debug("created the worktree %s at %s", worktree.folder, start or worktree.base)
 
     async def _prepare(

@@ -9,6 +9,7 @@ import subprocess
 import psutil
 import pytest
 
+from hmz import flows
 from hmz.flows import Agent, AgentCollection, Env, EnvCollection, FlowParams, flow
 from hmz.sdk import Hmz
 
@@ -120,6 +121,40 @@ def test_a_detached_backlog_works_in_worktrees_that_outlast_the_container(sealed
     assert sealed.run("git", "grep", "", "night").stdout == "night:good:/hmz/home\n"
     kept = json.loads(sealed.hmz("work", "list", "--json").stdout)
     assert any(os.path.exists(f"{one['folder']}/red") for one in kept), kept
+
+
+async def test_two_containers_keep_each_others_work_and_no_worktree_is_only_in_one(sealed, podman):
+    class Box(Env, flows.BashEnvMixin, flows.GitWorktreeEnvMixin, flows.ScratchDirEnvMixin): ...
+
+    class Envs(EnvCollection):
+        one: Box
+        two: Box
+        here: Box
+
+    @flow(agents=AgentCollection, envs=Envs, params=FlowParams)
+    async def both(task, *, agents, envs, params, ctx):
+        one, two = envs["one"], envs["two"]
+        await (await one.derive_scratch("notes")).exec("touch note")
+        assert (await (await envs["here"].derive_scratch("notes")).exec("ls"))[1] == "note\n"
+        worktree = await one.derive_worktree()
+        await worktree.exec("touch work")
+        # The second container cannot see the first one's repository.
+        await two.derive_worktree()
+        with pytest.raises(flows.WorktreeError, match="would be lost with the container"):
+            await one.derive_worktree(dir="../beside")
+        return worktree.workdir
+
+    sealed.run("git", "clone", ".", "../other", check=True)
+    notices = []
+    envs = {"one": "podman", "two": "podman/./../other", "here": "local"}
+    observers = [lambda event: notices.append(getattr(event, "text", ""))]
+    folder = await Hmz().run(both, "Work.", [], envs, observers=observers)
+    assert not [text for text in notices if "could not save" in text]
+    [kept] = json.loads(sealed.hmz("work", "list", "--json").stdout)
+    assert kept["folder"] == str(folder)
+    assert sealed.hmz("work", "merge", kept["branch"]).returncode == 0
+    assert (sealed.project / "work").exists()
+    assert "beside" not in sealed.run("git", "worktree", "list").stdout
 
 
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL", "SIGKILL of the clients too"])
