@@ -1,6 +1,7 @@
 """Hard limits, measured at the scripted model."""
 
 import asyncio
+import json
 from contextlib import suppress
 from dataclasses import replace
 
@@ -71,6 +72,28 @@ async def test_a_reply_that_outgrows_its_share_is_asked_for_again_with_more(benc
     run = await bench.passes(act, max_cost=0.5)
     assert [one.output_tokens for one in bench.model.served] == [16_000, 20_000]
     assert run.usage.cost == pytest.approx(0.36)
+
+
+async def test_a_request_with_no_limit_holds_no_more_than_the_one_that_it_is_given(bench):
+    async def act(cli):
+        for script in ("[[drop]]", "[[tokens: 130000]]", "[[tokens: 130000]]"):
+            with suppress(httpx.RemoteProtocolError):
+                await cli.ask(script, "responses")
+
+    await bench.passes(act, max_cost=12)
+    pins = [one.value for one in bench.seen if isinstance(one, events.Pinned)]
+    assert max(json.loads(pins[0]).values()) == 1.28e12
+    assert [one.output_limit for one in bench.model.requests] == [128_000, 128_000, None]
+
+
+async def test_a_session_that_outgrew_its_share_does_not_hold_the_whole_budget(bench):
+    async def act(cli):
+        with suppress(httpx.RemoteProtocolError):
+            await cli.ask("[[tokens: 99000]]", "responses")
+        await cli.ask("[[tokens: 99000]]", "responses")
+
+    await bench.passes(act, max_cost=3)
+    assert [one.output_limit for one in bench.model.requests] == [75_000, 128_000]
 
 
 async def test_a_cli_that_ignores_the_break_fails_its_turn(bench):

@@ -68,7 +68,7 @@ class SessionMeter:
         self._reporter = reporter
         self._extra_input = 0
         """The most by which a provider's count of input has passed the bounds."""
-        self._cuts = self._cuts_replaced = 0
+        self._cuts = self._cuts_replaced = self._longest_cut = 0
 
     async def admit(self, bounds: RequestBounds) -> Admission:
         turn = self._turn()
@@ -116,13 +116,16 @@ class SessionMeter:
                 "earlier response, so no hard cost limit could bound it: use --no-gateway"
             )
         most = bounds.output_tokens or _LONGEST_REPLY
+        is_capped = bounds.output_tokens is None and self._longest_cut < _LONG_REPLY
+        highest_limit = _LONG_REPLY if is_capped else most
         return Reservation(
             ledger=ledger,
             rates=rates,
             least=min(bounds.least_output, most),
             # A session that has outgrown a share is not given one again.
-            preferred=most if self._cuts else bounds.preferred_output,
+            preferred=highest_limit if self._cuts else bounds.preferred_output,
             most=most,
+            highest_limit=highest_limit,
         )
 
     def _cost_rate(self, bounds: RequestBounds) -> Rate | None:
@@ -147,8 +150,6 @@ class SessionMeter:
     def _output_limit(self, bounds: RequestBounds, reservation: Reservation) -> int | None:
         if not bounds.takes_output_limit or reservation.tokens == reservation.most:
             return None
-        if bounds.output_tokens is None and not self._cuts:
-            return min(reservation.tokens, _LONG_REPLY)
         return reservation.tokens
 
     def _charge(self, request: _AdmittedRequest, spend: Spend) -> dict[str, int]:
@@ -173,6 +174,7 @@ class SessionMeter:
         """End the turn if no longer reply can be paid for. Otherwise expect the request again."""
         self._cuts += 1
         tokens = request.output_limit or request.reservation.tokens
+        self._longest_cut = max(self._longest_cut, tokens)
         if limit := request.reservation.mark_limit_short_of(tokens + 1):
             request.turn.abort(limit.error())
         else:

@@ -45,6 +45,7 @@ class Reservation:
         least: With fewer output tokens than this, it is refused.
         preferred: It waits for this many, or for all that the limits have left.
         most: It needs no more than this many.
+        highest_limit: If it cannot have `most`, it gets no more than this many.
         tokens: How many it was granted.
     """
 
@@ -53,6 +54,7 @@ class Reservation:
     least: int
     preferred: int
     most: int
+    highest_limit: float = math.inf
     tokens: int = 0
     held: dict[HardLimit, int] = field(default_factory=dict)
 
@@ -139,7 +141,8 @@ class Reservations:
             rate.tokens_within(limit.free // (_SHARES_PER_TURN * max(limit.turns, 1)))
             for limit, rate in limits
         )
-        reservation.tokens = int(max(enough, min([most, *shares])))
+        tokens = max(enough, min([most, *shares]))
+        reservation.tokens = int(most if tokens == most else min(tokens, reservation.highest_limit))
         reservation.held = {limit: rate.amount(reservation.tokens) for limit, rate in limits}
         for limit, amount in reservation.held.items():
             limit.held += amount
