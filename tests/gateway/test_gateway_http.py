@@ -56,6 +56,25 @@ async def test_bytes_pass_unchanged_and_unbuffered(bench, provider, max_cost, li
     assert request.headers["host"] == url.removeprefix("http://")
 
 
+@pytest.mark.parametrize("ping", [b": ping", b'event: ping\ndata: {"type":"ping"}'])
+async def test_a_ping_does_not_release_the_end_of_a_part_that_was_cut(bench, provider, ping):
+    received = bytearray()
+
+    async def answer(request, writer):
+        cut = END.replace(b"end_turn", b"max_tokens").replace(b":9", b":16000")
+        writer.write(STREAM + START + b'data: {"type":"content_block_stop"}\n\n%b\n\n' % ping + cut)
+
+    async def act(cli):
+        async with cli.http.stream("POST", "/v1/messages", content=BODY) as reply:
+            with suppress(httpx.RemoteProtocolError):
+                async for chunk in reply.aiter_raw():
+                    received.extend(chunk)
+
+    await provider(answer)
+    assert isinstance((await bench.run(act, max_cost=0.5)).error, flows.HarnessDropped)
+    assert received == START + ping + b"\n\n"
+
+
 async def test_a_token_works_only_for_its_own_open_session(bench):
     clis, key = [], bench.provider.api_key
 

@@ -15,6 +15,7 @@ logger = logging.getLogger("hmz.gateway")
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 _DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)
+_KEEP_ALIVES = ("ping", "keepalive")
 # For a reply whose usage never came. The bound on input is about twice its real size.
 _BYTES_PER_TOKEN, _BOUND_PER_TOKEN = 4, 2
 
@@ -88,7 +89,7 @@ class MeteredReply:
         """Read one event, and return the bytes that the CLI may have now."""
         dialect, reply = self._dialect, self._dialect.reply
         data = b"\n".join(_DATA.findall(raw))
-        ends_a_part = False
+        ends_a_part, is_keep_alive = False, not data
         if data == b"[DONE]":
             reply.is_over = True
         elif data:
@@ -96,11 +97,15 @@ class MeteredReply:
                 event = json.loads(data)
                 dialect.read_event(event)
                 ends_a_part = dialect.ends_a_part(event)
+                is_keep_alive = event.get("type") in _KEEP_ALIVES
                 raw = raw if dialect.is_for_client(event) else b""
             except MALFORMED:
                 logger.debug("an event could not be read", exc_info=True)
         if reply.is_over:
             self.settle()
+        if is_keep_alive and not reply.is_over:
+            # It says nothing about what is withheld, and the CLI may time out without it.
+            return raw
         self._withheld += raw
         # Only what follows a part says whether our limit cut it.
         is_unsure = (ends_a_part or reply.has_hit_limit) and not reply.is_over
