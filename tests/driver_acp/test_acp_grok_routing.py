@@ -44,12 +44,12 @@ def setup(variables):
 )
 async def test_anything_but_xais_key_is_refused(files, variables, reason):
     with pytest.raises(UnsupportedOperation, match=reason):
-        await GrokRouting().provider(setup(variables), Files(files))
+        await GrokRouting().find_provider(setup(variables), Files(files))
 
 
 async def test_an_agent_cannot_leave_the_gateway_by_editing_the_settings():
     routing, machine = GrokRouting(), Files({"config.toml": "[model.mine]\ntemperature = 1"})
     expected = Provider(base_url="https://api.x.ai/v1", api_key="key")
-    assert await routing.provider(setup(KEY), machine) == expected
+    assert await routing.find_provider(setup(KEY), machine) == expected
     machine.files["config.toml"] += '\nbase_url = "http://127.0.0.1:1"'
-    assert await routing.provider(setup(KEY), machine) == expected
+    assert await routing.find_provider(setup(KEY), machine) == expected

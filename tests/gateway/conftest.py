@@ -98,7 +98,7 @@ class Bench:
                 await self.cli.http.aclose()
 
         class Wire(Driver):
-            async def provider(self, setup, machine):
+            async def find_provider(self, setup, machine):
                 if isinstance(bench.provider, Exception):
                     raise bench.provider
                 return bench.provider

@@ -66,12 +66,12 @@ class AcpDriver(Driver):
         await run_shielded(cli.aclose())
         return cli.model or None
 
-    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
-        if self.profile.provider is None:
-            return await super().provider(setup, machine)
+    async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        if self.profile.find_provider is None:
+            return await super().find_provider(setup, machine)
         # It may start the CLI, for the first time.
         async with self._first_start_lock:
-            return await self.profile.provider(setup, machine)
+            return await self.profile.find_provider(setup, machine)
 
     async def start(
         self,

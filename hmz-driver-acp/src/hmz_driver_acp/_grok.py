@@ -26,7 +26,7 @@ class GrokDriver(AcpDriver):
         profile = Profile(
             name="grok",
             prepare=_prepare,
-            provider=GrokRouting().provider,
+            find_provider=GrokRouting().find_provider,
             supports_offline=True,
             reports="tokens",
             reports_failures=True,

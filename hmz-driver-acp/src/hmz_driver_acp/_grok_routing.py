@@ -28,7 +28,7 @@ class GrokRouting:
     def __init__(self) -> None:
         self._obstacles: FirstReading[str | None] = FirstReading()
 
-    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+    async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
         variables = {**machine.variables, **setup.variables}
         home = state_folder(setup, machine, "GROK_HOME", "~/.grok")
         obstacle = await self._obstacles.get((machine, home), lambda: _find_obstacle(machine, home))

@@ -43,7 +43,7 @@ class OpencodeDriver(AcpDriver):
         profile = Profile(
             name="opencode",
             prepare=partial(_prepare_routed, router),
-            provider=router.provider,
+            find_provider=router.find_provider,
             supports_offline=True,
             reports_failures=True,
             has_bridge=True,

@@ -54,8 +54,8 @@ class Profile:
     """Added to `command` under `online=NONE`, to turn off its web tools."""
     prepare: Callable[[SessionSetup, Machine], Awaitable[Launch]] | None = None
     """Returns each session's `Launch`, if the five fields above cannot describe it."""
-    provider: Callable[[SessionSetup, Machine], Awaitable[Provider]] | None = None
-    """Answers `Driver.provider`. `prepare` must then send a session to its `setup.endpoint`."""
+    find_provider: Callable[[SessionSetup, Machine], Awaitable[Provider]] | None = None
+    """As `Driver.find_provider`. `prepare` must then send a session to its `setup.endpoint`."""
     auth_method: str | None = None
     """The id to pass to `authenticate` before a session is opened. It must need no person."""
     reports: Literal["cost", "tokens", "nothing"] = "nothing"
@@ -94,8 +94,8 @@ class Profile:
     def __post_init__(self) -> None:
         if isinstance(self.command, str) or not (self.command or self.prepare):
             raise ValueError(f"the profile {self.name!r} needs a `command`, as a list of words")
-        if self.provider and not self.prepare:
-            raise ValueError(f"the profile {self.name!r} has a `provider`, so it needs `prepare`")
+        if self.find_provider and not self.prepare:
+            raise ValueError(f"the profile {self.name!r} needs `prepare`, for `find_provider`")
 
     def spec(self, **fields: Any) -> DriverSpec:
         """Return the `DriverSpec` to register. `fields` are its own, such as `resumes=True`."""
@@ -112,7 +112,7 @@ class Profile:
 
         return AcpDriver(services, self)
 
-    # A spec's implementation is the profile itself, so the driver suite can see its `provider`.
+    # A spec's implementation is the profile itself, so the driver suite sees `find_provider`.
     __call__ = driver
 
     async def launch(self, setup: SessionSetup, machine: Machine) -> Launch:

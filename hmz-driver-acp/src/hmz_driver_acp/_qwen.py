@@ -69,7 +69,7 @@ class QwenDriver(AcpDriver):
         profile = Profile(
             name="qwen",
             prepare=partial(_prepare_routed, router),
-            provider=router.provider,
+            find_provider=router.find_provider,
             options={"mode": "default"},
             model_name_pattern=r"(?:\$runtime\|[^|]*\|)?(.*?)(?:\([^()]*\))?",
             supports_offline=True,

@@ -56,7 +56,7 @@ class ClaudeDriver(Driver):
         launcher = Launcher(setup, machine, skills, routing)
         return ClaudeConversation(session, launcher, transcripts, self.services, self._warnings)
 
-    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+    async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
         return (await self._route(setup, machine)).provider
 
     async def _route(self, setup: SessionSetup, machine: Machine) -> Route:

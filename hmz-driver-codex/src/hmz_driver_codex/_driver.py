@@ -63,7 +63,7 @@ class CodexDriver(Driver):
         finally:
             self._pool.give_back(server)
 
-    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+    async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
         launcher = Launcher.of(setup, machine)
         return (await self._route(launcher)).provider(launcher.variables)
 

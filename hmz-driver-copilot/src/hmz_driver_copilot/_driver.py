@@ -45,7 +45,7 @@ class CopilotDriver(Driver):
     async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
         return chosen_model(setup, machine) or None
 
-    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+    async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
         return find_provider(provider_parameter(setup, machine))
 
     async def start(

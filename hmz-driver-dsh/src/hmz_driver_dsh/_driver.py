@@ -43,8 +43,8 @@ class DshDriver(Driver):
             await run_shielded(cli.rpc.aclose())
         return str(cli.route["model"])
 
-    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
-        return await self._router.provider(setup, machine)
+    async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        return await self._router.find_provider(setup, machine)
 
 
 class DshConversation(Conversation):

@@ -88,8 +88,7 @@ class FakeAgentDriver(Driver):
         self.harness = harness
         self.model = model
         self.effort = effort
-        # A released name. No session hook runs on fakes, so none asks for `Driver.provider`.
-        self.provider: str = provider  # type: ignore[assignment]
+        self.provider = provider
         self.capabilities = frozenset(cli.mixins if capabilities is None else capabilities)
         self.prompts: list[str] = []
         """Every prompt of every session, including the context that hooks added."""

@@ -61,7 +61,7 @@ class KimiDriver(Driver):
         models = await read_models(setup, machine)
         return models.name_of(models.chosen)
 
-    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+    async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
         return (await self._route(setup, machine)).provider()
 
     async def aclose(self) -> None:

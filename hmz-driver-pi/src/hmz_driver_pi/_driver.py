@@ -46,8 +46,8 @@ class PiDriver(Driver):
             await run_shielded(conversation.aclose())
         return f"{state.model.provider}/{state.model.id}" if state.model else None
 
-    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
-        return await self._router.provider(setup, machine)
+    async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        return await self._router.find_provider(setup, machine)
 
 
 class OmpDriver(PiDriver):

@@ -69,7 +69,7 @@ async def check_agent_ready(
         harness=driver.name,
         account=agent.account,
         machine=machine,
-        provider=lambda setup: engine.drivers.get(agent).provider(setup, machine),
+        provider=lambda setup: engine.drivers.get(agent).find_provider(setup, machine),
     )
     # The checks below may start the CLI, which runs what an agent left in the project's settings.
     setup = await network.cut_off(setup, planned)

@@ -278,7 +278,7 @@ class SessionState:
             harness=self.spec.driver.name,
             account=self.spec.account,
             machine=machine,
-            provider=lambda setup: driver.provider(setup, machine),
+            provider=lambda setup: driver.find_provider(setup, machine),
             spent=self._report_spend,
             start_metering=self._start_metering,
             at_close=cleanups.push_async_callback,

@@ -60,8 +60,8 @@ class SessionSetup:
     endpoint: ModelEndpoint | None = None
     """Where to send every model request of this session, its subagents' too, and no other's.
 
-    It is set only if `Driver.provider` gave an answer. It wins over the user's settings, and the
-    driver edits none of the user's files for it.
+    It is set only if `Driver.find_provider` gave an answer. It wins over the user's settings, and
+    the driver edits none of the user's files for it.
     """
     hosts: tuple[Host, ...] | None = None
     """The only hosts that it may reach, if they are limited. A driver can ignore them."""
@@ -314,7 +314,7 @@ class Driver(ABC):
         """
         return setup.model or None
 
-    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+    async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
         """Return the model API that this session would use. Implement it to take an `endpoint`.
 
         Raises:

@@ -22,7 +22,7 @@ class PlannedSession:
     account: str
     machine: Machine
     provider: Callable[[SessionSetup], Awaitable[Provider]]
-    """Asks `Driver.provider`, and so may raise `UnsupportedOperation`."""
+    """Asks `Driver.find_provider`, and so may raise `UnsupportedOperation`."""
 
 
 @dataclass(frozen=True, kw_only=True)

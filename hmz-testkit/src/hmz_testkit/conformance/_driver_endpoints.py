@@ -33,7 +33,7 @@ class Router:
 
     Attributes:
         is_on: Whether conversations that are opened from now on get one.
-        providers: What the driver's `provider` has returned, oldest first.
+        providers: What the driver's `find_provider` has returned, oldest first.
         endpoints: The endpoints given so far, oldest first.
     """
 
@@ -56,7 +56,7 @@ class Router:
 
         async def open_routed(setup: SessionSetup, machine: Machine) -> Conversation:
             if self.is_on:
-                provider = await driver.provider(setup, machine)
+                provider = await driver.find_provider(setup, machine)
                 setup = replace(setup, endpoint=self._endpoint_for(provider))
             return await open_unrouted(setup, machine)
 
@@ -77,10 +77,10 @@ class Router:
 class EndpointTests:
     @pytest.fixture
     def router(self, harness: DriverHarness) -> Router:
-        """Return a `Router` for the harness, or skip the test if the driver has no `provider`."""
+        """Return a `Router` for the harness, or skip the test if there is no `find_provider`."""
         driver = implementation_of(harness.spec.name, harness.spec.implementation)
-        if getattr(driver, "provider", None) in (None, Driver.provider):
-            skip_undeclared("provider")
+        if getattr(driver, "find_provider", None) in (None, Driver.find_provider):
+            skip_undeclared("find_provider")
         return Router(harness)
 
     async def test_each_session_sends_everything_to_its_endpoint_and_never_sees_the_key(

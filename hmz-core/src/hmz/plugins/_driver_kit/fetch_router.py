@@ -56,8 +56,8 @@ class FetchRouter:
         """A route, or the reason why there is none, for each distinct setup."""
         self._latest: dict[tuple[Machine, str], _Route] = {}
 
-    async def provider(self, setup: SessionSetup, machine: Machine) -> Provider:
-        """Answer `Driver.provider`."""
+    async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
+        """Answer `Driver.find_provider`."""
         # A role with `_clis` has another PATH in each session.
         key = machine, setup.model, frozenset({**setup.variables, "PATH": ""}.items())
         route = await self._found.get(key, lambda: self._find(setup, machine))
@@ -71,7 +71,7 @@ class FetchRouter:
         if (endpoint := setup.endpoint) is None:
             return {}
         if (machine, setup.model) not in self._latest:
-            await self.provider(setup, machine)
+            await self.find_provider(setup, machine)
         route = self._latest[machine, setup.model]
         key, token = route.provider.api_key or "", endpoint.token or ""
         given = {**machine.variables, **setup.variables}

@@ -11,8 +11,8 @@ _Value = TypeVar("_Value")
 class FirstReading(Generic[_Value]):
     """Keeps the first value that is read for each key. Hold one for the life of a driver.
 
-    A CLI's own folder is writable inside the fence. If `Driver.provider` read it for each session,
-    an agent could name a base URL of its own there, and have the user's key sent to it.
+    A CLI's own folder is writable inside the fence. If `Driver.find_provider` read it for each
+    session, an agent could name a base URL of its own there, and have the user's key sent to it.
     """
 
     def __init__(self) -> None:
