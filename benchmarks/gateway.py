@@ -20,7 +20,7 @@ AGENTS = {
     "codex/gpt-5.5": tool("multi_agent_v1/spawn_agent", message="Help."),
 }
 """Each with the step that starts a subagent."""
-CAP, TRIES, TARGET_RATIO = 0.5, 7, 1.1
+CAP, TRIES, TARGET_RATIO = 0.5, 21, 1.1
 SPEND = "".join(
     f"[[input: 12000]] [[tokens: 5000]] [[sleep: 2]] [[bash: echo {step}]] " for step in range(12)
 )

@@ -32,12 +32,13 @@ class CodexDriver(Driver):
         self._pool = ServerPool[Server](services, most_idle=_MAX_IDLE_SERVERS)
         self._warnings = SetupWarnings(services, "codex")
         self._routes = FirstReading[Route]()
+        self._billed_models: dict[tuple[Launcher, str | None], str | None] = {}
 
     async def open(self, setup: SessionSetup, machine: Machine) -> Conversation:
         provider = None
         if setup.endpoint:
             launcher = Launcher.of(setup, machine)
-            route = await self._route(launcher)
+            route = await self._route(launcher, setup.model)
             provider = route.settings_for(setup.endpoint)
             setup = replace(
                 setup,
@@ -57,6 +58,8 @@ class CodexDriver(Driver):
 
     async def billed_model(self, setup: SessionSetup, machine: Machine) -> str | None:
         launcher = Launcher.of(setup, machine)
+        if model := self._billed_models.get((launcher, setup.model)):
+            return model
         server = await Server.take(self._pool, launcher, self.services, self._warnings)
         try:
             return await (await UserConfig.read(server)).billed_model(setup.model)
@@ -65,20 +68,23 @@ class CodexDriver(Driver):
 
     async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
         launcher = Launcher.of(setup, machine)
-        return (await self._route(launcher)).provider(launcher.variables)
+        return (await self._route(launcher, setup.model)).provider(launcher.variables)
 
     async def aclose(self) -> None:
         await self._pool.aclose()
 
-    async def _route(self, launcher: Launcher) -> Route:
+    async def _route(self, launcher: Launcher, model: str | None) -> Route:
         key = launcher.machine, launcher.home
-        return await self._routes.get(key, partial(self._read_route, launcher))
+        return await self._routes.get(key, partial(self._read_route, launcher, model))
 
-    async def _read_route(self, launcher: Launcher) -> Route:
+    async def _read_route(self, launcher: Launcher, model: str | None) -> Route:
         # Not one of the pool's servers: this one has the user's key, so it must not stay.
         server = Server(launcher, self.services, self._warnings)
         try:
             await server.ready()
-            return await Route.read(server, (await UserConfig.read(server)).values)
+            config = await UserConfig.read(server)
+            # The engine asks for this next, which would otherwise start another server.
+            self._billed_models[launcher, model] = await config.billed_model(model)
+            return await Route.read(server, config.values)
         finally:
             await run_shielded(server.aclose())

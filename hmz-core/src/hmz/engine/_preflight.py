@@ -71,13 +71,15 @@ async def check_agent_ready(
         machine=machine,
         provider=lambda setup: engine.drivers.get(agent).find_provider(setup, machine),
     )
+    pricing = engine.pricing
+    needs_price = not engine.ledger.is_enforceable_with({"duration", "output_tokens"})
+    if driver.reports == "tokens" and needs_price:
+        _load_prices(engine, agent)
     # The checks below may start the CLI, which runs what an agent left in the project's settings.
     setup = await network.cut_off(setup, planned)
     await network.check_model(setup, planned, driver)
     is_metered = any([await hook.check(setup, planned) for hook in engine.session_setups.hooks])
 
-    pricing = engine.pricing
-    needs_price = not engine.ledger.is_enforceable_with({"duration", "output_tokens"})
     if driver.reports == "nothing":
         pricing.check_unpriced(engine.ledger, agent)
     elif driver.reports == "tokens" and (needs_price or is_metered):
@@ -88,5 +90,9 @@ async def check_agent_ready(
             if model:
                 engine.reporter.warn_once(pricing.unpriced_warning(model))
     elif is_metered:
-        # Prices are slow to load, so do that while the CLI starts.
-        engine.services.spawn(asyncio.to_thread(pricing.price, Spend(model=agent.model)))
+        _load_prices(engine, agent)
+
+
+def _load_prices(engine: Engine, agent: AgentSpec) -> None:
+    """Prices are slow to load, so do that while the CLI starts."""
+    engine.services.spawn(asyncio.to_thread(engine.pricing.price, Spend(model=agent.model)))
