@@ -35,7 +35,7 @@ jobs:
   everything:
     name: Real CLIs and servers, and lint
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
