@@ -22,6 +22,7 @@ import psutil
 from hmz_testkit.sealed import Sealed
 
 ROOT = Path(__file__).resolve().parent.parent
+MEMBERS = [one.parent for one in (*ROOT.glob("hmz-*/src"), *ROOT.glob("flowverses/*/src"))]
 PEER = "hmz[kimi]==0.2.2"
 TASK = "[[bash: echo turn >> done]] [[say: finished]]"
 MODELS = {"claude": "claude-sonnet-5-5", "codex": "gpt-5.5", "kimi": "kimi-k2.5"}
@@ -53,15 +54,17 @@ class Work:
     target: float | None = None
     """The upper limit on hmz's time divided by the peer's. Without one, only hmz is timed."""
     memory_target: float | None = None
+    bare_target: float | None = None
+    """The upper limit on hmz's time divided by the bare CLI's."""
 
 
 WORKS = (
     Work("1 turn, claude", "claude", "rounds", 1, 0.6),
     Work("1 turn, codex", "codex", "rounds", 1, 0.6),
-    Work("10 rounds, claude", "claude", "rounds", 10, 0.55),
+    Work("10 rounds, claude", "claude", "rounds", 10, 0.5, bare_target=1.1),
     Work("10 rounds, codex", "codex", "rounds", 10, 0.33),
-    Work("5 rounds, kimi", "kimi", "rounds", 5, 0.4),
-    Work("16 at once, claude", "claude", "together", 16, 0.5),
+    Work("5 rounds, kimi", "kimi", "rounds", 5, 0.33),
+    Work("16 at once, claude", "claude", "together", 16, 0.45),
     Work("16 at once, codex", "codex", "together", 16, 0.25, memory_target=0.5),
     Work("1 fake turn, with imports", None, "rounds", 1, 1.0),
     Work("10,000 fake turns", None, "rounds", 10_000, 1.2),
@@ -153,6 +156,10 @@ def report(work: Work, results: dict[str, tuple[float, float]]) -> bool:
         is_met = speed <= work.target and memory <= (work.memory_target or memory)
         verdict = f"{speed:.2f} ({work.target})"
         verdict += f", memory {memory:.2f} ({work.memory_target})" if work.memory_target else ""
+    if work.bare_target is not None:
+        against_bare = results["hmz"][0] / results["bare"][0]
+        is_met &= against_bare <= work.bare_target
+        verdict += f", bare {against_bare:.2f} ({work.bare_target})"
     print(
         "|",
         " | ".join([work.title, *cells, verdict + ("" if is_met else " missed")]),
@@ -183,8 +190,7 @@ def main() -> int:
     works = [one for one in WORKS if any(word in one.title for word in options.only or [""])]
     met = []
     with tempfile.TemporaryDirectory() as folder:
-        members = [one.parent for one in (*ROOT.glob("hmz-*/src"), *ROOT.glob("flowverses/*/src"))]
-        ours = install(Path(folder, "ours"), options.python, "--reinstall", *members)
+        ours = install(Path(folder, "ours"), options.python, "--reinstall", *MEMBERS)
         peer = install(Path(folder, "peer"), options.python, PEER)
         print("| Work | hmz | Bare CLI | Peer | hmz / peer (target) |\n|---|---|---|---|---|")
         for work in works:
