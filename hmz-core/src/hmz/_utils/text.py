@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Sequence
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -38,6 +39,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def dollars(cost: float) -> str:
     """Format US dollars, as `$1.50`, or as `$0.0004` below one cent."""
     return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
+
+
+def command_line(command: Sequence[str] | str) -> str:
+    """Return a script as it is, or a list of arguments as a line of shell."""
+    return command if isinstance(command, str) else shlex.join(command)
 
 
 def well_formed(text: str) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
+from hmz.engine._saved_values import encode_saved
 from hmz.engine._workdirs import WorkdirOutcomes
-from hmz.flows import StateNotSerializable
-from hmz.plugins import events, limits
+from hmz.plugins import events
 from hmz.plugins._kept_work import kept_work
 
 _WORK = "work"
@@ -26,18 +26,7 @@ class Artifacts:
             raise TypeError(f"an artifact's name is text, not {type(name).__name__}")
         if name == _WORK:
             raise ValueError("the artifact 'work' is hmz's list of kept worktrees: rename yours")
-        try:
-            text = json.dumps(value, allow_nan=False)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise StateNotSerializable(
-                f"the artifact {name!r} cannot be saved: {error}. Give JSON: lists, dicts of plain "
-                "values, or model.model_dump(mode='json')"
-            ) from None
-        if len(text) > limits.STATE_VALUE_BYTES:
-            raise StateNotSerializable(
-                f"the artifact {name!r} is over {limits.STATE_VALUE_BYTES // limits.MIB} MiB: "
-                "write it to a file, and give the path"
-            )
+        text = encode_saved(value, f"the artifact {name!r}")
         if name not in self.values or json.dumps(self.values[name]) != text:
             self._record(name, json.loads(text))
 

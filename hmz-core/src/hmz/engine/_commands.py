@@ -1,10 +1,10 @@
 """What hmz says of the commands that flows run: their events, and the error of `check=True`."""
 
 import itertools
-import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
+from hmz._utils.text import command_line
 from hmz.engine._outcomes import describe
 from hmz.flows import EnvCommandFailed
 from hmz.plugins import Completed, events
@@ -27,7 +27,8 @@ class CommandLog:
     ) -> Completed:
         """Await `running`, which runs `command`, between its two events."""
         id, began = next(self._ids), time.monotonic()
-        self._emit(events.CommandStarted(call=call, id=id, command=_line(command), workdir=workdir))
+        line = command_line(command)
+        self._emit(events.CommandStarted(call=call, id=id, command=line, workdir=workdir))
         ended = events.CommandEnded(call=call, id=id)
         try:
             done = await running
@@ -51,9 +52,6 @@ def command_failed(
     # Keep whole lines or none: a secret cut in half would not be redacted.
     lines = (stderr.strip() or stdout.strip()).rsplit("\n", _LINES_IN_MESSAGE)[-_LINES_IN_MESSAGE:]
     output = "\n".join(line for line in lines if len(line) <= _LONGEST_LINE_IN_MESSAGE)
-    message = ": ".join(filter(None, (f"`{_line(command)}` exited with status {status}", output)))
+    problem = f"`{command_line(command)}` exited with status {status}"
+    message = f"{problem}: {output}" if output else problem
     return EnvCommandFailed(message, status=status, stdout=stdout, stderr=stderr)
-
-
-def _line(command: Sequence[str] | str) -> str:
-    return command if isinstance(command, str) else shlex.join(command)

@@ -19,6 +19,7 @@ from hmz.engine._turn_events import TurnEventEmitter
 from hmz.flows import HarnessKilled, HookKind, InputError
 from hmz.plugins import (
     TOOL_SERVER,
+    TURN_STOPPED,
     Answer,
     Completed,
     Level,
@@ -265,7 +266,7 @@ class Listener:
 
     def _refusal_reason(self, result: Any, *, is_refused: bool) -> str | None:
         if self._turn.is_over or result is _NO_RESULT:
-            return "The turn was stopped."
+            return TURN_STOPPED
         return self._refuse(result.reason or "The flow refused this.") if is_refused else None
 
     def _refuse(self, reason: str) -> str:

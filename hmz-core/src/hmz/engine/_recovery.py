@@ -26,7 +26,8 @@ from hmz.flows import (
     ModelUnavailable,
     SessionLost,
 )
-from hmz.plugins import one_line, unmet_agent_requirement
+from hmz.plugins import one_line
+from hmz.plugins._host.requirements import unmet_driver_requirement
 
 _RETRYABLE = (HarnessThrottled, HarnessDropped, HarnessKilled, HarnessContended, EnvConnectionError)
 _WORTH_A_FALLBACK = (
@@ -163,15 +164,9 @@ class Recovery:
         return not session.has_history or (driver is session.spec.driver and driver.resumes)
 
     def _unmet_requirement(self, agent: AgentSpec) -> Exception | None:
-        label, role, driver = self._session.scope.label, self._grant.role, agent.driver
+        role = self._grant.role
         errors = (
-            unmet_agent_requirement(
-                label,
-                role,
-                harness=driver.name,
-                mixins=driver.mixins,
-                takes_instructions=driver.instructions,
-            ),
+            unmet_driver_requirement(self._session.scope.label, role, agent.driver),
             unenforceable_rules(self._deny, role.name, agent),
             *(
                 unenforceable_hook(kind, role.name, agent)

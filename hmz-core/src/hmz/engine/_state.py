@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from hmz.engine._reporter import Reporter
+from hmz.engine._saved_values import encode_saved
 from hmz.engine._stored_sessions import SessionCodec
 from hmz.flows import FlowState, Session, StateNotSerializable
-from hmz.plugins import events, limits
+from hmz.plugins import events
 
 # A stored session is an object with this one key.
 _SESSION = "$hmz.session"
@@ -39,20 +40,7 @@ class State(FlowState):
         if not isinstance(name, str):
             raise StateNotSerializable(f"a key of ctx.state must be a string, not {name!r}")
         sessions: dict[str, Session] = {}
-        try:
-            text = json.dumps(
-                value, allow_nan=False, default=lambda item: self._encode(item, sessions)
-            )
-        except (TypeError, ValueError, RecursionError) as error:
-            raise StateNotSerializable(
-                f"ctx.state[{name!r}] cannot be saved: {error}. Store JSON: lists, dicts of plain "
-                "values, or model.model_dump(mode='json')"
-            ) from None
-        if len(text) > limits.STATE_VALUE_BYTES:
-            raise StateNotSerializable(
-                f"ctx.state[{name!r}] is over {limits.STATE_VALUE_BYTES // limits.MIB} MiB: "
-                "write it to a file, and keep the path"
-            )
+        text = encode_saved(value, f"ctx.state[{name!r}]", partial(self._encode, found=sessions))
         if self._values.get(name) != text:
             self._save(name, text)
             self._values[name] = text

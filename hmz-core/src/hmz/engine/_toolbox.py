@@ -16,6 +16,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from pydantic import BaseModel, ValidationError
 
 from hmz._utils.tasks import first_finished
+from hmz.engine._tool_runner import completed
 from hmz.flows import Cli, McpServer, PermissionKind, Tool
 from hmz.plugins import (
     TOOL_SERVER,
@@ -131,7 +132,7 @@ class Toolbox:
                 line = await incoming.receive_until(b"\n", limits.TASK_BYTES)
                 greeting = _Greeting.model_validate_json(line)
                 if not hmac.compare_digest(greeting.key.encode(), self._key.encode()):
-                    await _send_result(stream, _failure(_WRONG_KEY))
+                    await _send_result(stream, completed(1, _WRONG_KEY))
                 elif greeting.argv:
                     # A program that is killed closes its socket, which cancels its command.
                     await first_finished(self._run_cli(stream, greeting.argv), incoming.receive())
@@ -140,7 +141,7 @@ class Toolbox:
 
     async def _run_cli(self, stream: ByteStream, argv: list[str]) -> None:
         turn = self._turn
-        await _send_result(stream, await turn.run_cli(argv) if turn else _failure(NO_TURN))
+        await _send_result(stream, await turn.run_cli(argv) if turn else completed(1, NO_TURN))
 
     async def _serve_mcp(self, incoming: BufferedByteReceiveStream, stream: ByteStream) -> None:
         async def call(name: str, input: Mapping[str, Any]) -> ToolResult:
@@ -180,10 +181,6 @@ class Toolboxes:
         self._free.insert(0, toolbox)
         if len(self._free) > _MAX_FREE:
             await self._free.pop().aclose()
-
-
-def _failure(reason: str) -> Completed:
-    return Completed(1, b"", f"{reason}\n".encode())
 
 
 async def _send_result(stream: ByteStream, done: Completed) -> None:

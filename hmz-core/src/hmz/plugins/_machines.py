@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from anyio.abc import ByteStream
 
+from hmz._utils.text import command_line
 from hmz.flows import EnvUnavailable, Permission, PermissionKind
 from hmz.flows._roles import Resources
 from hmz.plugins._processes import Completed, Process, communicate
@@ -249,4 +249,4 @@ def _argv(command: Sequence[str] | str) -> Sequence[str]:
 
 
 def _shown(command: Sequence[str] | str) -> str:
-    return (command if isinstance(command, str) else shlex.join(command))[:200]
+    return command_line(command)[:200]

@@ -5,7 +5,7 @@ from hmz.records._checkouts import claim_checkouts
 from hmz.records._control_socket import ControlServer, send_request
 from hmz.records._debug_log import debug_requested, log_to_file, log_to_stderr, logging_run
 from hmz.records._following import follow_record
-from hmz.records._history import History, RunSummary, new_run_id
+from hmz.records._history import History, RunSummary, check_running, new_run_id
 from hmz.records._late_secrets import LateSecrets
 from hmz.records._pid_file import PidFile
 from hmz.records._record import Record, to_jsonable
@@ -21,6 +21,7 @@ __all__ = [
     "Redactor",
     "ResumeState",
     "RunSummary",
+    "check_running",
     "claim_checkouts",
     "debug_requested",
     "find_unfinished",

@@ -66,6 +66,12 @@ class RunSummary:
     """As in `RunEnded`."""
 
 
+def check_running(run: RunSummary) -> None:
+    """Raise `InputError` unless `run` is running."""
+    if run.status != "running":
+        raise InputError(f"run {run.id} is not running (status: {run.status})")
+
+
 def new_run_id() -> str:
     """Return a new id. Ids sort by start time, in UTC."""
     now = time.time()
@@ -181,8 +187,7 @@ class History:
             InputError: The run is not running, is on another host, or the caller is an agent.
         """
         summary = self.get(run)
-        if summary.status != "running":
-            raise InputError(f"run {summary.id} is not running (status: {summary.status})")
+        check_running(summary)
         PidFile(self.path(summary.id)).request_stop()
         return summary
 

@@ -6,7 +6,7 @@ from typing import Any
 from hmz.engine import Engine
 from hmz.flows import InputError
 from hmz.plugins.events import Event
-from hmz.records import History, PidFile, follow_record, send_request
+from hmz.records import History, PidFile, check_running, follow_record, send_request
 from hmz.runs._questions import Questions
 from hmz.runs._steering import steer
 
@@ -65,9 +65,7 @@ class RunControl:
         return True
 
     async def _request(self, action: str, text: str, number: int | None) -> int:
-        summary = self._history.get(self.id)
-        if summary.status != "running":
-            raise InputError(f"run {self.id} is not running (status: {summary.status})")
+        check_running(self._history.get(self.id))
         request = {"action": action, "text": text, "number": number}
         return int((await send_request(self._history.path(self.id), request))["number"])
 

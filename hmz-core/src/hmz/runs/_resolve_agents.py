@@ -7,7 +7,8 @@ from typing import Any
 from hmz.config import model_and_effort, parse_agent
 from hmz.engine import AgentSpec
 from hmz.flows import Flow, HarnessNotInstalled, InputError, MissingRole
-from hmz.plugins import AgentRole, RunCli, hints, near_match, suggest, unmet_agent_requirement
+from hmz.plugins import AgentRole, RunCli, hints, near_match, suggest
+from hmz.plugins._host.requirements import unmet_driver_requirement
 from hmz.runs._installation import Installation
 
 
@@ -28,14 +29,7 @@ def resolve_agents(
         if name not in given and (problem := _problem_with_setting("agent", text, installation)):
             raise InputError(problem)
         agents[name] = resolve_agent(text, installation)
-        driver = agents[name].driver
-        if error := unmet_agent_requirement(
-            flow.title,
-            role,
-            harness=driver.name,
-            mixins=driver.mixins,
-            takes_instructions=driver.instructions,
-        ):
+        if error := unmet_driver_requirement(flow.title, role, agents[name].driver):
             raise error
     return agents
 
@@ -129,13 +123,7 @@ def _how_to_fill(flow: Flow[Any], role: AgentRole, installation: Installation) -
     capable = [
         name
         for name, driver in installation.plugins.drivers.items()
-        if not unmet_agent_requirement(
-            flow.title,
-            role,
-            harness=name,
-            mixins=driver.mixins,
-            takes_instructions=driver.instructions,
-        )
+        if not unmet_driver_requirement(flow.title, role, driver)
     ]
     if not capable:
         return "no installed driver can fill it; see `hmz doctor`"

@@ -16,7 +16,8 @@ from hmz.engine import Call, RunningCall, running_calls
 from hmz.flows import Flow, FlowContext, InputError
 from hmz.flows._runtime import current
 from hmz.loading import FlowEntry, Loader, list_flows, parse_ref
-from hmz.plugins import AgentRole, Place, events, unmet_agent_requirement
+from hmz.plugins import AgentRole, Place, events
+from hmz.plugins._host.requirements import unmet_driver_requirement
 from hmz.runs import Installation, RunServices, flow_defaults
 
 
@@ -84,13 +85,7 @@ class Flows:
     def candidates(self, flow: Flow[Any], role: AgentRole) -> dict[str, str | None]:
         """Map each installed driver to the reason that it cannot fill `role`, or to None."""
         unmet = {
-            name: unmet_agent_requirement(
-                flow.title,
-                role,
-                harness=name,
-                mixins=driver.mixins,
-                takes_instructions=driver.instructions,
-            )
+            name: unmet_driver_requirement(flow.title, role, driver)
             for name, driver in self._installation.plugins.drivers.items()
         }
         return {name: str(error) if error else None for name, error in unmet.items()}

@@ -12,6 +12,7 @@ from hmz.flows.errors import (
     ResourceUnmet,
 )
 from hmz.plugins._host.hints import MIXIN_DISTRIBUTIONS
+from hmz.plugins._specs import DriverSpec
 
 
 def unmet_agent_requirement(
@@ -38,6 +39,19 @@ def unmet_agent_requirement(
     if granted and not granted.covers(role.permission):
         return PermissionTooNarrow(f"{needs} {role.permission}, but the agent given has {granted}")
     return None
+
+
+def unmet_driver_requirement(
+    flow: str, role: AgentRole, driver: DriverSpec
+) -> RequirementError | None:
+    """Return the error that says why `driver` cannot fill `role`, or None if it can."""
+    return unmet_agent_requirement(
+        flow,
+        role,
+        harness=driver.name,
+        mixins=driver.mixins,
+        takes_instructions=driver.instructions,
+    )
 
 
 def unmet_env_requirement(
