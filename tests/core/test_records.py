@@ -1,4 +1,6 @@
 import asyncio
+import errno
+import fcntl
 import json
 import shutil
 import stat
@@ -27,6 +29,22 @@ def record(hmz, write_flow):
     write_flow("counting", COUNTING, options="resumable=True")
     assert hmz(*START, "go")[0] == 3
     return Hmz().runs.path(Hmz().runs.get("last").id)
+
+
+def test_a_disk_without_locks_refuses_the_run_and_changes_no_record(hmz, record, monkeypatch):
+    real_flock, before = fcntl.flock, record.read_bytes()
+
+    def flock(descriptor, operation):
+        if operation & fcntl.LOCK_EX:
+            raise OSError(errno.ENOLCK, "No locks available")
+        real_flock(descriptor, operation)
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    for arguments in ((*START, "go"), ("resume", *MORE)):
+        status, _, stderr = hmz(*arguments)
+        assert status == 2
+        assert "No locks available. Set HMZ_HOME to a folder on a local disk" in stderr
+    assert (Hmz().runs.ids(), record.read_bytes()) == ([record.stem], before)
 
 
 def test_a_budget_covers_every_resumption(hmz, record, monkeypatch):

@@ -42,16 +42,22 @@ class Record:
             self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | flags, 0o600)
         except OSError as error:
             raise _os_error("open", path, error) from None
-        for _ in range(_LOCK_TRIES):
-            with suppress(BlockingIOError):
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
-            time.sleep(_LOCK_WAIT_SECONDS)
-        self.close()
-        raise RecordError(
-            f"run {path.stem} is still running in another process: "
-            f"wait for it, or end it with `hmz runs stop {path.stem}`"
-        )
+        try:
+            is_ours = _lock(self._descriptor)
+        except OSError as error:
+            self.close()
+            if flags & os.O_EXCL:
+                path.unlink(missing_ok=True)
+            raise RecordError(
+                f"cannot lock the run's record {path}: {error.strerror}. "
+                "Set HMZ_HOME to a folder on a local disk"
+            ) from None
+        if not is_ours:
+            self.close()
+            raise RecordError(
+                f"run {path.stem} is still running in another process: "
+                f"wait for it, or end it with `hmz runs stop {path.stem}`"
+            )
 
     @classmethod
     def create(cls, path: Path, started: events.RunStarted) -> "Record":
@@ -153,6 +159,16 @@ def _encode(data: dict[str, Any]) -> bytes:
 def line_prefixes(*types: str) -> tuple[bytes, ...]:
     """Return how lines of these types start, to tell them without parsing."""
     return tuple(f'{{"type":"{type}"'.encode() for type in types)
+
+
+def _lock(descriptor: int) -> bool:
+    """Lock a record for writing. Return False if another process holds it."""
+    for _ in range(_LOCK_TRIES):
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(_LOCK_WAIT_SECONDS)
+    return False
 
 
 def is_locked(descriptor: int) -> bool:
