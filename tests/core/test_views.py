@@ -8,6 +8,7 @@ import pytest
 
 from hmz.plugins import events
 from hmz.sdk import Hmz
+from hmz.sdk.display import brief
 from hmz.sdk.fakes import run_fake
 
 TOP = """
@@ -189,3 +190,18 @@ def test_a_resumed_run_stays_quiet_even_if_a_child_process_prints(hmz, hmz_proce
     hmz("resume", "--quiet")
     done = hmz_process("resume")
     assert (done.stdout, done.stderr) == ("result\n", "noise\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("FAILED" + " " * 200 + "test_x", "FAILED test_x"),
+        ("\n" * 700 + "error", "error"),
+        ("a\n" * 700, "a " * 9 + "a…"),
+        ("x" * 20, "x" * 20),
+        ("x" * 21, "x" * 19 + "…"),
+    ],
+    ids=["padded", "blank lines first", "many words", "fits", "one long word"],
+)
+def test_a_brief_text_loses_words_only_where_it_shows_a_cut(text, shown):
+    assert brief(text, 20) == shown

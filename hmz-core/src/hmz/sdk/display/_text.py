@@ -10,7 +10,8 @@ _BRIEF_WIDTH = 160
 
 def brief(text: str, width: int = _BRIEF_WIDTH) -> str:
     """Collapse `text` to one line of at most `width` characters, ending in `…` if it was cut."""
-    line = " ".join(text[: width * 4].split())
+    # This many words fill the line, so the rest of a long text need not be split.
+    line = " ".join(text.split(maxsplit=width))
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
