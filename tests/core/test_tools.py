@@ -167,6 +167,8 @@ def opaque(x: threading.Thread):
         (lambda: CliCommand("c", "C.", print, create_model("C", help=str)), "rename the field"),
         (lambda: McpServer("npx server"), "list of words"),
         (lambda: McpServer(["x"], url="http://x"), "or url and headers"),
+        (lambda: McpServer(url="ftp://x"), "starts with http"),
+        (lambda: McpServer(url="http://[::1/mcp"), "no valid host and port"),
         (lambda: McpServer(["x"], {"KEY": None}), "KEY must be text"),
     ],
 )

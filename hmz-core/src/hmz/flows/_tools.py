@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, PydanticUserError
 
@@ -132,8 +133,8 @@ class McpServer:
         is_remote = bool(self.url) and not (self.command or self.variables)
         if not (is_local or is_remote):
             raise FlowDefinitionError("an McpServer has command and variables, or url and headers")
-        if is_remote and not self.url.startswith(("http://", "https://")):
-            raise FlowDefinitionError("an McpServer's url starts with http:// or https://")
+        if is_remote:
+            _check_url(self.url)
         for name, value in {**self.variables, **self.headers}.items():
             if not isinstance(value, str):
                 raise FlowDefinitionError(
@@ -152,6 +153,16 @@ def check_tool_name(name: object, what: str) -> None:
 def check_unique(names: Sequence[str], problem: str) -> None:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise FlowDefinitionError(f"{problem} called {repeated[0]!r}")
+
+
+def _check_url(url: str) -> None:
+    # The errors leave the URL out, since it may hold a secret.
+    if not url.startswith(("http://", "https://")):
+        raise FlowDefinitionError("an McpServer's url starts with http:// or https://")
+    try:
+        urlsplit(url)
+    except ValueError:
+        raise FlowDefinitionError("an McpServer's url has no valid host and port") from None
 
 
 def _check_program_name(name: object, what: str) -> None:
