@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import anyio.to_thread
 
+from hmz._utils import children
 from hmz._utils.tasks import run_shielded
 from hmz._utils.threads import raise_in
 from hmz.flows import Budget, Flow, FlowCancelled
@@ -118,9 +119,6 @@ class FlowThread:
             for future in tuple(self._pending):
                 future.cancel()
         elif self._has_begun and not self._outcome.done():
-            # It imports psutil, which only a stop needs.
-            from hmz._utils import children
-
             awaited = children.awaited_by(thread)
             raise_in(thread, _Stopped)
             await anyio.to_thread.run_sync(children.end, awaited)

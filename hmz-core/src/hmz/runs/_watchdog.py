@@ -8,6 +8,7 @@ from contextlib import suppress
 from hmz._utils.threads import allow_waking
 from hmz.runs._event_bus import EventBus
 from hmz.runs._execution import Execution
+from hmz.runs._stall import Stall
 
 # Count ticks and not seconds, so that a process which was suspended does not seem blocked.
 _TICK_SECONDS = 0.1
@@ -56,9 +57,6 @@ class Watchdog:
             ticks += 1
             if ticks < _TICKS_UNTIL_BLOCKED:
                 continue
-            # It imports psutil, which a flow that never blocks does not need.
-            from hmz.runs._stall import Stall
-
             stall = stall or Stall(self._execution, self._bus, self._loop, self._thread)
             self._poll_stop_requests()
             if reason := stall.enforce_limits(blocked_seconds=ticks * _TICK_SECONDS):
