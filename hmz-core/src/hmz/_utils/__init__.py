@@ -1,1 +1,1 @@
-"""Text and task helpers that know nothing about hmz."""
+"""Helpers for text, tasks, threads, processes and shell lines, which know nothing about hmz."""

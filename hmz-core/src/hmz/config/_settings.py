@@ -64,7 +64,18 @@ class FlowSettings(_Table):
 
 
 class SharedSettings(_Table):
-    """The keys that both the user's file and a project's may hold."""
+    """The keys that both the user's file and a project's may hold.
+
+    Attributes:
+        agent: The agent for a required role that is given none.
+        budget: The limits of a run that is given none.
+        flows: The default arguments of each flow, by its name or ref.
+        worktree: How to prepare a new worktree.
+        deny: Commands that no agent may run.
+        max_cost: US dollars at which every turn is cut off.
+        max_turns: How many turns may run at once.
+        plugins: Each plugin's own table, by its name.
+    """
 
     agent: str | None = None
     budget: dict[str, Any] = {}
@@ -91,6 +102,7 @@ class SharedSettings(_Table):
 
     @property
     def has_max_cost(self) -> bool:
+        """Whether `max_cost` is set and finite."""
         return self.max_cost is not None and self.max_cost < math.inf
 
     @property
@@ -101,11 +113,23 @@ class SharedSettings(_Table):
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:
+        """Return what to tell a user whose file has this unknown key."""
         return f"not a setting: {suggest(key, cls.model_fields)}"
 
 
 class Settings(SharedSettings):
-    """The contents of the user's `config.toml`. The manual's reference describes each key."""
+    """The contents of the user's `config.toml`. It has the keys of a project's file too.
+
+    Attributes:
+        fence: False lets agents write wherever you can.
+        silence: How many seconds a CLI may send nothing before its turn fails.
+        unwind: How many seconds a stopped flow has to clean up.
+        retry_waits: The seconds before each retry of a failed prompt.
+        writable: Paths that every role may write.
+        accounts: The environment variables of each account, by its name.
+        fallbacks: The agents to try, in order, when the agent in the key keeps failing.
+        prices: Rates that replace the published ones, by model.
+    """
 
     fence: bool = True
     silence: Annotated[_Seconds, Field(gt=0)] = 30 * 60

@@ -45,6 +45,7 @@ class RunningCall:
     depth: int
     parent: RunningCall | None
     run: str
+    """The id of its run."""
 
 
 # A dict keeps insertion order, which a set does not.

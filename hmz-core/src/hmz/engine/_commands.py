@@ -1,4 +1,4 @@
-"""What hmz says of the commands that flows run: their events, and the error of `check=True`."""
+"""Reporting the commands that flows run: their events, and the error of `check=True`."""
 
 import itertools
 import time

@@ -1,4 +1,4 @@
-"""How each agent of a run has fared, which decides how its next failure is treated."""
+"""Each agent's recent successes and failures, which decide how its next failure is treated."""
 
 import time
 from collections.abc import Sequence

@@ -281,7 +281,7 @@ class Ledger:
         return self._hard_cost
 
     def restate(self, error: BaseException | None) -> None:
-        """Put the final figure in an error of the run's, since a turn that was cut reports late."""
+        """Update a budget error with the final usage, since an aborted turn reports it late."""
         if error is None or not str(error).startswith(f"{self._owner} has spent"):
             return
         for node, name in itertools.product(self._limited, ("cost", "output_tokens")):

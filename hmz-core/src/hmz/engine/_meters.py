@@ -129,7 +129,7 @@ class SessionMeter:
         )
 
     def _cost_rate(self, bounds: RequestBounds) -> Rate | None:
-        """Price the input in the dearest way that it could be billed, since no cache is certain."""
+        """Price the input at the highest rate that could apply, since no cache is certain."""
         tokens = (bounds.input_tokens or 0) + self._extra_input
         fresh = Spend(model=bounds.model, input_tokens=tokens)
         written = Spend(

@@ -105,7 +105,7 @@ class Recovery:
         await self._sleep(wait)
 
     async def _sleep(self, seconds: float) -> None:
-        """Wait, then raise `BudgetExceeded` if the budget has gone meanwhile."""
+        """Wait, then raise `BudgetExceeded` if the budget was spent meanwhile."""
         # The loop's clock stops while the machine is suspended, but a provider's does not.
         until = time.time() + seconds
         while (left := until - time.time()) > _LONG_WAIT:

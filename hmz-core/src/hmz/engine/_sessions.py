@@ -114,7 +114,7 @@ class SessionState:
         """The session-start hook's `context`. None until the first turn has run that hook."""
         self.turn: ActiveTurn | None = None
         self.listener: SessionListener | None = None
-        """That of the current or latest attempt at a prompt."""
+        """The listener of the current or latest attempt at a prompt."""
         self.meter: SessionMeter | None = None
         """Bills the conversation, if one of the session hooks sees its model requests."""
         self.tools: dict[str, Tool] = {}

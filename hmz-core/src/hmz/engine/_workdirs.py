@@ -1,4 +1,4 @@
-"""Which flow call answers for each derived workdir, and whether that call passed.
+"""Which flow call is responsible for each derived workdir, and whether that call passed.
 
 A call passes if it returns anything but False. The work in a folder has passed unless the last
 call that was handed it did not, or the call that derived it, or a call above either.
@@ -66,7 +66,7 @@ class CallWorkdirs:
 
     def add_given(self, workdirs: Iterable[str]) -> None:
         self._given = set(filter(None, map(self._outcomes.enclosing, workdirs)))
-        # A caller that was itself handed the folder answers for it: it may try again.
+        # A caller that was itself given the folder is responsible for it: it may try again.
         for workdir in self._given - self._parent._given if self._parent else ():
             self._used.add(workdir)
             self._outcomes.set(workdir, self._label, self._key)

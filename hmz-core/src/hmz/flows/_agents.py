@@ -29,6 +29,7 @@ class Session:
 
     def __init__(self, agent: Agent, handle: SessionHandle) -> None:
         self.agent = agent
+        """The agent that spawned or forked it."""
         self._handle = handle
 
     @property
@@ -53,27 +54,30 @@ class AgentMixin:
 class Agent:
     """A role that a coding agent fills.
 
-    Subclass it with mixins to ask for more capabilities. Set `_permission`, `_writable` or `_hosts`
-    on the subclass to say what the agent may touch, and the others to say what it is given.
+    Subclass it with mixins to ask for more capabilities. On the subclass, `_permission`,
+    `_writable` and `_hosts` say what the agent may touch. `_instructions`, `_skills`, `_tools`,
+    `_clis` and `_mcp_servers` say what it is given.
 
     A hook covers this flow's turns. With `inherit=True` it also covers the flows that the agent is
-    handed to, where it answers before their own hook, and its refusal stands.
+    passed to. There it runs before their own hook, which cannot overrule its refusal.
     """
 
     _permission: Permission = Permission()
+    """What it may read and write, and whether it may go online."""
     _writable: Sequence[str] = ()
     """More paths that it may write: absolute, starting with `~/`, or relative to its workdir."""
     _hosts: Sequence[str] | None = None
     """The only hosts that it may reach besides its model, such as "*.github.com"."""
     _skills: Sequence[str] = ()
+    """Folders in the flow's `skills/`, by name, or remote skills as `LOCATION#NAME`."""
     _instructions: str = ""
     """Text to add to the CLI's system prompt."""
     _clis: Sequence[Cli] = ()
     """Programs to put on the agent's PATH."""
     _tools: Sequence[Tool | Callable[..., Any]] = ()
-    """Each a `Tool`, or a typed function with a docstring. It needs `ToolsAgentMixin`."""
+    """Each is a `Tool`, or a typed function with a docstring. It needs `ToolsAgentMixin`."""
     _mcp_servers: Mapping[str, McpServer] = MappingProxyType({})
-    """By name. It needs `ToolsAgentMixin`."""
+    """MCP servers for the agent, by name. It needs `ToolsAgentMixin`."""
     _harness: ClassVar[str | None] = None
     """The one CLI that may fill the role."""
     _optional_mixins: ClassVar[frozenset[type]] = frozenset()

@@ -37,7 +37,7 @@ class FlowContext(Protocol):
 
     @property
     def state(self) -> FlowState | None:
-        """None unless the flow is `resumable`."""
+        """The call's saved state, or None unless the flow is `resumable`."""
         ...
 
     @property
@@ -46,7 +46,7 @@ class FlowContext(Protocol):
         ...
 
     def artifact(self, name: str, value: Any) -> None:
-        """Save a JSON value for `run_ended.artifacts` and the report, over any of that name.
+        """Save a JSON value for `run_ended.artifacts` and the report, replacing any of that name.
 
         All the calls of a run share the names. The value outlives a crash and a resumption.
 

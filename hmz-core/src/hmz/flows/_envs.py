@@ -83,7 +83,7 @@ class Env:
 
 
 class LocalEnv(Env):
-    """A folder on this machine. Left out, it is the folder that the run was started in."""
+    """A folder on this machine. The default is the folder that the run was started in."""
 
 
 class ShellEnvMixin(EnvMixin):
@@ -152,7 +152,7 @@ class GitWorktreeEnvMixin(EnvMixin):
             branch: The branch to check out until the run ends, which is created at `ref` if it is
                 missing. A resumed run finds the worktree by it. The default is a detached HEAD.
             merge: A commit to merge before the worktree is set up.
-            temporary: Keep nothing of it, as suits one that only runs a check.
+            temporary: Keep nothing of it afterwards. Use it for one that only runs a check.
 
         Raises:
             WorktreeError: It could not be created, or `branch` is checked out elsewhere.

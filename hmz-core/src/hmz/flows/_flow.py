@@ -38,13 +38,20 @@ class Flow(Generic[_Result_co]):
         names: Mapping[str, Any],
     ) -> None:
         self.function = function
+        """The function that `@flow` decorated."""
         self._agents = agents
         self.expected_envs = envs
+        """The `EnvCollection` that declares its environment roles."""
         self.expected_params: type[Any] = params
+        """The `FlowParams` class of its params."""
         self.name = name
+        """Its name within its module."""
         self.description = description
+        """One line for listings."""
         self.hidden = hidden
+        """Whether listings leave it out."""
         self.resumable = resumable
+        """Whether it gets `ctx.state`."""
         self.ref = f"{function.__module__.rpartition('.')[2]}:{name}"
         """The flow's folder or file, a colon, and its name."""
         self._names = names

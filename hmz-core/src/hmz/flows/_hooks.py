@@ -46,6 +46,7 @@ class HookResult:
 _Params = TypeVar("_Params", bound=HookParams)
 _Result = TypeVar("_Result", bound=HookResult)
 HookFn: TypeAlias = Callable[[_Params], Awaitable[_Result]]
+"""An async function that takes a hook's params, and returns its result."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +110,7 @@ class StopHookParams(HookParams):
     """A turn is about to end. `again` counts the times this hook has kept it going."""
 
     said: str
+    """The agent's last message."""
     again: int = 0
 
 
@@ -151,6 +153,7 @@ class SubagentStartHookParams(HookParams):
     """The agent has started a subagent."""
 
     subagent: str
+    """Its name or type."""
     task: str = ""
 
 
@@ -166,7 +169,9 @@ class SubagentStopHookParams(HookParams):
     """A subagent is about to finish."""
 
     subagent: str
+    """Its name or type."""
     said: str = ""
+    """Its last message."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +188,7 @@ class AskUserHookParams(HookParams):
 
     question: str
     options: tuple[str, ...] = ()
+    """The answers that the agent offers, if any."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,7 +38,24 @@ class Resources:
 
 @dataclass(frozen=True, kw_only=True)
 class AgentRole:
-    """What one agent role asks for."""
+    """What one agent role asks for.
+
+    Attributes:
+        name: Its key in the flow's `AgentCollection`.
+        cls: The type that the flow declared for it.
+        required: Whether it must be filled.
+        mixins: The capabilities that its agent must have.
+        permission: Its `_permission`.
+        skills: Its `_skills`.
+        harness: The only CLI that may fill it, or None for any.
+        is_person: Whether it is an `Outworlder`.
+        writable: Its `_writable`.
+        hosts: Its `_hosts`, or None if it sets none.
+        instructions: Its `_instructions`.
+        tools: Its `_tools`, with each plain function made into a `Tool`.
+        clis: Its `_clis`.
+        mcp_servers: Its `_mcp_servers`.
+    """
 
     name: str
     cls: type[Agent]
@@ -65,7 +82,17 @@ class AgentRole:
 
 @dataclass(frozen=True, kw_only=True)
 class EnvRole:
-    """What one environment role asks for."""
+    """What one environment role asks for.
+
+    Attributes:
+        name: Its key in the flow's `EnvCollection`.
+        cls: The type that the flow declared for it.
+        required: Whether it must be filled.
+        mixins: The capabilities that its environment must have.
+        needs: The least that its machine must have.
+        is_local: Whether it is a `LocalEnv`.
+        image: Its `_image`, or "" if it sets none.
+    """
 
     name: str
     cls: type[Env]

@@ -1,4 +1,4 @@
-"""Names that flows written for Humanize import. Each is a thin spelling of something in hmz."""
+"""Names that flows written for Humanize import. Each is an alias or a small subclass."""
 
 from collections.abc import Awaitable
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -17,11 +17,16 @@ from hmz.flows._tools import Cli, CliCommand, Tool
 _Item = TypeVar("_Item")
 
 SequenceNotStr: TypeAlias = list[_Item] | tuple[_Item, ...]
+"""A list or a tuple, for an argument that must not be a string."""
 
 FakeTool = Tool
+"""Another name for `Tool`."""
 FakeCli = Cli
+"""Another name for `Cli`."""
 FakeCommand = CliCommand
+"""Another name for `CliCommand`."""
 FakeToolAgentMixin = ToolsAgentMixin
+"""Another name for `ToolsAgentMixin`."""
 
 
 class FlowFn(Protocol):
@@ -29,7 +34,9 @@ class FlowFn(Protocol):
 
     def __call__(
         self, task: str, /, *, agents: Any, envs: Any, params: Any, ctx: Any
-    ) -> Awaitable[Any]: ...
+    ) -> Awaitable[Any]:
+        """Run the flow on `task`."""
+        ...
 
 
 class QwenCodeAgent(Agent):

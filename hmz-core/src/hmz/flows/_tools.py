@@ -63,7 +63,7 @@ class Tool(_Function):
     """A function of the flow that the model can call. List it in a role's `_tools`.
 
     The model reads a string as it is, `done` for None, and JSON for any other result. If the
-    function raises, the model reads the error and the turn goes on.
+    function raises, the model reads the error and the turn continues.
 
     Attributes:
         name: What the model calls it.
@@ -95,6 +95,11 @@ class Cli:
 
     It answers `--help`, and exits 2 on bad usage, 1 on an error, or with a `SystemExit`'s status.
     It prints a string as it is, nothing for None, and JSON for any other result.
+
+    Attributes:
+        name: The program's name.
+        about: Tells the agent what it is for.
+        commands: Its subcommands. It needs at least one.
     """
 
     name: str

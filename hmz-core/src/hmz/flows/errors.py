@@ -74,7 +74,7 @@ class HarnessMismatch(RequirementError):
 
 
 class BudgetExceeded(FlowRuntimeError):
-    """A budget is spent, and stays so. Not a `HarnessError`: trying again cannot help."""
+    """A budget is spent. It is not a `HarnessError`, since a retry cannot succeed."""
 
 
 class DurationExceeded(BudgetExceeded, TimeoutError):
@@ -138,7 +138,7 @@ class HarnessRefused(HarnessError):
 
 
 class HarnessThrottled(HarnessError):
-    """The provider limits the rate or the usage. `resets_at` is a Unix time, where it gave one."""
+    """The provider limits the rate or the usage. `resets_at` is a Unix time, if it gave one."""
 
     def __init__(self, *args: object, resets_at: float | None = None) -> None:
         super().__init__(*args)
@@ -150,7 +150,7 @@ class ModelUnavailable(HarnessError):
 
 
 class HarnessKilled(HarnessError):
-    """The CLI died, or fell silent, during a turn."""
+    """The CLI exited during a turn, or sent nothing for longer than the `silence` setting."""
 
 
 class HarnessDropped(HarnessError):
@@ -174,7 +174,7 @@ class OutputSchemaError(HarnessError, ValueError):
 
 
 class SessionError(HarnessError):
-    """The session is busy, over, gone or another agent's, or a hook refused the prompt."""
+    """The session is busy, ended, lost or another agent's, or a hook refused the prompt."""
 
 
 class SessionLost(SessionError):

@@ -95,11 +95,14 @@ from hmz.plugins._specs import (
 )
 from hmz.plugins._tool_results import ToolResult
 
-# Earlier names, which released plugins use.
 agent_shortfall = unmet_agent_requirement
+"""An earlier name for `unmet_agent_requirement`."""
 env_shortfall = unmet_env_requirement
+"""An earlier name for `unmet_env_requirement`."""
 finish = run_shielded
+"""An earlier name for `run_shielded`."""
 inert = strip_control_codes
+"""An earlier name for `strip_control_codes`."""
 # `import hmz.plugins.hints` was released too.
 sys.modules[f"{__name__}.hints"] = hints
 

@@ -28,6 +28,7 @@ from hmz.plugins._tool_results import ToolResult
 logger = logging.getLogger("hmz.driver")
 
 Json: TypeAlias = dict[str, Any]
+"""A decoded JSON object."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +36,13 @@ class SessionSetup:
     """The settings of one `Conversation`. To change any of them, the engine opens another."""
 
     fence: Fence
+    """What the CLI and its commands may use."""
     model: str = ""
+    """The model to ask for, or "" for the CLI's default."""
     effort: str = ""
+    """One of `DriverSpec.efforts`, or "" for the CLI's default."""
     skills: tuple[Skill, ...] = ()
+    """The role's skills. `place_skills` writes them to the machine."""
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The account's and the workspace's variables, which may be secret."""
     resume: str | None = None
@@ -51,7 +56,7 @@ class SessionSetup:
     """The MCP servers of this session alone, by name, if the driver declares `ToolsAgentMixin`.
 
     Show the model their tools' schemas, put no time limit on a call, and keep their variables and
-    headers out of command lines. Raise `failure_for_mcp_server` rather than go on without one.
+    headers out of command lines. Raise `failure_for_mcp_server` rather than continue without one.
     """
     tools: tuple[Tool, ...] = ()
     """The flow's own tools. A driver can ignore them: they are served by one of `mcp_servers`."""
@@ -127,9 +132,11 @@ class Image:
 
     data: bytes = field(repr=False)
     media_type: str
+    """Such as `image/png`."""
 
     @property
     def base64(self) -> str:
+        """`data`, encoded as base64 text."""
         return base64.b64encode(self.data).decode()
 
 

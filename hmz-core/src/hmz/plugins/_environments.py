@@ -33,7 +33,9 @@ class Workspace:
     machine: Machine
     workdir: str
     backend: str
+    """The kind's name: the `KIND` of `-e`."""
     provider: str = ""
+    """The host or partition: the `WHERE` of `-e`."""
     is_local: bool
     """Whether it is on this machine, and so may fill a `LocalEnv` role."""
     is_isolated: bool = False
@@ -58,6 +60,7 @@ class EnvRequest:
     workdir: str = ""
     """Absolute, or starting with `.` or `~`; empty if none was given."""
     needs: Resources = field(default_factory=Resources)
+    """The least that the role's machine must have."""
     time_limit: timedelta | None = None
     """What is left of the run's duration."""
     local: Workspace | None = None

@@ -20,6 +20,7 @@ from hmz.plugins.events import Event
 
 hookspec = pluggy.HookspecMarker("hmz")
 hookimpl = pluggy.HookimplMarker("hmz")
+"""The decorator that marks a plugin's function, such as `hmz_drivers`, as a pluggy hook."""
 
 
 @hookspec
@@ -54,7 +55,7 @@ def hmz_commands() -> Sequence[CommandSpec]:
 
 @hookspec
 def hmz_probes() -> Sequence[ProbeSpec]:
-    """Return the trials that `hmz doctor --probe` can run, one for each driver."""
+    """Return the tests that `hmz doctor --probe` can run, one for each driver."""
 
 
 @hookspec

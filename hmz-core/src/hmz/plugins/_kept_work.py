@@ -27,7 +27,7 @@ class KeptWork:
 
 
 def keep_work(services: Services, work: KeptWork) -> None:
-    """List `work` in the run's summary, report and artifacts, over any entry for its folder.
+    """List `work` in the run's summary, report and artifacts, replacing any for its folder.
 
     The entry stays when the run is resumed. hmz recommends merging it only if it passed.
     """

@@ -22,6 +22,7 @@ class CliFolder:
     credentials: tuple[str, ...] = field(default=(), kw_only=True)
     """JSON files that the CLI rewrites when it renews its login."""
     settings: tuple[str, ...] = field(default=(), kw_only=True)
+    """The other files that configure the CLI."""
 
 
 @dataclass(frozen=True)

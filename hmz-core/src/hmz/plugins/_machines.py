@@ -24,7 +24,7 @@ for a helper that exits by itself, or that may start one of the user's daemons.
 SUPERVISOR_TITLE = "hmz-supervisor"
 """An argument on the command line of the process that starts a machine's programs.
 
-hmz takes its descendants for an agent's, and does not let them control a run.
+hmz treats its descendants as an agent's, and does not let them control a run.
 """
 
 FENCE_VARIABLES = "HMZ_FENCE_VARIABLES"
@@ -86,7 +86,7 @@ class Forward(ABC):
 
     @abstractmethod
     async def aclose(self) -> None:
-        """Remove the socket. Connections that are open stay so."""
+        """Remove the socket. Open connections stay open."""
 
 
 class ForwardedPort(ABC):
@@ -99,7 +99,7 @@ class ForwardedPort(ABC):
 
     @abstractmethod
     async def aclose(self) -> None:
-        """Stop listening. Connections that are open stay so."""
+        """Stop listening. Open connections stay open."""
 
 
 class Machine(ABC):
@@ -109,6 +109,7 @@ class Machine(ABC):
     """
 
     home: str
+    """The user's home folder there."""
     variables: Mapping[str, str]
     """The environment that a process started here inherits."""
     run_folder: str
@@ -116,6 +117,7 @@ class Machine(ABC):
     can_fence: bool
     """If False, `start` ignores its fence. The engine warns or refuses before that happens."""
     available: bool = True
+    """Whether it could be reached when it was last tried."""
     can_forward: bool = False
     """Whether it implements `forward`. If not, a role with `_tools` or `_clis` is refused."""
     can_forward_port: bool = False

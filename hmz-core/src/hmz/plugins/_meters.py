@@ -6,7 +6,11 @@ from typing import Literal, Protocol, TypeAlias
 from hmz.plugins._drivers import Spend
 
 ReplyEnding: TypeAlias = Literal["whole", "cut", "lost"]
-"""`cut` means at `Admission.output_limit`. `lost` means that the usage is only an estimate."""
+"""How a model's reply ended.
+
+`cut` means at `Admission.output_limit`. `lost` means that its end was not seen, so its usage is
+only an estimate.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +18,7 @@ class RequestBounds:
     """The most that one model request can use, as far as its body says."""
 
     model: str
-    """As `Spend.model` has it."""
+    """In the form of `Spend.model`."""
     input_tokens: int | None
     """None if the provider holds some of the input. A hard cost limit refuses such a request."""
     output_tokens: int | None
@@ -24,11 +28,13 @@ class RequestBounds:
     preferred_output: int = 0
     """The request waits rather than get a lower limit, while the budget can pay for this one."""
     takes_output_limit: bool = True
+    """False if the provider rejects a request that limits its output."""
     caches_for_an_hour: bool = False
+    """Whether it asks for the one-hour cache, whose writes cost more."""
 
 
 class Admission(Protocol):
-    """Leave to send one request, whose cost is reserved until it is settled."""
+    """Permission to send one request, whose cost is reserved until it is settled."""
 
     @property
     def output_limit(self) -> int | None:

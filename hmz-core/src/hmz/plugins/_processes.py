@@ -74,9 +74,20 @@ class _Capture:
 async def communicate(
     process: Process, input: bytes, timeout: float, shown: str, *, keep_tail: bool = False
 ) -> Completed:
-    """Do for a started process, such as a fenced one, what `Machine.run` does for a command.
+    """Send `input` to a started process, wait for its exit, and return its output.
 
-    `shown` names it in errors. With `keep_tail`, do what `Machine.run_keeping_tail` does.
+    After an error or a cancellation, the process and everything that it started are ended.
+
+    Args:
+        process: The process, which may be fenced.
+        input: What to write to its stdin, which is then closed.
+        timeout: Seconds to wait. Zero means no limit.
+        shown: Its name in errors.
+        keep_tail: Keep the end of output that is over the limit, instead of raising.
+
+    Raises:
+        EnvCommandTimeout: It ran for `timeout` seconds.
+        EnvError: It printed more than `limits.COMMAND_OUTPUT_BYTES`.
     """
     try:
         with anyio.move_on_after(timeout or None):

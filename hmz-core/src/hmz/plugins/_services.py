@@ -90,7 +90,7 @@ class Services(Protocol):
 
     @property
     def pins(self) -> MutableMapping[str, str]:
-        """Recorded choices, such as a commit, that a resumed run must keep to."""
+        """Recorded choices, such as a commit, that a resumed run must reuse."""
 
     def notify(self, text: str, level: Level = "info") -> None:
         """Show the user a message. Safe from any thread."""

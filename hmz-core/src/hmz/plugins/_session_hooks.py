@@ -19,7 +19,9 @@ class PlannedSession:
 
     role: AgentRole
     harness: str
+    """The CLI's name."""
     account: str
+    """The name of an `[accounts]` table, or "" for the CLI's own login."""
     machine: Machine
     provider: Callable[[SessionSetup], Awaitable[Provider]]
     """Asks `Driver.find_provider`, and so may raise `UnsupportedOperation`."""

@@ -59,19 +59,25 @@ class DriverSpec:
 
     name: str
     implementation: str | Callable[[Services], Driver]
+    """The `Driver` class, or a `"module:name"` from which to import it on first use."""
     program: str | None = None
     """The program that must be on PATH. `hmz doctor` runs it with `--version`."""
     mixins: Collection[type] = ()
+    """The agent mixins that it supports."""
     efforts: tuple[str, ...] = ()
+    """The values that the `EFFORT` of `-a` may have."""
     reports: Literal["cost", "tokens", "nothing"] = "nothing"
     """What the driver's `Spend` reports always include."""
     resumes: bool = False
+    """Whether `Driver.open` honours `SessionSetup.resume`."""
     forks: bool = False
+    """Whether `Driver.open` honours `SessionSetup.fork`."""
     structured_output: bool = False
     """Whether the CLI takes a schema itself. If not, the engine asks for JSON in the prompt."""
     blocks_tools: bool = False
     """Whether shell commands and edits wait for `before_tool`. If not, that hook only watches."""
     skills: bool = False
+    """Whether `SessionSetup.skills` reach the agent. If not, hmz warns and runs without them."""
     instructions: bool = False
     """Whether `SessionSetup.instructions` reaches the model. A role's `_instructions` needs it."""
     install: str = ""
@@ -79,6 +85,7 @@ class DriverSpec:
     sign_in: str = ""
     """How to sign in, as the end of a sentence: "run `walrus login`"."""
     oldest_tested: str = ""
+    """The oldest version of the CLI that is tested. `hmz doctor` warns of an older one."""
     unverified: bool = False
     """Whether the driver has never been run on its CLI. hmz says so wherever it offers it."""
     needs: tuple[NeededProgram, ...] = ()
@@ -126,7 +133,7 @@ class SessionHookSpec:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RunObserverSpec:
-    """An observer of which every run gets its own."""
+    """A `RunObserver`. Each run creates its own instance."""
 
     name: str
     implementation: str | Callable[[Services], RunObserver]
@@ -163,7 +170,7 @@ class ProbeResult:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ProbeSpec:
-    """A trial of the driver called `name`, for `hmz doctor --probe`. It must use no account.
+    """A test of the driver called `name`, for `hmz doctor --probe`. It must use no account.
 
     The probe called `"*"` is given every driver that has none of its own.
     """

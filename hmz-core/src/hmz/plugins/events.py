@@ -1,8 +1,9 @@
 """The events of a run. The terminal, `--json`, the record and observers all read the same ones.
 
 Fields hold only JSON values. Calls and sessions are numbered from 1 within a run, and the
-numbers continue when it is resumed. A `usage` has `cost` (US dollars), `output_tokens` and
-`duration` (seconds).
+numbers continue when it is resumed. A `call` or `session` field holds such a number, and `role` is
+the name of an agent role. A `usage` has `cost` (US dollars), `output_tokens` and `duration`
+(seconds).
 """
 
 import time
@@ -24,8 +25,10 @@ class Event:
     """The base of all events. `at` is a Unix time. Readers share an event: do not change one."""
 
     type: ClassVar[str]
+    """The event's name in JSON, such as `run_started`."""
     at: float = field(default_factory=time.time)
     run: str = ""
+    """The run's id."""
 
     def __init_subclass__(cls, *, type: str) -> None:
         cls.type = type
@@ -66,12 +69,16 @@ class RunStarted(Event, type="run_started"):
     flow: str
     """The ref as it was given."""
     name: str
+    """The flow's name in messages."""
     origin: str
     """The resolved ref, which is the same however the flow's place or path was written."""
     task: str
     folder: str
+    """Where the run was started."""
     agents: dict[str, str]
+    """By role, in the form that `-a` takes."""
     envs: dict[str, str]
+    """By role, in the form that `-e` takes."""
     params: dict[str, Any]
     budget: dict[str, Any]
     """The limits that are set, as in `usage`, and `graceful` for each."""
@@ -85,7 +92,7 @@ class RunStarted(Event, type="run_started"):
     quiet: bool = False
     """Whether `hmz exec` prints only the result."""
     version: str = ""
-    """hmz's own."""
+    """The version of hmz."""
     commit: str = ""
     """The commit that was checked out in `folder`, if that is in a git repository."""
 
@@ -103,6 +110,7 @@ class RunEnded(Event, type="run_ended"):
 
     status: Status
     result: Any
+    """What the flow returned, with `repr` for whatever is not JSON."""
     error: str | None
     usage: dict[str, Any]
     artifacts: dict[str, Any] = field(default_factory=dict)
@@ -139,6 +147,7 @@ class CallStarted(Event, type="call_started"):
 
     call: int
     parent: int | None
+    """The number of the call that made it, or None for the flow that the run started."""
     ref: str
     depth: int
     """1 for the flow that the run started."""
@@ -232,6 +241,7 @@ class ToolCalled(Event, type="tool_called"):
     session: int
     role: str
     id: str
+    """Links it to its `ToolFinished`."""
     tool: str
     input: dict[str, Any]
 
@@ -251,7 +261,7 @@ class ToolFinished(Event, type="tool_finished"):
 
 @dataclass(kw_only=True)
 class HostRefused(Event, type="host_refused"):
-    """A role's CLI or one of its commands was kept from `HOST:PORT`, for the first time."""
+    """A role was refused a connection to `HOST:PORT`. Each role and host is reported once."""
 
     role: str
     host: str
@@ -259,7 +269,7 @@ class HostRefused(Event, type="host_refused"):
 
 @dataclass(kw_only=True)
 class Prompted(Event, type="prompted"):
-    """A further prompt within one turn."""
+    """Another prompt was sent within a turn: to steer, for a stop hook, or to fix an answer."""
 
     session: int
     role: str
@@ -309,7 +319,7 @@ class Asked(Event, type="asked"):
 
 @dataclass(kw_only=True)
 class QuestionClosed(Event, type="question_closed"):
-    """A question no longer waits: it was `answered`, or else skipped or withdrawn."""
+    """A question was `answered`, or else skipped or withdrawn."""
 
     question: int
     answered: bool
@@ -362,6 +372,7 @@ class Logged(Event, type="logged"):
     """A message that a flow, or a library that it uses, gave to `logging`."""
 
     call: int | None
+    """None if it was logged outside any call."""
     logger: str
     level: str
     text: str
@@ -372,6 +383,7 @@ class Printed(Event, type="printed"):
     """A line that a flow printed, without its newline."""
 
     call: int | None
+    """None if it was printed outside any call."""
     text: str
 
 
@@ -412,7 +424,7 @@ _WITH_PRICED = (TurnEnded, RunStarted, RunEnded)
 
 
 def is_unpriced(event: Event) -> bool:
-    """Return True if `event` tells of usage that had no price, so that a cost is not known."""
+    """Return True if `event` reports usage that had no price, so that a cost is not known."""
     if isinstance(event, Spent):
         return event.cost is None
     return isinstance(event, _WITH_PRICED) and not event.priced

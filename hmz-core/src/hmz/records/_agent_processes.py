@@ -8,7 +8,7 @@ from hmz.plugins import SUPERVISOR_TITLE
 def is_agent_process(pid: int, *, beside: int | None = None) -> bool:
     """Return True if an agent, or a flow's `exec`, started this process, or if that is unknown.
 
-    On Linux a process cannot shed its supervisor, which adopts orphans. On macOS an orphan does.
+    On Linux a process cannot escape its supervisor, which adopts orphans. On macOS an orphan can.
 
     Args:
         pid: The process in question.

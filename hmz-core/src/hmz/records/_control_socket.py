@@ -2,7 +2,7 @@
 
 An agent runs as the user, and the fence does not keep it from connecting. So a client first sends
 a descriptor of the record that is open for writing, which neither a fenced process nor another user
-can get. An agent without a fence is told by its ancestors.
+can get. An agent without a fence is recognised by its ancestors.
 """
 
 import asyncio

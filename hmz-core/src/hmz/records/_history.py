@@ -45,10 +45,15 @@ class RunSummary:
 
     id: str
     status: events.Status | Literal["running", "crashed", "unreadable"]
+    """How it ended, if it has. `crashed` means that its process died without recording that."""
     at: float = 0.0
+    """When it first started, as a Unix time."""
     flow: str = ""
+    """The ref as it was given."""
     name: str = ""
+    """The flow's name in messages."""
     origin: str = ""
+    """The resolved ref, as in `RunStarted`."""
     folder: str = ""
     task: str = ""
     result: Any = None
@@ -56,12 +61,13 @@ class RunSummary:
     usage: dict[str, Any] = field(
         default_factory=lambda: {"cost": 0.0, "output_tokens": 0, "duration": 0.0}
     )
+    """Its `cost`, `output_tokens` and `duration`, over all its resumptions."""
     agents: dict[str, str] = field(default_factory=dict)
     """The agent that each role was first given."""
     priced: bool = True
     """Whether all of `usage` had a price. If not, its `cost` is too low."""
     questions: list[dict[str, Any]] = field(default_factory=list)
-    """Those that wait for an answer, each with `id`, `text`, `options`, `role` and `schema`."""
+    """The unanswered questions, each with `id`, `text`, `options`, `role` and `schema`."""
     refusing_limits: list[str] = field(default_factory=list)
     """As in `RunEnded`."""
 
@@ -86,6 +92,7 @@ class History:
     raises `InputError`.
 
     Args:
+        folder: Where the records are.
         settle: Saves the work of an unfinished run, given its pins, and returns notes for the user.
     """
 
@@ -162,7 +169,7 @@ class History:
         before: int | None = None,
         newest_first: bool = False,
     ) -> Iterator[tuple[int, _Event]]:
-        """Do as `select`, but yield each event with its number, and only between two numbers.
+        """Like `select`, but yield each event with its number, and only between two numbers.
 
         The numbers are those of `RunControl.follow`, which can continue from one.
         """

@@ -8,7 +8,7 @@ from hmz.records._redaction import Redactor
 
 
 class LateSecrets:
-    """Hides values for good. A run is resumed before it knows them, so nothing restores them."""
+    """Redacts values irreversibly: a resumed run reads its record before it knows them."""
 
     def __init__(self) -> None:
         self._known: dict[str, dict[str, str]] = {}

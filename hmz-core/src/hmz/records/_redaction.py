@@ -41,7 +41,7 @@ def inherited_secrets() -> dict[str, str]:
 
 
 def secret_hider() -> Callable[[str], str]:
-    """Return a function that hides, for good, the secrets that a command or an error may show.
+    """Return a function that irreversibly redacts the secrets in a command's output or an error.
 
     These are `inherited_secrets`, API tokens and the credentials in URLs.
     """

@@ -27,8 +27,8 @@ class RunControl:
     def follow(self, after: int = 0) -> AsyncIterator[tuple[int, Event]]:
         """Yield each event past number `after`, with its number, until the run ends.
 
-        The numbers are those of the record's lines, so they last. `StateWritten` and `Saying`
-        are left out.
+        The numbers are those of the record's lines, so they never change. `StateWritten` and
+        `Saying` are left out.
         """
         return follow_record(self._history.path(self.id), after=after)
 

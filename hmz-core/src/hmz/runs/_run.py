@@ -151,7 +151,7 @@ class Run:
         await steer(engine, session, prompt, queued=queued)
 
     def detach(self) -> None:
-        """Go on without a person: questions wait for a `RunControl`, and the cost gets a ceiling.
+        """Continue unattended: questions wait for a `RunControl`, and the cost gets a ceiling.
 
         The run stays in this process. Call this before it starts, or on its event loop.
 
@@ -286,7 +286,7 @@ class Run:
             self.stop()
 
     def _give_up(self, reason: BaseException) -> None:
-        """End the run from the watchdog's thread, since a flow will not let go of the loop's."""
+        """End the run from the watchdog's thread, since a flow is blocking the loop's."""
         assert self._bus is not None
         # A program that only embeds the run keeps its process, and the thread stays blocked.
         can_exit = self._handles_signals and (is_process_marked() or self._signal is not None)

@@ -21,7 +21,7 @@ async def steer(engine: Engine | None, session: int | None, text: str, *, queued
             raise SessionError(f"{len(numbers)} sessions are working: name one of {working}")
         session = numbers[0]
     if session not in sessions:
-        hint = f". Those at work are {working}" if working else ""
+        hint = f". The sessions that are working are {working}" if working else ""
         raise SessionError(f"there is no turn to steer: that session has ended{hint}")
     await sessions[session].steer(text, queued)
     return session

@@ -9,8 +9,8 @@ from hmz.sdk._detached import DetachedOptions, DetachedRun
 from hmz.sdk._flows import Flows, current_context
 from hmz.sdk._hmz import Hmz
 
-# An earlier name, which released programs use.
 Performer = AgentSpec
+"""An earlier name for `AgentSpec`."""
 
 __all__ = [
     "AgentSpec",

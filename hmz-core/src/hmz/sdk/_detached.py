@@ -2,7 +2,7 @@
 
 The process's stdin is a socket, on which the starter sends a pickled `Job`. It replies with a line
 of JSON once the run's checks have passed or failed. If the socket closes before the starter has
-confirmed the reply, the run stops, so none goes on that the user was not told of.
+confirmed the reply, the run stops, so no run continues without the user knowing.
 """
 
 import asyncio
@@ -38,7 +38,7 @@ class DetachedOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class DetachedRun:
-    """A run that has passed its checks, and goes on in another process."""
+    """A run that has passed its checks, and is running in another process."""
 
     id: str
     notices: list[str]

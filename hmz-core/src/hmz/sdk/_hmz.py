@@ -51,7 +51,9 @@ class Hmz:
     ) -> None:
         self._installation = Installation(folder, settings, plugins)
         self.folder: Path = self._installation.folder
+        """The project folder, as an absolute path."""
         self.flows = Flows(self._installation)
+        """The flows that can be run from it."""
         self._is_as_installed = settings is None and plugins is None
 
     @property
@@ -135,8 +137,8 @@ class Hmz:
             person: Answers the flow's questions. Without one, the person is away.
             observers: Functions to call with every event.
             echo_prints: Whether the flow's prints reach stdout as well as becoming events.
-            chdir: Move the whole process to the run's folder, for good. A flow's own `open` and
-                `subprocess` calls then follow `-e workspace=worktree` too.
+            chdir: Move the whole process to the run's folder, permanently. A flow's own `open`
+                and `subprocess` calls then follow `-e workspace=worktree` too.
             debug: Write the debug log beside the run's record, as `HMZ_DEBUG=1` does.
             quiet: Sets `RunStarted.quiet`, which tells `hmz exec` to print only the result.
             max_cost: US dollars at which every turn is cut off, whatever `budget` is.
@@ -247,7 +249,7 @@ class Hmz:
         budget: Budget | None = None,
         **options: Unpack[DetachedOptions],
     ) -> DetachedRun:
-        """Do for `Hmz.resume` what `start_detached` does for `Hmz.run`."""
+        """Resume a run in a process of its own. See `Hmz.resume` and `start_detached`."""
         arguments = {"run": run, "params": params, "budget": budget, **options}
         return await self._detach(Job(self.folder, "resume", arguments))
 
@@ -275,7 +277,7 @@ class Hmz:
         """Return a run on agents and workspaces that you built. `run_fake` uses this.
 
         It takes the same path as any other run, but retries nothing, leaves stdout alone, and is
-        not in the history.
+        not in the history. The arguments that are not listed are those of `Hmz.run`.
 
         Args:
             agents: The agent for each role.
@@ -286,8 +288,6 @@ class Hmz:
             budget: The run's limits, unlimited by default. Usage counts from zero each time.
             journal: A file for the run's record. Without one, nothing is kept.
             resume: Start from the `ctx.state` in `journal`.
-
-        The other arguments are those of `Hmz.run`.
         """
         request = RunRequest(
             flow=flow,

@@ -57,7 +57,7 @@ def failure_for_status(status: int | None, message: str) -> HarnessError:
 
 
 def failure_for_plan(message: str) -> HarnessError | None:
-    """Return the error if a provider's message tells of a plan's usage limit or missing model.
+    """Return the error if a provider's message reports a plan's usage limit or missing model.
 
     Try it before `failure_for_status`: these can have the status of a bad login or a bad request.
     """

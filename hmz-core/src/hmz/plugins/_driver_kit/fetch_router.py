@@ -57,7 +57,7 @@ class FetchRouter:
         self._latest: dict[tuple[Machine, str], _Route] = {}
 
     async def find_provider(self, setup: SessionSetup, machine: Machine) -> Provider:
-        """Answer `Driver.find_provider`."""
+        """Implement `Driver.find_provider`, with one probe for each distinct setup."""
         # A role with `_clis` has another PATH in each session.
         key = machine, setup.model, frozenset({**setup.variables, "PATH": ""}.items())
         route = await self._found.get(key, lambda: self._find(setup, machine))

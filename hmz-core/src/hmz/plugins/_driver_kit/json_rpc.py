@@ -73,6 +73,7 @@ class JsonRpc:
             on_end=on_end,
             length_headers=length_headers,
         )
+        """The transport, which has the process's `failure` and `stderr`."""
 
     async def call(self, method: str, params: Json) -> Any:
         """Send a request, and return its result.

@@ -5,7 +5,7 @@ from hmz.plugins._services import Services
 
 
 class SetupWarnings:
-    """Gives each warning once. A driver keeps one for the whole run."""
+    """Shows each warning about a CLI's own settings once. A driver keeps one for the run."""
 
     def __init__(self, services: Services, cli: str) -> None:
         self._services = services

@@ -43,6 +43,7 @@ class TurnCalls(TurnStatus):
             await asyncio.wait(self._tasks)
 
     def end(self) -> None:
+        """Mark the turn as ended, and cancel the calls that are still running."""
         super().end()
         for task in self._tasks:
             task.cancel()

@@ -7,7 +7,7 @@ TURN_STOPPED = "The turn was stopped."
 
 
 class TurnStatus:
-    """Whether a turn may go on. Create it inside `Conversation.turn`, in that method's own task.
+    """Tracks whether a turn is stopping. Create it in `Conversation.turn`, in that method's task.
 
     A spent budget cancels the turn's task from inside `listener.spent`, but the task only sees
     that when it next runs. Another task could allow one more tool call or model request in

@@ -59,17 +59,32 @@ class Plugin:
     # Parsing a distribution's metadata is slow, and only listings and messages need it.
     @cached_property
     def distribution(self) -> str:
+        """The name of its distribution, or its own name if it has none."""
         found = self.entry_point and self.entry_point.dist
         return found.name if found else self.name
 
     @cached_property
     def version(self) -> str:
+        """The version of its distribution, or "" if it has none."""
         found = self.entry_point and self.entry_point.dist
         return found.version if found else ""
 
 
 class Plugins:
-    """What the plugins provide, by name. When two claim a name, the first keeps it."""
+    """What the plugins provide, by name. When two claim a name, the first keeps it.
+
+    Attributes:
+        all: Every plugin, including the broken ones.
+        drivers: The results of `hmz_drivers`.
+        env_kinds: The results of `hmz_env_kinds`.
+        env_extensions: The results of `hmz_env_extensions`.
+        session_hooks: The results of `hmz_session_hooks`.
+        flow_sources: The results of `hmz_flow_sources`.
+        run_observers: The results of `hmz_run_observers`.
+        commands: The results of `hmz_commands`.
+        probes: The results of `hmz_probes`.
+        observers: Each plugin that implements `hmz_event`, with a function that calls it.
+    """
 
     def __init__(self, settings: PluginSettings) -> None:
         self.all: list[Plugin] = []
@@ -117,6 +132,8 @@ class Plugins:
         """Say why nothing of this `kind` is called `name`, and how to fix that.
 
         Args:
+            kind: What to call it in the message, such as "driver".
+            name: The name that was asked for.
             installed: The names of this kind that are installed.
             distributions: The distribution that provides each well-known name.
         """

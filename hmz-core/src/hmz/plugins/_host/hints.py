@@ -18,6 +18,7 @@ DRIVER_DISTRIBUTIONS = {
     "dsh": "hmz-driver-dsh",
     "fake": "hmz-driver-fake",
 }
+"""By the CLI's name in `-a`."""
 ENV_DISTRIBUTIONS = {
     "local": "hmz-env-local",
     "worktree": "hmz-env-worktree",
@@ -26,6 +27,7 @@ ENV_DISTRIBUTIONS = {
     "docker": "hmz-env-container",
     "podman": "hmz-env-container",
 }
+"""By the kind's name in `-e`."""
 MIXIN_DISTRIBUTIONS = {
     "GitWorktreeEnvMixin": "hmz-env-worktree",
     "GitEnvMixin": "hmz-env-worktree",
@@ -33,11 +35,13 @@ MIXIN_DISTRIBUTIONS = {
     "TemporaryClonedDirEnvMixin": "hmz-env-worktree",
     "ScratchDirEnvMixin": "hmz-env-worktree",
 }
+"""By the name of an environment mixin."""
 SOURCE_DISTRIBUTIONS = {
     "local": "hmz-flowverse-local",
     "official": "hmz-flowverse-official",
     "git": "hmz-flowverse-git",
 }
+"""By the name of a place or flow source."""
 COMMAND_DISTRIBUTIONS = {
     "attach": "hmz-tui",
     "demo": "hmz-driver-fake",
@@ -48,13 +52,21 @@ COMMAND_DISTRIBUTIONS = {
     "web": "hmz-web",
     "work": "hmz-env-worktree",
 }
+"""By the name of a subcommand."""
 SWITCH_DISTRIBUTIONS = {"gateway": "hmz-gateway"}
+"""By the name of a plugin that a flag turns on."""
 HOSTS_DISTRIBUTION = SWITCH_DISTRIBUTIONS["gateway"]
+"""Enforces a role's `_hosts`."""
 DEFAULT_ENV_DISTRIBUTION = ENV_DISTRIBUTIONS["local"]
+"""Opens the folder that a run is started in."""
 FAKES_DISTRIBUTION = DRIVER_DISTRIBUTIONS["fake"]
+"""Provides `hmz.sdk.fakes`."""
 PROBES_DISTRIBUTION = COMMAND_DISTRIBUTIONS["new"]
+"""Provides the probes of `hmz doctor --probe`."""
 PROMPT_DISTRIBUTION = "hmz-tui"
+"""Provides the prompt, which `hmz` opens when it is given no subcommand."""
 FIRST_FLOW_DISTRIBUTIONS = (SOURCE_DISTRIBUTIONS["local"], SOURCE_DISTRIBUTIONS["official"])
+"""Those to suggest when no flow source is installed."""
 DISTRIBUTIONS = {
     *DRIVER_DISTRIBUTIONS.values(),
     *ENV_DISTRIBUTIONS.values(),
@@ -62,3 +74,4 @@ DISTRIBUTIONS = {
     *COMMAND_DISTRIBUTIONS.values(),
     *SWITCH_DISTRIBUTIONS.values(),
 }
+"""Every well-known distribution."""

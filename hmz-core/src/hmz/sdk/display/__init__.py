@@ -14,8 +14,8 @@ from hmz.sdk.display._text import Line, Style, brief
 from hmz.sdk.display._transcript import Transcript
 from hmz.sdk.display._tree import CallTree, Node
 
-# An earlier name, which released programs use.
 complaint = error_message
+"""An earlier name for `error_message`."""
 
 __all__ = [
     "CallTree",

@@ -18,6 +18,7 @@ class FullTranscript(Transcript):
         self._call_names: dict[int, str] = {}
 
     def lines(self, event: events.Event) -> Iterator[Line]:
+        """Yield what `Transcript.lines` does for `event`, with its details."""
         if isinstance(event, events.RunEnded) and event.traceback:
             yield event.traceback, "red"
         yield from super().lines(event)

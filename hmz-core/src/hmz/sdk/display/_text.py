@@ -3,7 +3,9 @@
 from typing import Literal, TypeAlias
 
 Style: TypeAlias = Literal["", "bold", "dim", "red", "green", "yellow"]
+"""How to show a line, as rich names it. The empty style is plain text."""
 Line: TypeAlias = tuple[str, Style]
+"""The text of a line, and its style."""
 
 _BRIEF_WIDTH = 160
 
