@@ -92,3 +92,9 @@ def test_the_probe_passes(sealed, cli):
     sealed.require(cli)
     [result] = probe(Hmz().plugins.drivers[cli])
     assert result.status == "passed", result.detail
+
+
+@pytest.mark.real("dsh")
+def test_the_doctor_reads_dshs_version_with_no_dsh_home(sealed):
+    sealed.require("dsh")
+    assert "✓ dsh: 0.2.1 at" in sealed.hmz("doctor").stdout

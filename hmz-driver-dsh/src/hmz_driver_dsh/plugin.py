@@ -28,6 +28,7 @@ def hmz_drivers() -> list[DriverSpec]:
             install="pipx install deepseek-harness-runtime-bin==0.2.1rc2",
             sign_in="set DEEPSEEK_API_KEY",
             oldest_tested="0.2.1",
+            version_variables={"DSH_HOME": "/dev/null"},
             memory_mib=300,
             login=CliLogin(("DEEPSEEK_*", "DSH_TELEMETRY_DISABLED")),
             sealed=CliSetup(

@@ -179,7 +179,7 @@ async def _check_program(driver: DriverSpec, workspace: Workspace) -> Finding:
             return Finding("absent", driver.name, f"{driver.program} is not on PATH{install}")
         if unmet := await _unmet_need(driver, workspace):
             return unmet
-        version, printed = await _read_version(path, workspace)
+        version, printed = await _read_version(path, workspace, driver.version_variables)
     except FlowException as error:
         return Finding("problem", driver.name, str(error))
     if not version:
@@ -203,10 +203,15 @@ async def _unmet_need(driver: DriverSpec, workspace: Workspace) -> Finding | Non
     return None
 
 
-async def _read_version(path: str, workspace: Workspace) -> tuple[str, str]:
+async def _read_version(
+    path: str, workspace: Workspace, variables: Mapping[str, str] | None = None
+) -> tuple[str, str]:
     """Return a program's version, or "" if it gives none, and all that it printed."""
     result = await workspace.machine.run(
-        [path, "--version"], cwd=workspace.workdir, timeout=_VERSION_TIMEOUT_SECONDS
+        [path, "--version"],
+        cwd=workspace.workdir,
+        variables=variables,
+        timeout=_VERSION_TIMEOUT_SECONDS,
     )
     printed = (result.stdout + result.stderr).decode(errors="replace")
     version = re.search(r"\d+(\.\d+)+", printed)

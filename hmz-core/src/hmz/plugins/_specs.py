@@ -86,6 +86,8 @@ class DriverSpec:
     """How to sign in, as the end of a sentence: "run `walrus login`"."""
     oldest_tested: str = ""
     """The oldest version of the CLI that is tested. `hmz doctor` warns of an older one."""
+    version_variables: Mapping[str, str] = field(default_factory=dict)
+    """Variables without which the program refuses `--version`."""
     unverified: bool = False
     """Whether the driver has never been run on its CLI. hmz says so wherever it offers it."""
     needs: tuple[NeededProgram, ...] = ()
