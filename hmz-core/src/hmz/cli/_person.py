@@ -56,7 +56,7 @@ class TerminalPerson:
         for number, option in choices.items():
             self._output.line(f"  {number}. {option}")
         answer = await self._read_line("")
-        return choices.get(answer, answer)
+        return answer if answer in question.options else choices.get(answer, answer)
 
     async def _ask_fields(self, schema: type[BaseModel]) -> BaseModel:
         while True:
