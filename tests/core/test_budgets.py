@@ -272,3 +272,8 @@ async def test_a_number_is_not_a_budget(define):
                 await attempt
 
     await fakes.run_fake(careless)
+
+
+def test_a_long_duration_is_printed_in_full_and_an_impossible_one_is_no_limit():
+    assert str(Budget(duration=timedelta(days=14))) == "1209600s"
+    assert Budget(duration=1e20).limit("duration") == math.inf

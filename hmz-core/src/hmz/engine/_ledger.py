@@ -362,7 +362,7 @@ class Ledger:
                 f"{self._output_tokens} of its {self._limits['output_tokens']:.0f} output tokens"
             )
         else:
-            amounts = f"{self._used('duration'):.1f}s of its {self._limits['duration']:g}s"
+            amounts = f"{self._used('duration'):.1f}s of its {self._limits['duration']:.9g}s"
         refusals = (
             one.explain_refusal() for one in self._hard.values() if _ERRORS[one.name] is kind
         )

@@ -7,6 +7,7 @@ from datetime import timedelta
 from hmz.flows._model_methods import ModelMethods
 
 LIMITS = ("duration", "cost", "output_tokens")
+_LONGEST_SECONDS = timedelta.max.total_seconds()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ class Budget(ModelMethods):
             if isinstance(amount, bool) or not isinstance(amount, int | float) or not amount >= 0:
                 raise ValueError(f"a budget's {name} must be zero or more, not {limit!r}")
             if name == "duration" and not is_span:
-                span = timedelta.max if math.isinf(amount) else timedelta(seconds=amount)
+                span = timedelta.max if amount >= _LONGEST_SECONDS else timedelta(seconds=amount)
                 object.__setattr__(self, name, span)
         if not isinstance(self.graceful, bool | Graceful):
             raise ValueError(f"graceful must be True, False or a Graceful, not {self.graceful!r}")
@@ -80,6 +81,6 @@ class Budget(ModelMethods):
         return self.graceful
 
     def __str__(self) -> str:
-        shapes = {"cost": "${:g}", "output_tokens": "{:,.0f} output tokens", "duration": "{:g}s"}
+        shapes = {"cost": "${:g}", "output_tokens": "{:,.0f} output tokens", "duration": "{:.9g}s"}
         limits = {name: limit for name in shapes if (limit := self.limit(name)) < math.inf}
         return " and ".join(shapes[name].format(limits[name]) for name in limits) or "no limit"
