@@ -24,7 +24,7 @@ plugins:
       handlers:
         python:
           options:
-            filters: ["!^_", "^_(clis|cpu_count|gpu_count|gpu_memory|hosts|image|instructions|mcp_servers|memory|permission|skills|tools|writable|asks_person)$"]
+            filters: ["!^_", "^_(forward|derive|clis|cpu_count|gpu_count|gpu_memory|hosts|image|instructions|mcp_servers|memory|permission|skills|tools|writable|asks_person)$"]
             merge_init_into_class: true
             members_order: source
             show_if_no_docstring: true
