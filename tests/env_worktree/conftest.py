@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from hmz import flows
-from hmz.plugins import events
+from hmz.plugins import EnvKind, EnvKindSpec, Workspace, events, hookimpl
 from hmz.sdk import Hmz
+from hmz_env_local import LocalMachine
 
 
 class AllMixins(
@@ -100,3 +101,49 @@ class Project:
 @pytest.fixture
 def project(sealed):
     return Project(sealed)
+
+
+class Box(flows.Env, flows.BashEnvMixin, flows.GitWorktreeEnvMixin, flows.ScratchDirEnvMixin): ...
+
+
+class TwoBoxes(flows.EnvCollection):
+    first: Box
+    second: Box
+
+
+class ClusterKind(EnvKind):
+    """Gives each role a machine of its own on one disk, as Slurm does."""
+
+    def __init__(self, services):
+        super().__init__(services)
+        self._machines = []
+
+    async def open(self, request):
+        self._machines.append(machine := await LocalMachine.open())
+        workdir = str(self.services.folder)
+        return Workspace(machine=machine, workdir=workdir, backend="cluster", is_local=False)
+
+    async def aclose(self, *, finished):
+        for machine in self._machines:
+            await machine.aclose()
+
+
+@pytest.fixture
+def cluster(project):
+    """Return a function that runs `body(first, second)` on two machines of a `ClusterKind`."""
+
+    class Plugin:
+        @hookimpl
+        def hmz_env_kinds(self):
+            return [EnvKindSpec(name="cluster", implementation=ClusterKind)]
+
+    async def run(body):
+        @flows.flow(agents=flows.AgentCollection, envs=TwoBoxes, params=flows.FlowParams)
+        async def on_both(task, *, agents, envs, params, ctx):
+            return await body(envs["first"], envs["second"])
+
+        hmz = Hmz()
+        hmz.plugins.register(Plugin(), "cluster")
+        return await hmz.run(on_both, "task", envs={"first": "cluster", "second": "cluster"})
+
+    return run

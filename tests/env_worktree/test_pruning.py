@@ -110,3 +110,14 @@ async def test_a_worktree_on_another_machine_is_named(project):
         )
     (note,) = runs.remove("last")
     assert "ssh@box:/w/1 is kept there" in note
+
+
+async def test_a_worktree_that_was_removed_from_another_machine_is_not_named(project, cluster):
+    async def body(first, second):
+        await first.derive_worktree()
+        await fail(first)
+
+    with pytest.raises(ZeroDivisionError):
+        await cluster(body)
+    assert project.worktrees() == []
+    assert Hmz().runs.remove("last") == []

@@ -296,3 +296,13 @@ async def test_uncommitted_settings_are_not_warned_of_since_they_apply(project):
     project.sh("mkdir .hmz; echo 'max_turns = 2' > .hmz/config.toml")
     await project.run(lambda workspace: workspace.read("a"), env="worktree")
     assert project.notices_at("warning") == []
+
+
+async def test_a_worktree_with_a_read_only_folder_is_removed(project):
+    async def body(workspace):
+        tree = await workspace.derive_worktree()
+        await tree.exec("mkdir -p cache.log/module; chmod -R a-w cache.log", check=True)
+        await workspace.remove_worktree(tree)
+
+    await project.run(body)
+    assert (project.worktrees(), list(project.store.iterdir())) == ([], [])

@@ -26,7 +26,7 @@ done
 
 async def own_folder(git: Git) -> str:
     """Return hmz's folder for a worktree. Agents may write there, and git removes it with it."""
-    return await git("rev-parse", "--absolute-git-dir") + "/hmz"
+    return await git.git_folder() + "/hmz"
 
 
 @dataclass(frozen=True)

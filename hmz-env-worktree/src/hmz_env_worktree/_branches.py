@@ -19,10 +19,8 @@ async def current_branch(git: Git) -> str:
 
 
 async def refuse_if_checked_out(git: Git, branch: str) -> None:
-    for entry in (await git("worktree", "list", "--porcelain")).split("\n\n"):
-        lines = entry.split("\n")
-        if f"branch refs/heads/{branch}" in lines:
-            folder = lines[0].removeprefix("worktree ")
+    for folder, ref in (await git.worktrees()).items():
+        if ref == f"refs/heads/{branch}":
             raise git.error_type(
                 f"the branch {branch!r} is checked out in {folder}: name another, "
                 "or switch away from it there"

@@ -20,7 +20,7 @@ async def check_out(git: Git, source: Git) -> list[str]:
 
     Both are at the top of their checkouts. Returns the submodules whose commit `source` lacks.
     """
-    own, theirs = [await one("rev-parse", "--absolute-git-dir") for one in (git, source)]
+    own, theirs = [await one.git_folder() for one in (git, source)]
     await _copy_filter_state(source, theirs, own)
     await git("reset", "--quiet", "--hard")
     left_empty = []

@@ -12,10 +12,10 @@ from hmz.plugins import EnvExtension, EnvUse, Machine, Services, Workspace, run_
 from hmz_env_worktree._branches import advance
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._paths import absolute, digest, safe_name
-from hmz_env_worktree._pins import remote_worktrees
+from hmz_env_worktree._registry import WorktreeRegistry, place_of, remote_worktrees
 from hmz_env_worktree._repository import Repository
 from hmz_env_worktree._snapshots import Snapshots
-from hmz_env_worktree._temporary import TemporaryFolders
+from hmz_env_worktree._temporary import FolderRegistry, TemporaryFolders
 from hmz_env_worktree._worktrees import Options, Worktrees
 
 
@@ -28,7 +28,7 @@ class WorktreeExtension(EnvExtension):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._machines: dict[Machine, _MachineFolders] = {}
-        self._on_this_disk: _MachineFolders | None = None
+        self._places: dict[str, tuple[WorktreeRegistry, FolderRegistry]] = {}
         self._request_counts: Counter[str] = Counter()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -42,7 +42,7 @@ class WorktreeExtension(EnvExtension):
         merge: str = "",
         temporary: bool = False,
     ) -> Workspace:
-        workspace, worktrees = use.workspace, self._folders_for(use).worktrees
+        workspace, worktrees = use.workspace, self._folders_for(use.workspace).worktrees
         place = (workspace.backend, workspace.provider, workspace.workdir)
         if branch:
             name = f"{safe_name(branch).partition('.')[0]}-{digest(*place, branch)}"
@@ -57,7 +57,7 @@ class WorktreeExtension(EnvExtension):
         return await worktrees.open(workspace, ref, folder, saved_as, options)
 
     async def remove_worktree(self, use: EnvUse, workdir: str) -> str | None:
-        return await run_shielded(self._folders_for(use).worktrees.remove(workdir))
+        return await run_shielded(self._folders_for(use.workspace).worktrees.remove(workdir))
 
     async def head(self, use: EnvUse) -> str:
         async with self._repository(use) as repository:
@@ -100,7 +100,7 @@ class WorktreeExtension(EnvExtension):
             return await snapshots.refs()
 
     async def derive_temp_clone(self, use: EnvUse, id: str) -> Workspace:
-        source, (worktrees, temporary_folders) = use.workspace, self._folders_for(use)
+        source, (worktrees, temporary_folders) = use.workspace, self._folders_for(use.workspace)
         copy = await temporary_folders.derive(use, "copy", id)
         variables, problems, _ = await worktrees.helper.activate(
             source,
@@ -115,13 +115,13 @@ class WorktreeExtension(EnvExtension):
         return replace(source, workdir=copy, variables=variables)
 
     async def destroy_temp_clone(self, use: EnvUse, id: str) -> None:
-        await self._folders_for(use).temporary_folders.destroy(use, "copy", id)
+        await self._folders_for(use.workspace).temporary_folders.destroy(use, "copy", id)
 
     async def derive_scratch(self, use: EnvUse, id: str) -> str:
-        return await self._folders_for(use).temporary_folders.derive(use, "scratch", id)
+        return await self._folders_for(use.workspace).temporary_folders.derive(use, "scratch", id)
 
     async def destroy_scratch(self, use: EnvUse, id: str) -> None:
-        await self._folders_for(use).temporary_folders.destroy(use, "scratch", id)
+        await self._folders_for(use.workspace).temporary_folders.destroy(use, "scratch", id)
 
     async def aclose(self, *, finished: bool) -> None:
         async with AsyncExitStack() as closing:
@@ -130,32 +130,33 @@ class WorktreeExtension(EnvExtension):
                 closing.push_async_callback(temporary_folders.aclose, finished=finished)
 
     async def settle(self, local: Workspace) -> None:
-        derived = Worktrees(self.services, local, "derived")
-        await TemporaryFolders(local.machine, derived).aclose(finished=True)
+        derived, temporary_folders = self._folders_for(local)
+        await temporary_folders.aclose(finished=True)
         await derived.aclose()
-        await Worktrees(self.services, local, "role").aclose()
+        await Worktrees(self.services, local, WorktreeRegistry(self.services, "role", "")).aclose()
         for place in remote_worktrees(self.services.pins):
             self.services.notify(
                 f"any work in {place} is kept there, since hmz does not connect to remove a record",
                 "summary",
             )
 
-    def _folders_for(self, use: EnvUse) -> _MachineFolders:
-        machine = use.workspace.machine
-        if machine not in self._machines:
-            beside = self._on_this_disk if use.workspace.is_local else None
-            other_worktrees, other_folders = beside or (None, None)
-            worktrees = Worktrees(self.services, use.workspace, "derived", other_worktrees)
-            self._machines[machine] = _MachineFolders(
-                worktrees, TemporaryFolders(machine, worktrees, other_folders)
+    def _folders_for(self, workspace: Workspace) -> _MachineFolders:
+        machine, place = workspace.machine, place_of(workspace)
+        if place not in self._places:
+            self._places[place] = (
+                WorktreeRegistry(self.services, "derived", place),
+                FolderRegistry(),
             )
-            if use.workspace.is_local:
-                self._on_this_disk = self._machines[machine]
+        if machine not in self._machines:
+            worktree_registry, folder_registry = self._places[place]
+            worktrees = Worktrees(self.services, workspace, worktree_registry)
+            folders = TemporaryFolders(machine, worktrees, folder_registry)
+            self._machines[machine] = _MachineFolders(worktrees, folders)
         return self._machines[machine]
 
     @asynccontextmanager
     async def _repository(self, use: EnvUse) -> AsyncIterator[Repository]:
-        workspace, worktrees = use.workspace, self._folders_for(use).worktrees
+        workspace, worktrees = use.workspace, self._folders_for(use.workspace).worktrees
         git = Git(workspace.machine, workspace.workdir, EnvError)
         checkout = await git.checkout()
         async with self._locks[checkout.top]:

@@ -129,6 +129,24 @@ class Git:
         top, subfolder, shared = found.split("\n")
         return Checkout(top, subfolder, posixpath.normpath(posixpath.join(top, subfolder, shared)))
 
+    async def worktrees(self) -> dict[str, str]:
+        """Return the folder of each of the repository's worktrees, with its branch's ref or ""."""
+        worktrees = {}
+        for entry in (await self("worktree", "list", "--porcelain")).split("\n\n"):
+            fields = dict(line.partition(" ")[::2] for line in entry.split("\n"))
+            if "worktree" in fields:
+                worktrees[fields["worktree"]] = fields.get("branch", "")
+        return worktrees
+
+    async def ignored(self, *arguments: str) -> list[str]:
+        return await self.entries(
+            "ls-files", "--others", "--ignored", "--exclude-standard", *arguments
+        )
+
+    async def git_folder(self) -> str:
+        """Return this checkout's own git folder, which a linked worktree shares with no other."""
+        return await self("rev-parse", "--absolute-git-dir")
+
     async def commit_of(self, ref: str) -> str | None:
         if ref.startswith(("-", "^")) or not ref.isprintable():
             return None

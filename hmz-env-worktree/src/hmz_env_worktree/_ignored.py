@@ -69,7 +69,7 @@ async def _matching_old_rules(
     await old(
         "checkout-index", f"--prefix={rules}/", "-z", "--stdin", input="\0".join([*rule_files, ""])
     )
-    places = {"GIT_DIR": await staged("rev-parse", "--absolute-git-dir"), "GIT_WORK_TREE": rules}
+    places = {"GIT_DIR": await staged.git_folder(), "GIT_WORK_TREE": rules}
     with_old_rules = replace(staged, folder=rules, variables={**staged.variables, **places})
     return await with_old_rules.entries(*_MATCHING_RULES)
 

@@ -6,6 +6,7 @@ from hmz.flows import EnvUnavailable, WorktreeError
 from hmz.plugins import EnvKind, EnvRequest, Services, Workspace
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._paths import absolute, safe_name
+from hmz_env_worktree._registry import WorktreeRegistry, place_of
 from hmz_env_worktree._worktrees import Worktrees
 
 
@@ -28,7 +29,9 @@ class WorktreeKind(EnvKind):
         if (await local.machine.run(["test", "-d", source], cwd="/")).status:
             branch = f", and {start + workdir!r} is not a branch" if start else ""
             raise EnvUnavailable(f"{request.role}: the workdir {source} is not a folder{branch}")
-        self._worktrees = self._worktrees or Worktrees(self.services, local, "role")
+        if self._worktrees is None:
+            registry = WorktreeRegistry(self.services, "role", place_of(local))
+            self._worktrees = Worktrees(self.services, local, registry)
         name = safe_name(request.role)
         workspace = await self._worktrees.open(
             replace(local, workdir=source),

@@ -61,7 +61,7 @@ async def _main_clone(outer: Git, inner: Git) -> Git | None:
 
     Each worktree has its own submodule clones, which are deleted with it.
     """
-    own, nested = [await git("rev-parse", "--absolute-git-dir") for git in (outer, inner)]
+    own, nested = [await git.git_folder() for git in (outer, inner)]
     if not nested.startswith(f"{own}/modules/"):
         return None
     return outer.in_repository((await outer.checkout()).repository + nested.removeprefix(own))

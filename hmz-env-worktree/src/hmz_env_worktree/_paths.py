@@ -10,6 +10,8 @@ from hmz.plugins import Machine, Services, Workspace
 
 _PLAIN_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
 _MAX_NAMES = 8
+# Some tools make their folders read-only.
+_REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@" 2>/dev/null; rm -rf "$@"; }'
 
 
 def digest(*parts: object) -> str:
@@ -72,6 +74,10 @@ async def real_path(machine: Machine, folder: str) -> str:
         return folder
     done = await machine.run(["sh", "-c", 'cd "$1" && pwd -P', "sh", folder], cwd="/")
     return os.fsdecode(done.stdout).removesuffix("\n") or folder
+
+
+async def remove_folders(machine: Machine, *folders: str, error_type: type[EnvError]) -> None:
+    await shell(machine, _REMOVE, *folders, action=f"remove {folders[0]}", error_type=error_type)
 
 
 async def remove_if_empty(machine: Machine, folder: str) -> None:

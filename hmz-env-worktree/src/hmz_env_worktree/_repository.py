@@ -113,7 +113,7 @@ class Repository:
 
     async def _return_to_branch(self) -> None:
         git = self.git
-        own = await git("rev-parse", "--absolute-git-dir")
+        own = await git.git_folder()
         script = 'test -d "$1/rebase-merge" || test -d "$1/rebase-apply"'
         if not (await git.machine.run(["sh", "-c", script, "sh", own], cwd="/")).status:
             raise MergeConflict(
@@ -143,7 +143,7 @@ class Repository:
         return []
 
     async def _merge_head_file(self) -> str:
-        return await self.git("rev-parse", "--absolute-git-dir") + "/MERGE_HEAD"
+        return await self.git.git_folder() + "/MERGE_HEAD"
 
     async def _unmerged(self) -> list[str]:
         entries = await self.git.entries("ls-files", "--unmerged")

@@ -99,7 +99,7 @@ class SetUp:
                     "name ignored files inside it, by a relative path"
                 )
             globs = (f":(glob){glob}", f":(glob){glob}/**")
-            found = await _ignored(source.with_pathspec_magic(), "--", *globs)
+            found = await source.with_pathspec_magic().ignored("--", *globs)
             # git lists a nested repository, which may be a worktree, as a folder.
             files = [path for path in found if not path.endswith("/")]
             if not files:
@@ -127,8 +127,7 @@ class SetUp:
 
     async def _activate(self, target: Target) -> Activation:
         git = self._git.at(target.folder)
-        listed = (await git("worktree", "list", "--porcelain")).splitlines()
-        others = [line.removeprefix("worktree ") for line in listed if line.startswith("worktree ")]
+        others = await git.worktrees()
         project = posixpath.join(target.folder, await self._project(target))
         return await self._helper.activate(
             target.source,
@@ -151,8 +150,8 @@ class SetUp:
 
     async def _lacking(self, target: Target) -> list[str]:
         """Return the ignored files and folders that the source has and the worktree does not."""
-        theirs = await _ignored(self._git.at(target.checkout.top), "--directory")
-        own = theirs and await _ignored(self._git.at(target.folder), "--directory")
+        theirs = await self._git.at(target.checkout.top).ignored("--directory")
+        own = theirs and await self._git.at(target.folder).ignored("--directory")
         return sorted(set(theirs).difference(own))
 
     def _warn_of_dependencies(self, target: Target, lacking: list[str]) -> None:
@@ -166,7 +165,3 @@ class SetUp:
         if text not in self._warned:
             self._warned.add(text)
             self._services.notify(text, "warning")
-
-
-async def _ignored(git: Git, *arguments: str) -> list[str]:
-    return await git.entries("ls-files", "--others", "--ignored", "--exclude-standard", *arguments)

@@ -1,7 +1,5 @@
 """Snapshots of a workdir. Each is a commit on top of HEAD, under a ref that is not a branch."""
 
-from dataclasses import replace
-
 from hmz.flows import RewindError
 from hmz.plugins import Services, Workspace
 from hmz_env_worktree._git import Checkout, Git
@@ -75,7 +73,7 @@ class Snapshots:
         return commit
 
     async def _refuse_if_ignored(self, checkout: Checkout) -> None:
-        git = replace(self._git, variables={"GIT_LITERAL_PATHSPECS": "0"})
+        git = self._git.with_pathspec_magic()
         folder = f"./{checkout.subfolder.rstrip('/')}"
         if checkout.subfolder and await git.at(checkout.top).try_run("check-ignore", folder):
             raise RewindError(

@@ -4,21 +4,28 @@ import asyncio
 import logging
 import posixpath
 from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal, TypeAlias
 
 from hmz.flows import ScratchError, TempCloneBusy
 from hmz.plugins import EnvUse, Machine, run_shielded
 from hmz_env_worktree._git import Git
-from hmz_env_worktree._paths import digest, has_files, real_path, remove_if_empty, safe_name, shell
+from hmz_env_worktree._paths import (
+    digest,
+    has_files,
+    real_path,
+    remove_folders,
+    remove_if_empty,
+    safe_name,
+    shell,
+)
 from hmz_env_worktree._worktrees import Worktrees
 
 log = logging.getLogger("hmz.env.worktree")
 
 Kind: TypeAlias = Literal["copy", "scratch"]
 
-# Some tools make their folders read-only.
-_REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@" 2>/dev/null; rm -rf "$@"; }'
 # Copy $1 to $2, and drop the original's worktree list, lock and path from the copy. Print each
 # `.git` that is a pointer to a repository elsewhere (a file or symlink).
 _COPY = """
@@ -31,33 +38,33 @@ find . -name .git -prune ! -type d -print0
 """
 
 
+@dataclass
+class FolderRegistry:
+    """The temporary folders at one place. All the machines of that place share one."""
+
+    owners: dict[str, str | None] = field(default_factory=dict)
+    """Maps each folder handed out to the call that uses it, or None once that has ended."""
+    kept: set[str] = field(default_factory=set)
+    locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+
+
 class TemporaryFolders:
-    """One run's temporary folders on one machine. Each id names one folder per workdir.
+    """Makes and removes the folders in `registry`. Each id names one folder per workdir."""
 
-    They are shared with `beside`, the folders of another machine on the same disk.
-    """
-
-    def __init__(
-        self, machine: Machine, worktrees: Worktrees, beside: "TemporaryFolders | None" = None
-    ) -> None:
+    def __init__(self, machine: Machine, worktrees: Worktrees, registry: FolderRegistry) -> None:
         self._machine = machine
         self._worktrees = worktrees
+        self._registry = registry
         self._root = f"{worktrees.store}/temporary"
-        self._owners: dict[str, str | None] = {}
-        """Maps each folder handed out to the call that uses it, or None once that has ended."""
-        self._kept: set[str] = set()
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        if beside:
-            self._owners, self._kept, self._locks = beside._owners, beside._kept, beside._locks
 
     async def derive(self, use: EnvUse, kind: Kind, id: str) -> str:
         folder = self._folder(use, kind, id)
-        async with self._locks[folder]:
-            owner = self._owners.get(folder)
+        async with self._registry.locks[folder]:
+            owner = self._registry.owners.get(folder)
             if kind == "copy" and owner not in (None, use.call):
                 raise TempCloneBusy(f"another call is using the copy {id!r}: use a different id")
             is_kept = use.can_resume and await has_files(self._machine, folder)
-            if folder not in self._owners and not is_kept:
+            if folder not in self._registry.owners and not is_kept:
                 await self._remove(folder)
                 if kind == "copy":
                     await self._copy(use.workspace.workdir, folder)
@@ -65,13 +72,13 @@ class TemporaryFolders:
                     await self._shell('mkdir -p "$1"', folder, action=f"make {folder}")
                 log.debug("created the %s folder %s", kind, folder)
             if owner is None:
-                self._owners[folder] = use.call
+                self._registry.owners[folder] = use.call
                 use.at_call_end(lambda: self._release(use, folder))
         return folder
 
     async def destroy(self, use: EnvUse, kind: Kind, id: str) -> None:
         folder = self._folder(use, kind, id)
-        async with self._locks[folder]:
+        async with self._registry.locks[folder]:
             await run_shielded(self._remove(folder))
 
     async def aclose(self, *, finished: bool) -> None:
@@ -85,9 +92,9 @@ class TemporaryFolders:
         return f"{self._root}/{kind}-{digest(use.workspace.workdir)}-{safe_name(str(id))}"
 
     async def _release(self, use: EnvUse, folder: str) -> None:
-        async with self._locks[folder]:
-            if self._owners.get(folder) == use.call:
-                self._owners[folder] = None
+        async with self._registry.locks[folder]:
+            if self._registry.owners.get(folder) == use.call:
+                self._registry.owners[folder] = None
                 if not use.can_resume:
                     await self._remove(folder)
 
@@ -124,12 +131,12 @@ class TemporaryFolders:
 
     async def _remove(self, folder: str) -> None:
         # Keep the folder if it contains a kept worktree, or the repository with its commits.
-        if folder in self._kept or await self._worktrees.finalize(within=folder):
-            self._kept.add(folder)
+        if folder in self._registry.kept or await self._worktrees.finalize(within=folder):
+            self._registry.kept.add(folder)
             log.debug("keeping %s: a worktree with work depends on it", folder)
         else:
-            await self._shell(_REMOVE, folder, f"{folder}~", action=f"remove {folder}")
-            self._owners.pop(folder, None)
+            await remove_folders(self._machine, folder, f"{folder}~", error_type=ScratchError)
+            self._registry.owners.pop(folder, None)
 
     async def _shell(self, script: str, *arguments: str, action: str) -> str:
         return await shell(

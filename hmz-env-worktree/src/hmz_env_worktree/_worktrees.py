@@ -1,12 +1,9 @@
 """Creates worktrees, finds them again on resume, and keeps those that contain work."""
 
-import asyncio
-import json
 import logging
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
-from itertools import count
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -16,13 +13,19 @@ from hmz_env_worktree import _branches as branches
 from hmz_env_worktree._baseline import Baseline
 from hmz_env_worktree._checkout import check_out, was_never_checked_out
 from hmz_env_worktree._contents import Contents
-from hmz_env_worktree._diffstat import diffstat_of
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._helper import Helper
-from hmz_env_worktree._nested import save_nested
-from hmz_env_worktree._paths import has_files, parents, real_path, remove_if_empty, run_store, shell
-from hmz_env_worktree._pins import Worktree
+from hmz_env_worktree._paths import (
+    has_files,
+    parents,
+    real_path,
+    remove_folders,
+    remove_if_empty,
+    run_store,
+)
+from hmz_env_worktree._registry import Worktree, WorktreeRegistry
 from hmz_env_worktree._repository import Repository
+from hmz_env_worktree._saving import abandoned_refs, save_work
 from hmz_env_worktree._setup import SetUp, Target
 from hmz_env_worktree._start import StartingCommits
 
@@ -40,31 +43,11 @@ class Options(NamedTuple):
 _PLAIN = Options()
 
 
-@dataclass
-class _State:
-    """What is known of the worktrees on one disk."""
-
-    open_worktrees: dict[str, Worktree]
-    openers: dict[str, "Worktrees"] = field(default_factory=dict)
-    handed_out: set[str] = field(default_factory=set)
-    removed: set[str] = field(default_factory=set)
-    # git fails if it finds a worktree that another git is still creating.
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
 class Worktrees:
-    """The worktrees of one `owner` on one machine, including those from before a resume.
-
-    Containers share this machine's disk. Pass the worktrees of another machine on the same disk
-    as `beside`, or each would take the other's for leftovers.
-    """
+    """Opens and closes the worktrees in `registry`, through the machine of `workspace`."""
 
     def __init__(
-        self,
-        services: Services,
-        workspace: Workspace,
-        owner: str,
-        beside: "Worktrees | None" = None,
+        self, services: Services, workspace: Workspace, registry: WorktreeRegistry
     ) -> None:
         self.store = run_store(services, workspace)
         self.helper = Helper(services, workspace)
@@ -73,21 +56,9 @@ class Worktrees:
         self._is_container = workspace.is_local and workspace.is_isolated
         self._git = Git(workspace.machine, "/", WorktreeError)
         self._setup = SetUp(services, workspace, self.helper)
-        place = "@".join(filter(None, (workspace.backend, workspace.provider)))
-        self._place = "" if workspace.is_local else place
-        self._host = "" if workspace.is_local else f"{place}:"
-        self._pin_prefix = f"{owner} worktree {self._host}"
-        pinned = {
-            name.removeprefix(self._pin_prefix): Worktree(**json.loads(value))
-            for name, value in services.pins.items()
-            if name.startswith(f"{self._pin_prefix}/")
-        }
-        self._abandoned_refs = f"refs/hmz/left/{services.run}"
-        self._starts = StartingCommits(services, self._host)
-        self._state: _State = beside._state if beside else _State(pinned)
-        self._open_worktrees, self._openers = self._state.open_worktrees, self._state.openers
-        self._handed_out, self._removed = self._state.handed_out, self._state.removed
-        self._lock = self._state.lock
+        self._registry = registry
+        self._abandoned_refs = abandoned_refs(services.run)
+        self._starts = StartingCommits(services, registry.host)
 
     async def open(
         self, source: Workspace, start: str | None, folder: str, ref: str, options: Options = _PLAIN
@@ -96,16 +67,17 @@ class Worktrees:
 
         A new worktree starts from the revision `start`. Its work is later saved to `ref`.
         """
+        registry = self._registry
         git = self._git.at(source.workdir)
         checkout = await git.checkout()
         target = Target(source, checkout, folder)
         created, branch = None, options.branch
         try:
-            async with self._lock:
+            async with registry.lock:
                 if branch:
                     await self._check_branch(git, branch, folder)
                     start = await branches.tip_of(git, branch) or start
-                known = None if folder in self._handed_out else self._open_worktrees.get(folder)
+                known = None if folder in registry.handed_out else registry.open.get(folder)
                 if known and known.is_disposable:
                     await self._remove(known)
                 if not await has_files(self._machine, folder):
@@ -120,21 +92,21 @@ class Worktrees:
                     )
                 elif await was_never_checked_out(git.at(folder)):
                     created = known
-                worktree = self._open_worktrees[folder]
+                worktree = registry.open[folder]
                 if worktree.branch != branch:
                     raise WorktreeError(
                         f"{folder} was made for another branch: name another folder"
                     )
                 if branch and await branches.current_branch(git.at(folder)) != branch:
                     await branches.refuse_if_checked_out(git, branch)
-                self._handed_out.add(folder)
-                self._openers[folder] = self
+                registry.handed_out.add(folder)
+                registry.openers[folder] = self
             variables = await self._prepare(worktree, target, bool(created), options.merge)
             if branch:
-                async with self._lock:
+                async with registry.lock:
                     await run_shielded(self._take_branch(worktree, is_new=bool(created)))
             worktree.is_disposable = options.temporary
-            self._write_pin(worktree)
+            registry.write(worktree)
         except BaseException:
             if created:
                 await run_shielded(self._discard(created))
@@ -143,33 +115,32 @@ class Worktrees:
 
     async def remove(self, workdir: str) -> str | None:
         """Remove the worktree that `workdir` is in. Return the ref that holds its work, if any."""
-        async with self._lock:
-            folders = {*self._handed_out, *self._removed}
+        registry = self._registry
+        async with registry.lock:
+            folders = {*registry.handed_out, *registry.removed}
             around = [one for one in folders if PurePosixPath(workdir).is_relative_to(one)]
             if not around:
                 raise WorktreeError(f"{workdir} is not a worktree from this run's derive_worktree")
             folder = max(around, key=len)
-            if folder not in self._handed_out or not (worktree := self._open_worktrees.get(folder)):
+            if folder not in registry.handed_out or not (worktree := registry.open.get(folder)):
                 return None
-            for other in self._open_worktrees.values():
+            for other in registry.open.values():
                 if other is not worktree and other.depends_on([folder]):
                     raise WorktreeError(f"{folder} holds the worktree {other.folder}: remove that")
-            work = await self._openers[folder]._finalize(worktree, force=True)
-            del self._open_worktrees[folder], self._services.pins[self._pin_prefix + folder]
-            forget_work(self._services, folder, self._place)
-            self._handed_out.remove(folder)
-            self._removed.add(folder)
+            work = await registry.openers[folder]._finalize(worktree, force=True)
+            registry.mark_removed(folder)
+            forget_work(self._services, folder, registry.place)
         return work.branch or None if work else None
 
     def repository(self, top: Git, workdir: str, subfolder: str) -> Repository:
         """Return the checkout at `top`, whose `subfolder` is `workdir`."""
         path = PurePosixPath(workdir)
         folder = [path, *path.parents][: subfolder.count("/") + 1][-1]
-        for own in self._handed_out:
+        for own in self._registry.handed_out:
             if path.is_relative_to(own) and not folder.is_relative_to(own):
                 # Without its `.git`, git has found a repository above it.
                 raise WorktreeError(f"{own} is no longer a worktree of its repository")
-        if worktree := self._open_worktrees.get(str(folder)):
+        if worktree := self._registry.open.get(str(folder)):
             return Repository(top, self._abandoned_refs, worktree.branch, worktree.base)
         return Repository(top, self._abandoned_refs)
 
@@ -178,31 +149,32 @@ class Worktrees:
 
         Returns True if any was kept.
         """
+        registry = self._registry
         any_kept = False
-        async with self._lock:
-            if not self._open_worktrees:
+        async with registry.lock:
+            if not registry.open:
                 return False
             # Match the resolved path too: a home folder is often behind a symlink.
             paths = {within, await real_path(self._machine, within)}
             # Deepest first, or a nested worktree would look like work in the outer one.
-            for worktree in sorted(self._open_worktrees.values(), key=lambda one: -one.depth):
+            for worktree in sorted(registry.open.values(), key=lambda one: -one.depth):
                 if worktree.depends_on(paths):
-                    opener = self._openers.get(worktree.folder, self)
+                    opener = registry.openers.get(worktree.folder, self)
                     if await opener._is_unmounted(worktree.repository):
                         any_kept = True
                         continue
-                    del self._open_worktrees[worktree.folder]
+                    del registry.open[worktree.folder]
                     try:
                         work = await opener._finalize(worktree)
                     except EnvError as error:
                         note = f"which hmz could not save or remove: {error}"
-                        work = KeptWork(folder=worktree.folder, host=self._place, note=note)
+                        work = KeptWork(folder=worktree.folder, host=registry.place, note=note)
                     log.debug("finalized the worktree %s: %s", worktree.folder, work or "removed")
                     if work:
                         any_kept = True
                         keep_work(self._services, work)
                     else:
-                        forget_work(self._services, worktree.folder, self._place)
+                        forget_work(self._services, worktree.folder, registry.place)
         return any_kept
 
     async def aclose(self) -> None:
@@ -219,7 +191,7 @@ class Worktrees:
 
     async def _check_branch(self, git: Git, branch: str, folder: str) -> None:
         await branches.check_name(git, branch)
-        if folder in self._handed_out:
+        if folder in self._registry.handed_out:
             raise WorktreeError(
                 f"the branch {branch!r} cannot be checked out in {folder}, which this run is "
                 "using: use that worktree, or remove it first"
@@ -240,14 +212,14 @@ class Worktrees:
     async def _release_branch(self, worktree: Worktree, git: Git) -> None:
         if current := await branches.current_branch(git):
             worktree.is_released = current == worktree.branch
-            self._write_pin(worktree)
+            self._registry.write(worktree)
             await branches.detach(git)
 
     async def _add(self, worktree: Worktree) -> None:
         git = self._git.in_repository(worktree.repository)
-        self._open_worktrees[worktree.folder] = worktree
+        self._registry.open[worktree.folder] = worktree
         worktree.is_removed, worktree.is_disposable = False, self._is_in_store(worktree)
-        self._write_pin(worktree)
+        self._registry.write(worktree)
         start = await git.commit_of(worktree.saved) if worktree.saved else None
         # Use --force, because a worktree that was deleted by hand is still registered.
         options = ("--detach", "--force", "--no-checkout")
@@ -263,11 +235,11 @@ class Worktrees:
         self, worktree: Worktree, target: Target, is_new: bool, merge: str
     ) -> dict[str, str]:
         """Finish whatever the worktree still needs, and return its variables."""
-        git = self._git.at(worktree.folder)
+        git, host = self._git.at(worktree.folder), self._registry.host
         if is_new:
             for path in await check_out(git, git.at(target.checkout.top)):
                 self._services.notify(
-                    f"the submodule {self._host}{path} is empty in the worktree, because it lacks "
+                    f"the submodule {host}{path} is empty in the worktree, because it lacks "
                     "the commit that the worktree needs: run `git fetch` in it",
                     "warning",
                 )
@@ -279,7 +251,7 @@ class Worktrees:
         has_work = has_work and (await Contents.of(git, worktree.base)).has_work
         if has_work:
             self._services.notify(
-                f"continuing in {self._host}{worktree.folder}, which holds this run's earlier work"
+                f"continuing in {host}{worktree.folder}, which holds this run's earlier work"
             )
         if is_new or await Baseline.load(git) is None:
             await self._setup.install(target)
@@ -299,28 +271,25 @@ class Worktrees:
 
     async def _discard(self, worktree: Worktree) -> None:
         """Remove a worktree that was never handed out. If that fails, `finalize` reports it."""
-        async with self._lock:
-            self._handed_out.discard(worktree.folder)
+        async with self._registry.lock:
+            self._registry.handed_out.discard(worktree.folder)
             with suppress(EnvError):
                 await self._remove(worktree)
-                self._open_worktrees.pop(worktree.folder, None)
+                self._registry.open.pop(worktree.folder, None)
 
     async def _remove(self, worktree: Worktree) -> None:
         # Use --force, because git takes submodules and what the set-up made for work.
         git = self._git.in_repository(worktree.repository)
         if self._is_in_store(worktree):
             worktree.is_disposable = True
-            self._write_pin(worktree)
+            self._registry.write(worktree)
             # git refuses to remove one that it was killed while making or removing.
-            folder, action = worktree.folder, f"remove {worktree.folder}"
-            await shell(
-                self._machine, 'rm -rf "$1"', folder, action=action, error_type=WorktreeError
-            )
-            await git.try_run("worktree", "remove", "--force", "--force", folder)
+            await remove_folders(self._machine, worktree.folder, error_type=WorktreeError)
+            await git.try_run("worktree", "remove", "--force", "--force", worktree.folder)
         else:
             await git("worktree", "remove", "--force", worktree.folder)
         worktree.is_removed, worktree.is_disposable = True, False
-        self._write_pin(worktree)
+        self._registry.write(worktree)
 
     def _is_in_store(self, worktree: Worktree) -> bool:
         return PurePosixPath(worktree.folder).parent == PurePosixPath(self.store)
@@ -351,67 +320,9 @@ class Worktrees:
         if not contents.has_work or await was_never_checked_out(git):
             await self._remove(worktree)
             return None
-        head, visited, tree, nested, _ = contents
-        tip = head
-        if tree is not None:
-            tip = await git.commit(tree, head, f"Keep the uncommitted work of {self._services.run}")
-        left = await self._save_abandoned_commits(git, visited, tip, worktree.base)
-        unsaved = [
-            one.path
-            for one in nested
-            if not await save_nested(git, one, worktree.base, self._abandoned_refs)
-        ]
-        notes, branch, diffstat = [], "", ""
-        if unsaved:
-            notes.append(f"the work in {', '.join(unsaved)} is only there, and will not be merged")
-        if tip != worktree.base:
-            if worktree.branch and tip == await branches.tip_of(git, worktree.branch):
-                branch = worktree.branch
-            else:
-                branch = (await self._save(worktree, git, tip, head)).removeprefix("refs/heads/")
-            diffstat = await diffstat_of(git, worktree.base, tip)
-        elif left:
-            notes.append(
-                f"with nothing to merge; commits no longer on its HEAD are saved as: {left}"
-            )
-        elif not unsaved:
-            notes.append("with nothing to merge: only ignored files, submodules or undone changes")
+        work, unsaved = await save_work(git, worktree, contents, self._registry, self._services.run)
         if force and unsaved:
             raise WorktreeError(f"{folder} is kept: no ref holds the work in {', '.join(unsaved)}")
         if force:
             await self._remove(worktree)
-        return KeptWork(
-            folder=folder, host=self._place, branch=branch, diffstat=diffstat, note="; ".join(notes)
-        )
-
-    async def _save_abandoned_commits(self, git: Git, visited: set[str], *held: str) -> str:
-        """Create refs for commits that only the reflog holds, since it goes with the worktree."""
-        elsewhere = ("--not", *held, "--branches", "--tags", "--remotes")
-        listed = await git("rev-list", "--parents", *visited, *elsewhere)
-        lines = [line.split() for line in listed.splitlines()]
-        parents = {parent for line in lines for parent in line[1:]}
-        tips = [line[0] for line in lines if line[0] not in parents]
-        refs = {f"{self._abandoned_refs}/{tip[:12]}": tip for tip in tips}
-        for ref, tip in refs.items():
-            await git("update-ref", ref, tip)
-        return " ".join(refs)
-
-    async def _save(self, worktree: Worktree, git: Git, tip: str, head: str) -> str:
-        """Save `tip` to a ref and return its name. Never move a ref: the user may rely on it."""
-        # git cannot have both a branch `hmz` and branches under `hmz/`.
-        if await git.commit_of("refs/heads/hmz"):
-            worktree.ref = worktree.ref.replace("refs/heads/hmz/", "refs/heads/hmz-")
-        ref, numbers = worktree.ref, count(2)
-        while taken := await git.commit_of(ref):
-            is_same = await git.try_run("diff-tree", "--quiet", taken, tip) is not None
-            if is_same and await git.is_ancestor(head, taken):
-                break
-            ref = f"{worktree.ref}-{next(numbers)}"
-        else:
-            await git("update-ref", ref, tip, "")
-        worktree.saved = taken or tip
-        self._write_pin(worktree)
-        return ref
-
-    def _write_pin(self, worktree: Worktree) -> None:
-        self._services.pins[self._pin_prefix + worktree.folder] = json.dumps(asdict(worktree))
+        return work

@@ -21,7 +21,7 @@ from hmz_env_worktree._diffstat import diffstat_of
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._paths import shorten
 from hmz_env_worktree._work.inspection import Inspection, inspect
-from hmz_env_worktree._work.listing import Work, checked_out_branches, find_work
+from hmz_env_worktree._work.listing import Work, find_work
 from hmz_env_worktree._work.losses import ignored_in_the_way, ignored_results, save_submodules
 
 _T = TypeVar("_T")
@@ -185,7 +185,7 @@ def _finished(chosen: Work) -> Work:
 async def _remove(git: Git, chosen: Work) -> None:
     if chosen.folder and Path(git.folder).is_relative_to(chosen.folder):
         raise InputError(f"you are in {chosen.folder}: cd to your checkout first")
-    for folder, ref in (await checked_out_branches(git)).items():
+    for folder, ref in (await git.worktrees()).items():
         if ref == chosen.ref and folder != chosen.folder:
             raise InputError(f"{chosen.branch} is checked out in {folder}: switch branch there")
     if chosen.folder:

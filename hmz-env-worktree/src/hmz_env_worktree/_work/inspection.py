@@ -38,7 +38,7 @@ async def _with_worktree(git: Git, work: Work, saved: str | None) -> tuple[str, 
     head = await git("rev-parse", "HEAD")
     contents = await Contents.of(git, work.base or head)
     tip = head
-    if saved and await _is_ancestor(git, head, saved):
+    if saved and await git.is_ancestor(head, saved):
         is_as_saved = contents.tree == await git("rev-parse", f"{saved}^{{tree}}")
         tip = saved if contents.tree is None or is_as_saved else await _commit(git, contents, saved)
     elif contents.tree:
@@ -61,9 +61,5 @@ async def _is_held(git: Git, tip: str, work: Work, kept: Collection[Work]) -> bo
     others = {one.ref for one in kept if one is work or one.branch != work.gathered_on}
     is_checked_out = await git.try_run("symbolic-ref", "HEAD") == work.ref
     return bool(set(listed.splitlines()) - others) or (
-        not is_checked_out and await _is_ancestor(git, tip, "HEAD")
+        not is_checked_out and await git.is_ancestor(tip, "HEAD")
     )
-
-
-async def _is_ancestor(git: Git, commit: str, of: str) -> bool:
-    return await git.try_run("merge-base", "--is-ancestor", commit, of) is not None

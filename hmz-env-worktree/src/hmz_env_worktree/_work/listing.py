@@ -57,7 +57,7 @@ async def find_work(hmz: Hmz, git: Git) -> list[Work]:
     """Return what is left of the kept work, newest run first."""
     listed = await git("for-each-ref", "--format=%(refname)", "refs/heads", "refs/hmz/work")
     branches = [ref.removeprefix("refs/heads/") for ref in listed.splitlines()]
-    folders = list(await checked_out_branches(git))
+    folders = list(await git.worktrees())
     unclaimed = {*branches, *folders}
     found = []
     for run in hmz.runs:
@@ -75,16 +75,6 @@ async def find_work(hmz: Hmz, git: Git) -> list[Work]:
         elif Path(name).is_relative_to(store):
             found.append(Work(Path(name).relative_to(store).parts[0], folder=name))
     return sorted(found, key=lambda work: work.run, reverse=True)
-
-
-async def checked_out_branches(git: Git) -> dict[str, str]:
-    """Return each worktree of the repository, with the ref that it has checked out, if any."""
-    worktrees = {}
-    for entry in (await git("worktree", "list", "--porcelain")).split("\n\n"):
-        fields = dict(line.partition(" ")[::2] for line in entry.splitlines())
-        if "worktree" in fields:
-            worktrees[fields["worktree"]] = fields.get("branch", "")
-    return worktrees
 
 
 def _has_passed(status: object) -> bool | None:

@@ -1,4 +1,4 @@
-"""What git would destroy without a word when kept work is merged or removed."""
+"""What git would destroy without a warning when kept work is merged or removed."""
 
 import re
 
@@ -7,6 +7,7 @@ from hmz_env_worktree._contents import Contents
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._nested import save_nested
 from hmz_env_worktree._paths import parents
+from hmz_env_worktree._saving import abandoned_refs
 from hmz_env_worktree._work.listing import Work
 
 # Ignored paths that an install, a build or a test run would make again.
@@ -26,7 +27,7 @@ async def ignored_in_the_way(git: Git, tip: str) -> list[str]:
         await git.entries("diff-tree", "-r", "--name-only", "--diff-filter=d", start, tip)
     )
     needed = written | {folder for path in written for folder in parents(path)}
-    ignored = await git.entries("ls-files", "--others", "--ignored", "--exclude-standard")
+    ignored = await git.ignored()
     return [path for path in ignored if path in needed or not written.isdisjoint(parents(path))]
 
 
@@ -40,4 +41,4 @@ async def save_submodules(worktree: Git, work: Work) -> None:
     """Fetch new commits out of the worktree's clones of its submodules, which go with it."""
     base = work.base or await worktree("rev-parse", "HEAD")
     for nested in (await Contents.of(worktree, base)).nested:
-        await save_nested(worktree, nested, base, f"refs/hmz/left/{work.run}")
+        await save_nested(worktree, nested, base, abandoned_refs(work.run))
