@@ -83,7 +83,9 @@ class Engine:
         notify(f"pulling {image}")
         pending, latest, next_notice = "", "", 0.0
         command = [self.program, "pull", image]
-        async with await anyio.open_process(command, stderr=subprocess.STDOUT, **_apart()) as pull:
+        async with await anyio.open_process(
+            command, stderr=subprocess.STDOUT, **_client_options()
+        ) as pull:
             assert pull.stdout is not None
             try:
                 async for text in TextReceiveStream(pull.stdout, errors="replace"):
@@ -139,8 +141,8 @@ def _is_rootless_docker(info: dict[str, Any]) -> bool:
     return False
 
 
-def _apart() -> dict[str, Any]:
-    """Return the options that keep a client from Ctrl-C, and from the end of the run.
+def _client_options() -> dict[str, Any]:
+    """Return the options that shield a client from Ctrl-C and from the orphan killer.
 
     Rootless Podman starts a process that all the user's containers share, which must survive.
     """
@@ -151,7 +153,7 @@ def _apart() -> dict[str, Any]:
 async def _run(*command: str) -> tuple[int, str, str]:
     with anyio.move_on_after(_COMMAND_SECONDS):
         try:
-            done = await anyio.run_process(command, check=False, **_apart())
+            done = await anyio.run_process(command, check=False, **_client_options())
         except OSError as error:
             return 1, "", str(error)
         stdout, stderr = (one.decode(errors="replace") for one in (done.stdout, done.stderr))

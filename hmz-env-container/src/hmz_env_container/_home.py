@@ -48,7 +48,7 @@ class Home:
         self._home = self._mount("home", HOME)
 
     def add_logins(self, clis: Iterable[RunCli]) -> None:
-        """Copy in what each CLI declares, and keep its credentials in step from now on."""
+        """Copy in what each CLI declares, and sync its credentials from now on."""
         warn = partial(self._services.notify, level="warning")
         folders = [(one, *self._locate(one, cli)) for cli in clis for one in cli.login.folders]
         for declared, _, root, within in folders:
@@ -65,7 +65,7 @@ class Home:
                 copy = SharedFile(root, within / file.relative_to(source))
                 self._credentials[copy] = Credentials(file, copy, warn)
         if self._credentials:
-            self._syncing = self._services.spawn(self._keep_in_step())
+            self._syncing = self._services.spawn(self._sync_forever())
 
     async def add_git_settings(self, local: Workspace, workdir: str) -> None:
         """Copy in the user's name and ignore list, so that commits are as they would be here."""
@@ -123,7 +123,7 @@ class Home:
         self.mounts.append(Mount(str(folder), target, is_writable=True))
         return folder
 
-    async def _keep_in_step(self) -> None:
+    async def _sync_forever(self) -> None:
         while True:
             await asyncio.sleep(_SYNC_SECONDS)
             for credentials in self._credentials.values():

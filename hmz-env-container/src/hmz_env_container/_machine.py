@@ -1,4 +1,8 @@
-"""`ContainerMachine`: a container whose first process is hmz's supervisor."""
+"""`ContainerMachine`: a container whose first process is hmz's supervisor.
+
+The supervisor exits when its stdin closes or hmz falls silent, which ends the container. If hmz
+dies, a guard process also removes the container by name.
+"""
 
 import asyncio
 import os

@@ -108,9 +108,7 @@ class Connection(asyncio.SubprocessProtocol):
         return _unwrap_reply(*answer)
 
     def loss_error(self) -> EnvError:
-        return self._explain_loss(
-            strip_control_codes(self._stderr_tail.decode(errors="replace")).strip()
-        )
+        return self._explain_loss(self._stderr())
 
     async def aclose(self) -> None:
         self._disconnect()
@@ -163,14 +161,16 @@ class Connection(asyncio.SubprocessProtocol):
                 self._stdin.close()
             self._timer = self._loop.call_later(_CLOSE_TIMEOUT_SECONDS, self._finish)
 
+    def _stderr(self) -> str:
+        return strip_control_codes(self._stderr_tail.decode(errors="replace")).strip()
+
     def _abort(self, reason: str) -> None:
         self._stderr_tail += f"\n{reason}".encode()
         self._finish()
 
     def _finish(self) -> None:
         if not self._closed.is_set():
-            stderr = strip_control_codes(self._stderr_tail.decode(errors="replace")).strip()
-            log.debug("the connection to %s has closed; stderr: %r", self._name, stderr)
+            log.debug("the connection to %s has closed; stderr: %r", self._name, self._stderr())
         self.is_closing = True
         if self._timer is not None:
             self._timer.cancel()

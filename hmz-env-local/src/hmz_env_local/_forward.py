@@ -1,4 +1,8 @@
-"""The hmz side of a forwarded socket or port, and its connections."""
+"""The hmz side of a forwarded socket or port, and its connections.
+
+The supervisor listens, and passes each connection over its own pipes, so a role's tools need no
+open port, over ssh and on Slurm too. A forward ends with the connection to the machine.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Self

@@ -67,7 +67,7 @@ class PromptApp(App[None], inherit_bindings=False):
         self.composer = Composer(self.commands.suggest, lambda: self.controller.state.history)
         self.panel: Panel[Any] | None = None
         self.run_stdout: TextIO | None = None
-        """Once the run has been left going: the `sys.stdout` that turns its prints into events."""
+        """Once the run has been detached: the `sys.stdout` that turns its prints into events."""
         self._first_watched = watch
         self._footer = Static(id="footer")
         self._job_lock = asyncio.Lock()
@@ -125,16 +125,16 @@ class PromptApp(App[None], inherit_bindings=False):
 
     def queue_signal(self, number: int) -> None:
         """Queue a signal for the next frame, since a signal handler must not touch the screen."""
-        # One that is sent to the process group also arrives through the shell's stand-in.
+        # One that is sent to the process group also arrives through the `ForegroundParent`.
         before, self._signalled_at = self._signalled_at, time.monotonic()
         is_repeat = self._signalled_at - before < _SAME_SIGNAL_SECONDS
         if not (is_repeat or (number == signal.SIGHUP and self._signals)):
             self._signals.append(number)
 
     async def offer_to_leave(self) -> None:
-        """Quit. If a run is at work, first ask whether to stop it or to leave it going."""
+        """Quit. If a run is working, first ask whether to stop it or to detach it."""
         running = self.controller.running
-        choice = await self.ask(QuitChoice()) if running and running.is_worth_leaving else "stop"
+        choice = await self.ask(QuitChoice()) if running and running.can_detach else "stop"
         if choice == "leave" and (running := self.controller.running):
             await running.detach()
             self.run_stdout = sys.stdout

@@ -226,7 +226,7 @@ class RunController:
     def exit_summary(self) -> str:
         """Return the summary of the last run, to print after the app has closed."""
         if self._last_run is None and (watched := self.watched) and watched.is_running:
-            return still_going(watched.summary.id)
+            return detached_message(watched.summary.id)
         if (
             self._last_run is None
             or self.view.started is None
@@ -272,7 +272,7 @@ class RunController:
         return await self._app.ask(form) if form else {}
 
 
-def still_going(run: str, ceiling: float | None = None) -> str:
+def detached_message(run: str, ceiling: float | None = None) -> str:
     until = "" if ceiling is None else f", with a ceiling of {dollars(ceiling)}"
     return f"The run goes on{until}.\nTo come back to it: hmz attach {run}"
 

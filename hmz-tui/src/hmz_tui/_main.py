@@ -1,4 +1,4 @@
-"""`hmz prompt` and `hmz attach`: check the arguments, run the app, and see to its run after."""
+"""`hmz prompt` and `hmz attach`: check the arguments, run the app, then stop or detach its run."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ import typer
 from hmz.flows import InputError
 from hmz.plugins import mark_process
 from hmz.sdk import Hmz, RunSummary
-from hmz_tui._stand_in import StandIn
+from hmz_tui._foreground import ForegroundParent
 from hmz_tui._terminal import reserved_terminal
 
 # How long a busy run's thread may hold the GIL while the UI thread waits for it.
@@ -67,11 +67,11 @@ def _require_terminal(instead: str) -> None:
 
 
 def _run_app(hmz: Hmz, agent: str | None, watch: RunSummary | None) -> NoReturn:
-    stand_in = StandIn()
+    parent = ForegroundParent()
 
     from hmz_tui._app import PromptApp
-    from hmz_tui._controller import still_going
-    from hmz_tui._left_going import go_on_detached
+    from hmz_tui._controller import detached_message
+    from hmz_tui._detaching import continue_detached
 
     mark_process()
     app = PromptApp(hmz, agent, watch)
@@ -83,16 +83,16 @@ def _run_app(hmz: Hmz, agent: str | None, watch: RunSummary | None) -> NoReturn:
         try:
             app.run()
         finally:
-            left_going = app.controller.running if app.run_stdout else None
-            has_ended = left_going is None and app.controller.shut_down()
-        if left_going:
+            detached = app.controller.running if app.run_stdout else None
+            has_ended = detached is None and app.controller.shut_down()
+        if detached:
             # Textual has just put back the stream from before the run.
             sys.stdout = app.run_stdout
-            print_to_terminal(still_going(left_going.run.id, left_going.view.ceiling))
+            print_to_terminal(detached_message(detached.run.id, detached.view.ceiling))
         elif summary := app.controller.exit_summary():
             print_to_terminal(summary)
-    if left_going:
-        go_on_detached(app.controller, left_going, stand_in)
+    if detached:
+        continue_detached(app.controller, detached, parent)
     status = app.return_code or 0
     if not has_ended:
         # The flow did not stop in time. Each machine's supervisor kills the processes it started.

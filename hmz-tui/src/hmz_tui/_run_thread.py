@@ -1,4 +1,7 @@
-"""Running a flow on its own thread and event loop, and passing its questions to the UI."""
+"""Running a flow on its own thread and event loop, and passing its questions to the UI.
+
+A flow that blocks its loop therefore does not delay typing.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
@@ -87,8 +90,8 @@ class RunThread:
         return self.is_chat and pending is not None and not pending.question.prompt
 
     @property
-    def is_worth_leaving(self) -> bool:
-        """Whether quitting should offer to leave the run going."""
+    def can_detach(self) -> bool:
+        """Whether quitting should offer to detach the run."""
         return not (self.is_idle_chat or self.is_stopping)
 
     def stop(self) -> None:

@@ -1,7 +1,7 @@
 """The state that the screen shows for one run, built from its events.
 
 The run's thread updates it on each event and the UI thread polls it, so there is no queue between
-the two that could grow.
+the two that could grow. `benchmarks/prompt_latency.py` measures key latency and memory.
 """
 
 import threading

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-def perform(request: wire.Message, data: bytes | None) -> bytes:
-    """Perform the operation that `request` names, and return the encoded reply."""
+def execute(request: wire.Message, data: bytes | None) -> bytes:
+    """Run the operation that `request` names, and return the encoded reply."""
     op, arguments, reply = request["op"], request["arguments"], {"id": request["id"]}
     try:
         result = OPERATIONS[op](**arguments) if data is None else OPERATIONS[op](data, **arguments)

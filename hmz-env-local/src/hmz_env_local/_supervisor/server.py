@@ -187,7 +187,7 @@ class _Server:
     def _run_file_op(self, message: wire.Message, data: bytes | None) -> None:
         reader, writer = os.pipe()
         try:
-            pid = fork(lambda: write_all(writer, file_ops.perform(message, data)), [writer])
+            pid = fork(lambda: write_all(writer, file_ops.execute(message, data)), [writer])
         except OSError:
             os.close(reader)
             raise

@@ -15,7 +15,7 @@ def _highlight(code: str, language: str, _attributes: str) -> str:
     return "\n".join(highlight_lines(code.removesuffix("\n").split("\n"), lexer))
 
 
-def _make_inert(state: StateCore) -> None:
+def _remove_links_and_styles(state: StateCore) -> None:
     for token in state.tokens:
         # A table's alignment is an inline style, which the content security policy forbids.
         token.attrs.pop("style", None)
@@ -38,7 +38,7 @@ def _links_as_text(tokens: Sequence[Token]) -> Iterator[Token]:
 
 
 _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True, "highlight": _highlight})
-_MARKDOWN.enable(["table", "strikethrough"]).core.ruler.push("make_inert", _make_inert)
+_MARKDOWN.enable(["table", "strikethrough"]).core.ruler.push("no_links", _remove_links_and_styles)
 
 
 def render_markdown(text: str) -> Markup:

@@ -1,4 +1,8 @@
-"""A run's transcript: one page of it, and the stream of what follows."""
+"""A run's transcript: one page of it, and the stream of what follows.
+
+Each server-sent event has its line number in the record as its id, so a new connection starts
+after the last one shown.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress

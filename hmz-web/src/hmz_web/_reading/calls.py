@@ -9,7 +9,7 @@ from hmz.sdk.display import CallTree, Node
 
 _MAX_ENDED_NODES = 300
 _MAX_TURNS_IN_ROW = 200
-_KINDS: tuple[type[events.Event], ...] = (
+TREE_KINDS: tuple[type[events.Event], ...] = (
     events.RunStarted,
     events.RunEnded,
     events.CallStarted,
@@ -84,7 +84,7 @@ class _Timeline:
 
 def read_calls(history: History, run: RunSummary) -> Calls:
     tree, timeline = CallTree(keep=_MAX_ENDED_NODES), _Timeline()
-    for _, event in history.numbered(run.id, *_KINDS):
+    for _, event in history.numbered(run.id, *TREE_KINDS):
         tree.add(event)
         timeline.add(event)
     if run.status == "crashed":

@@ -7,17 +7,10 @@ from typing import Any
 from hmz.plugins import events
 from hmz.sdk import History, RunSummary
 from hmz.sdk.display import Report, make_report
+from hmz_web._reading.calls import TREE_KINDS
 
 _KINDS: tuple[type[events.Event], ...] = (
-    events.RunStarted,
-    events.RunEnded,
-    events.CallStarted,
-    events.CallEnded,
-    events.SessionOpened,
-    events.SessionClosed,
-    events.TurnStarted,
-    events.TurnEnded,
-    events.Spent,
+    *TREE_KINDS,
     events.ArtifactSet,
     events.Unanswered,
     events.HostRefused,

@@ -1,7 +1,7 @@
 """Running the prompt in a child of the process that the shell waits for.
 
-A run lives in the prompt's process. To leave the run going, that process stays, and only its
-stand-in exits, which gives the user their shell back.
+A run lives in the prompt's process. To detach the run, that process stays, and only its
+parent exits, which gives the user their shell back.
 """
 
 import os
@@ -16,7 +16,7 @@ _RELEASE = signal.SIGUSR1
 _AWAITED = {*_FORWARDED, _RELEASE, signal.SIGCHLD}
 
 
-class StandIn:
+class ForegroundParent:
     """Forks, and returns only in the child. Create it before any thread has started."""
 
     def __init__(self) -> None:
@@ -28,17 +28,17 @@ class StandIn:
             _wait_for(child)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.close(held_open)
-        start_thread(lambda: self._die_with_it(closed_at_exit))
+        start_thread(lambda: self._die_with_parent(closed_at_exit))
 
     def release(self) -> None:
-        """Leave the terminal's session, and let the stand-in exit with status 0."""
+        """Leave the terminal's session, and let the parent exit with status 0."""
         self._is_released = True
         os.setsid()
         with suppress(ProcessLookupError):
             os.kill(self._pid, _RELEASE)
 
-    def _die_with_it(self, pipe: int) -> None:
-        """SIGKILL is the one way to end the prompt that the stand-in cannot pass on."""
+    def _die_with_parent(self, pipe: int) -> None:
+        """SIGKILL is the one way to end the prompt that the parent cannot pass on."""
         os.read(pipe, 1)
         if not self._is_released:
             os.kill(os.getpid(), signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""What the prompt's process does once its run has been left going."""
+"""What the prompt's process does once its run has been detached."""
 
 import concurrent.futures
 import os
@@ -9,19 +9,21 @@ from typing import NoReturn
 
 from hmz.plugins import strip_control_codes
 from hmz_tui._controller import RunController
+from hmz_tui._foreground import ForegroundParent
 from hmz_tui._run_thread import RunThread
-from hmz_tui._stand_in import StandIn
 
 _POLL_SECONDS = 0.25
 
 
-def go_on_detached(controller: RunController, running: RunThread, stand_in: StandIn) -> NoReturn:
-    """Let go of the terminal, and exit when the run has ended."""
+def continue_detached(
+    controller: RunController, running: RunThread, parent: ForegroundParent
+) -> NoReturn:
+    """Release the terminal, and exit when the run has ended."""
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.append(number))
     _redirect(controller.hmz.runs.output_path(running.run.id))
-    stand_in.release()
+    parent.release()
     # A run that gave up on a blocked flow has a status, although its thread never returns.
     while not (signals or running.run.status or running.ended.done()):
         concurrent.futures.wait([running.ended], _POLL_SECONDS)
