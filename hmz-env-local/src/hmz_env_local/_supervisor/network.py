@@ -1,4 +1,8 @@
-"""Gives a process a network of its own, which has only loopback. See network_namespaces(7)."""
+"""Gives a process a network of its own, which has only loopback. See network_namespaces(7).
+
+The process keeps its own user id. Root keeps its access to files, but has no power over the
+machine's network.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
 // Keeps each `data-live` element up to date, by polling the page's own URL.
+// A poll sends the version that the page shows, and gets 204 if nothing has changed.
 
 const POLL_TIMEOUT_MS = 15_000;
 const FOCUSABLE = "a, button, input, select, textarea, summary, [tabindex]";
