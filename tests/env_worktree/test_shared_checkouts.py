@@ -49,7 +49,7 @@ async def test_a_run_that_ended_or_crashed_is_no_cause_for_a_warning(project):
     runs = Hmz().runs
 
     async def copy_files(workspace):
-        return {file: file.read_bytes() for file in runs.folder.iterdir()}
+        return {file: file.read_bytes() for file in runs.folder.iterdir() if file.is_file()}
 
     left_by_a_crash = await project.run(copy_files)
     await project.run(nothing)
