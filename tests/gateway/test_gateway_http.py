@@ -188,6 +188,20 @@ async def test_errors_pass_without_the_key_and_a_redirect_does_not(bench, provid
     assert not bench.model.requests
 
 
+async def test_a_key_that_ends_in_a_newline_is_hidden_too(bench, provider):
+    async def answer(request, writer):
+        writer.write(b"HTTP/1.1 401 No\r\n\r\nbad key " + request.headers["x-api-key"].encode())
+
+    async def act(cli):
+        assert (await cli.ask("hello")).text == f"bad key {cli.setup.endpoint.token}"
+        assert "MINE" in cli.setup.unset_variables
+
+    await provider(answer)
+    bench.settings["accounts"] = {"work": {"MINE": bench.provider.api_key}}
+    bench.provider = replace(bench.provider, api_key=f"{bench.provider.api_key}\n")
+    await bench.passes(act, agent="wire@work")
+
+
 async def test_usage_that_only_the_gateway_asked_for_is_kept_from_the_client(bench, provider):
     text = b'data: {"choices":[{"delta":{"content":"hi"},"finish_reason":"stop"}]}\n\n'
     usage = b'data: {"choices":[],"usage":{"prompt_tokens":5,"completion_tokens":8}}\n\n'

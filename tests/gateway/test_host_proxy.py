@@ -10,7 +10,7 @@ import pytest
 
 from hmz.plugins import Host
 from hmz_gateway._host_proxy import HostProxy
-from hmz_gateway._host_routes import Routes, is_nearby
+from hmz_gateway._host_routes import Routes, is_local_address
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: keep-alive\r\n\r\nhi"
 
@@ -32,7 +32,7 @@ def lookups(monkeypatch):
 @pytest.fixture
 def far(monkeypatch):
     """Have loopback pass for another machine."""
-    monkeypatch.setattr("hmz_gateway._host_routes.is_nearby", lambda address: False)
+    monkeypatch.setattr("hmz_gateway._host_routes.is_local_address", lambda address: False)
 
 
 @pytest.fixture
@@ -162,12 +162,12 @@ async def test_an_allowed_name_that_resolves_to_this_machine_is_refused(ask, ser
 @pytest.mark.parametrize(
     "address", ["::1", "::ffff:127.0.0.1", "0.0.0.0", "169.254.1.1", "fe80::1"]
 )
-def test_local_and_link_local_addresses_are_nearby(address):
-    assert is_nearby(address)
+def test_local_and_link_local_addresses_count_as_local(address):
+    assert is_local_address(address)
 
 
-def test_another_machines_address_is_not_nearby():
-    assert not is_nearby("192.0.2.1")
+def test_another_machines_address_is_not_local():
+    assert not is_local_address("192.0.2.1")
 
 
 async def test_an_allowed_host_that_is_down_is_not_called_refused(ask, refused, far):
@@ -200,6 +200,23 @@ async def test_the_users_proxy_is_skipped_for_its_exceptions(ask, server, far):
     host = f"a.wiki.test:{server.port}"
     await ask(get(f"http://{host}/"), host, ALL_PROXY="socks5://127.0.0.1:1", NO_PROXY=".wiki.test")
     assert server.received[0].startswith(b"GET / ")
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "is_direct"),
+    [
+        ("192.0.2.1:443", "wiki.test, 192.0.2.0/24", True),
+        ("192.0.2.1:443", "192.0.2.128/25", False),
+        ("[2001:db8::1]:443", "[2001:db8::1]:443", True),
+        ("a.wiki.test:443", "*.Wiki.test", True),
+        ("wiki.test:443", "wiki.test:80", False),
+        ("notwiki.test:443", "wiki.test", False),
+        ("wiki.test:443", "*", True),
+    ],
+)
+def test_no_proxy_takes_networks_wildcards_and_ports(host, no_proxy, is_direct):
+    routes = Routes.of((), {"HTTPS_PROXY": "127.0.0.1:1", "NO_PROXY": no_proxy})
+    assert (routes.proxy_for(Host.parse(host), "https") is None) == is_direct
 
 
 async def test_a_proxy_that_refuses_or_speaks_socks_is_named_without_its_login(ask, server):

@@ -88,10 +88,10 @@ class HostProxy:
                 await _open_tunnel(server, host, proxy)
         if is_tunnel:
             await client.send(h11.Response(status_code=200, headers=[], reason=b"OK"))
-            await _together(partial(_copy, client, server), partial(_copy, server, client))
+            await _relay_both_ways(partial(_copy, client, server), partial(_copy, server, client))
         else:
             await server.send(_rewritten(request, host, proxy))
-            await _together(
+            await _relay_both_ways(
                 partial(_copy_request, client, server), partial(_copy_response, server, client)
             )
 
@@ -137,7 +137,7 @@ async def _open_tunnel(server: _Peer, host: Host, proxy: UpstreamProxy) -> None:
         raise OSError(f"your proxy answered {getattr(response, 'status_code', 'nothing')}")
 
 
-async def _together(
+async def _relay_both_ways(
     send: Callable[[], Awaitable[None]], receive: Callable[[], Awaitable[None]]
 ) -> None:
     """Run both until `receive` ends. A server may still answer after it has stopped reading."""

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import unquote, urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import anyio
 from anyio.abc import ByteStream
 
 from hmz.plugins import Host
+from hmz_gateway._no_proxy import bypasses_proxy
 
 
 class RefusedError(Exception):
@@ -67,14 +67,14 @@ class Routes:
         return cls(frozenset(allowed), frozenset(settings.items()))
 
     def check(self, host: Host) -> None:
-        """Raise `RefusedError` unless `host` is allowed. It looks nothing up: a query is data."""
+        """Raise `RefusedError` unless `host` is allowed. No DNS query, which could leak data."""
         if host.name.startswith("*") or not host.is_among(self.allowed):
             raise RefusedError("it is not among the role's _hosts")
 
     def proxy_for(self, host: Host, scheme: str) -> UpstreamProxy | None:
         settings = dict(self._settings)
         url = settings.get(scheme) or settings.get("all")
-        if not url or proxy_bypass_environment(str(host), settings):
+        if not url or bypasses_proxy(host.name, host.ports[0], settings.get("no", "")):
             return None
         return UpstreamProxy(url if "://" in url else f"http://{url}")
 
@@ -89,14 +89,16 @@ class Routes:
         found = await anyio.getaddrinfo(host.name, port, type=socket.SOCK_STREAM)
         addresses = list(dict.fromkeys(str(one[4][0]) for one in found))
         usable = [
-            one for one in addresses if Host(one, port).is_among(self.allowed) or not is_nearby(one)
+            one
+            for one in addresses
+            if Host(one, port).is_among(self.allowed) or not is_local_address(one)
         ]
         if not usable:
             raise RefusedError(f"it resolves to {addresses[0]}, a local or link-local address")
         return await _connect_to_any(usable, port)
 
 
-def is_nearby(address: str) -> bool:
+def is_local_address(address: str) -> bool:
     """Return True for an address of this machine or its link, where services trust any caller."""
     ip = ipaddress.ip_address(address)
     ip = getattr(ip, "ipv4_mapped", None) or ip

@@ -106,7 +106,7 @@ class Client:
         headers = [(b"content-type", b"application/json"), (b"connection", b"close")]
         await self.reply(refusal.status, headers, refusal.body)
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         """Treat the CLI as gone."""
         was_gone, self.is_gone = self.is_gone, True
         if self._receiving is not None:
@@ -115,7 +115,7 @@ class Client:
             self._on_gone()
 
     async def aclose(self) -> None:
-        self.hang_up()
+        self.disconnect()
         with suppress(*_STREAM_ERRORS):
             await self._stream.aclose()
 
@@ -127,7 +127,7 @@ class Client:
                     return None
                 await asyncio.wait([self._start_receiving()])
         except h11.RemoteProtocolError:
-            self.hang_up()
+            self.disconnect()
             return None
         return event
 
@@ -141,11 +141,11 @@ class Client:
         try:
             self._http.receive_data(await self._stream.receive())
         except _STREAM_ERRORS:
-            self.hang_up()
+            self.disconnect()
 
     async def _send(self, event: h11.Event) -> None:
         if not self.is_gone and (data := self._http.send(event)):
             try:
                 await self._stream.send(data)
             except _STREAM_ERRORS:
-                self.hang_up()
+                self.disconnect()

@@ -19,6 +19,9 @@ async def route(
     services: Services, setup: SessionSetup, opening: SessionOpening, provider: Provider
 ) -> SessionSetup:
     """Return `setup` with an endpoint that lasts until the conversation closes, and no keys."""
+    if provider.api_key:
+        # A key read from a file may end in a newline, which is not in what is sent or quoted back.
+        provider = replace(provider, api_key=provider.api_key.strip())
     gateway = SessionGateway(
         services,
         provider,

@@ -81,14 +81,14 @@ class SessionGateway:
     def accept(self, stream: ByteStream) -> None:
         client = Client(stream)
         if self._is_closed:
-            client.hang_up()
+            client.disconnect()
         self._clients[client] = self._services.spawn(self._serve(client))
 
     async def aclose(self) -> None:
         """End every connection, and settle its request."""
         self._is_closed = True
         for client in self._clients:
-            client.hang_up()
+            client.disconnect()
         if self._clients:
             _, late = await asyncio.wait(self._clients.values(), timeout=_CLOSING_SECONDS)
             for task in late:
@@ -155,7 +155,7 @@ class SessionGateway:
         if not (token and key):
             return headers
         swapped = [
-            (name, value.replace(token.encode(), key.strip().encode()))
+            (name, value.replace(token.encode(), key.encode()))
             if name.lower() in _KEY_HEADERS and _is_same(value.rpartition(b" ")[2], token)
             else (name, value)
             for name, value in headers

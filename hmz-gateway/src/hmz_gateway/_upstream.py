@@ -1,6 +1,5 @@
 """The connection to a provider, made from this machine with the user's proxy and CA settings."""
 
-import ipaddress
 import ssl
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, suppress
@@ -12,6 +11,7 @@ import httpcore
 
 from hmz.flows import InputError
 from hmz_gateway._http_server import Headers
+from hmz_gateway._no_proxy import bypasses_proxy
 
 NOT_SENT = (httpcore.ConnectError, httpcore.ConnectTimeout, httpcore.ProxyError)
 """The errors after which the provider has certainly served nothing."""
@@ -89,7 +89,7 @@ def _split(text: str, what: str, schemes: tuple[str, ...]) -> SplitResult:
 
 def _proxy_for(url: SplitResult, variables: Mapping[str, str]) -> SplitResult | None:
     exempt = variables.get("no_proxy") or variables.get("NO_PROXY", "")
-    if any(_is_exempt(url, entry) for entry in exempt.lower().replace(",", " ").split()):
+    if bypasses_proxy(url.hostname or "", url.port or _PORTS[url.scheme], exempt):
         return None
     for name in (f"{url.scheme}_proxy", "all_proxy"):
         for spelling in (name, name.upper()):
@@ -98,15 +98,6 @@ def _proxy_for(url: SplitResult, variables: Mapping[str, str]) -> SplitResult | 
                     proxy if "://" in proxy else f"http://{proxy}", spelling, _PROXY_SCHEMES
                 )
     return None
-
-
-def _is_exempt(url: SplitResult, entry: str) -> bool:
-    """Return True if an entry of `no_proxy` covers `url`: `*`, a network, or a domain and port."""
-    host = url.hostname or ""
-    with suppress(ValueError):
-        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
-    domain = entry.lstrip("*.").removesuffix(f":{url.port or _PORTS[url.scheme]}")
-    return entry == "*" or f".{host}".endswith(f".{domain}")
 
 
 def _as_proxy(url: SplitResult, tls: ssl.SSLContext | None) -> httpcore.Proxy:
