@@ -19,7 +19,7 @@ class Files:
 
     async def read(self, path):
         folder, _, name = path.rpartition("/")
-        if folder != f"{self.home}/.grok" or name not in self.files:
+        if folder != f"{Files.home}/.grok" or name not in self.files:
             raise EnvFileNotFound(path)
         return self.files[name].encode()
 
@@ -45,6 +45,13 @@ def setup(variables):
 async def test_anything_but_xais_key_is_refused(files, variables, reason):
     with pytest.raises(UnsupportedOperation, match=reason):
         await GrokRouting().find_provider(setup(variables), Files(files))
+
+
+async def test_the_settings_are_read_from_the_accounts_own_home():
+    machine = Files({"config.toml": '[model.mine]\napi_key = "other"'})
+    machine.home = "/home/other"
+    with pytest.raises(UnsupportedOperation, match="a model's api_key"):
+        await GrokRouting().find_provider(setup(KEY | {"HOME": Files.home}), machine)
 
 
 async def test_an_agent_cannot_leave_the_gateway_by_editing_the_settings():

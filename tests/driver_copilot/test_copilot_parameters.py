@@ -1,4 +1,5 @@
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -12,7 +13,7 @@ from hmz.flows import (
     UnsupportedOperation,
 )
 from hmz.plugins import Fence, SessionSetup
-from hmz_driver_copilot._launch import session_parameters
+from hmz_driver_copilot._launch import launch, session_parameters
 from hmz_driver_copilot._messages import Error
 from hmz_driver_copilot._routing import find_provider
 
@@ -42,6 +43,14 @@ async def test_the_providers_variables_are_translated_and_a_roles_model_wins():
     assert (default["model"], chosen["model"], chosen["provider"]) == ("gpt-5.4", "o3", common)
     with pytest.raises(HarnessUnrecoverable, match="MAX_OUTPUT_TOKENS must be a whole number"):
         await parameters(**variables | {"MAX_OUTPUT_TOKENS": "many"})
+
+
+async def test_it_may_write_its_folders_in_the_accounts_home():
+    machine = AsyncMock(home="/home/user", variables={})
+    setup = SessionSetup(fence=Fence(Permission(), "/work"), variables={"HOME": "/account"})
+    await launch(setup, machine)
+    writable = machine.start.call_args.kwargs["fence"].writable
+    assert {"/account/.copilot", "/account/.cache/copilot"} <= set(writable)
 
 
 async def test_only_an_offline_role_loses_the_web_tools():

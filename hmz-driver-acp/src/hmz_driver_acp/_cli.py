@@ -307,10 +307,10 @@ class Cli:
                     self._report(self.protocol_usage.on_cost(total, self.model))
             case _ if method != "session/update" and not method.startswith("_hmz/"):
                 logger.debug("skipped a %r notification", method)
-        if self.turn and not self.turn.status.is_stopping:
-            self.turn.listener.alive()
+        if turn := self._live_turn:
+            turn.listener.alive()
             if params.get("sessionId", self.session) == self.session:
-                self.turn.handle(method, params)
+                turn.handle(method, params)
 
     async def _on_request(self, method: str, params: Json) -> Any:
         turn = self._live_turn

@@ -3,16 +3,24 @@
 import json
 import re
 from contextlib import suppress
-from importlib import resources
 from typing import Any
-from urllib.parse import quote
 
 from hmz.flows import PermissionKind
 from hmz.flows.errors import EnvFileNotFound, EnvPermissionDenied
-from hmz.plugins import Driver, Json, Machine, Services, SessionSetup, limits, place_skills
+from hmz.plugins import (
+    Driver,
+    Json,
+    Machine,
+    Services,
+    SessionSetup,
+    limits,
+    place_file,
+    place_skills,
+)
 from hmz_driver_acp._cli import Cli
 from hmz_driver_acp._driver import AcpDriver
-from hmz_driver_acp._profile import Launch, Profile, place_file, state_folder
+from hmz_driver_acp._files import place_module, state_folder
+from hmz_driver_acp._profile import Launch, Profile
 from hmz_driver_acp._turn import permission_outcome
 
 _BRIDGE = "gemini_bridge.mjs"
@@ -69,17 +77,16 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
     variables = {**machine.variables, **setup.variables}
     offline = setup.fence.permission.online is PermissionKind.NONE
     is_fenced = setup.fence.restricts(machine)
-    source = resources.files("hmz_driver_acp").joinpath(_BRIDGE).read_bytes()
-    bridge = f"--import=file://{quote(await place_file(machine, _BRIDGE, source))}"
+    bridge = f"--import={await place_module(machine, _BRIDGE)}"
     options = {
-        "disabled": _INTERACTIVE_TOOLS + _WEB_TOOLS * offline,
+        "disabled": _INTERACTIVE_TOOLS + (_WEB_TOOLS if offline else ()),
         "skills": await place_skills(machine, setup.skills) if setup.skills else None,
         "instructions": setup.instructions,
         "servers": list(setup.mcp_servers),
         "mcpTimeout": limits.MCP_CALL_SECONDS * 1000,
         "bridgeOption": bridge,
     }
-    home = f"{state_folder(setup, machine, 'GEMINI_CLI_HOME', machine.home)}/.gemini"
+    home = f"{state_folder(setup, machine, 'GEMINI_CLI_HOME', '~')}/.gemini"
     model = [f"--model={setup.model}"] if setup.model else []
     return Launch(
         # In any other mode, its subagents are denied. Deny rules hold in this one too.

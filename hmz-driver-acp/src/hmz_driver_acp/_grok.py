@@ -3,10 +3,11 @@
 from hmz.flows import PermissionKind
 from hmz.plugins import Machine, Services, SessionSetup
 from hmz_driver_acp._driver import AcpDriver
+from hmz_driver_acp._files import state_folder
 from hmz_driver_acp._grok_cli import GrokCli
 from hmz_driver_acp._grok_mcp import require_servers
 from hmz_driver_acp._grok_routing import GrokRouting, routed_variables
-from hmz_driver_acp._profile import Launch, Profile, state_folder
+from hmz_driver_acp._profile import Launch, Profile
 
 # Each makes model requests that Grok does not report, or that come after the turn has ended.
 _BACKGROUND_REQUESTS = (
@@ -42,7 +43,7 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
     offline = setup.fence.permission.online is PermissionKind.NONE
     off = (
         *_BACKGROUND_REQUESTS,
-        *_WEB_FEATURES * offline,
+        *(_WEB_FEATURES if offline else ()),
         "GROK_ASK_USER_QUESTION_TIMEOUT_ENABLED",
     )
     return Launch(

@@ -113,7 +113,7 @@ class GrokCli(Cli):
 
     async def _session_fields(self, setup: SessionSetup, machine: Machine) -> Json:
         offline = setup.fence.permission.online is PermissionKind.NONE
-        self._disabled = _DISABLED_TOOLS + _WEB_TOOLS * offline
+        self._disabled = _DISABLED_TOOLS + (_WEB_TOOLS if offline else ())
         hooks = [{"hookCallbackIds": ["hmz"], "timeout": _HOOK_SECONDS}]
         agent = {"name": "hmz", "description": "Unattended.", "disallowedTools": self._disabled}
         meta: Json = {"x.ai/hooks": {"PreToolUse": hooks}, "agentProfile": agent}
@@ -157,7 +157,7 @@ class GrokCli(Cli):
         if method == "_x.ai/session_notification" and self.turn:
             self._on_event(self.turn, params)
         elif update.get("sessionUpdate") == "agent_message_chunk":
-            # The text of a failed request may arrive after the news of its retry.
+            # The text of a failed request may arrive after the event for its retry.
             if (params.get("_meta") or {}).get("streamStartMs", math.inf) <= self._retried_at:
                 return
         elif update.get("sessionUpdate") in ("tool_call", "tool_call_update"):
@@ -236,8 +236,9 @@ class GrokCli(Cli):
         # A subagent has a tool list of its own.
         if name in self._disabled:
             return f"{name} is turned off here."
-        is_apart = checked.input.get("isolation") == "worktree"
-        if name == "spawn_subagent" and (checked.input.get("background") is not False or is_apart):
+        is_isolated = checked.input.get("isolation") == "worktree"
+        is_background = checked.input.get("background") is not False
+        if name == "spawn_subagent" and (is_background or is_isolated):
             return _FOREGROUND_ONLY
         if (text := self._take_steers()) and not await self._interject(text):
             self._steers.append(text)

@@ -2,15 +2,12 @@
 
 import asyncio
 import json
-from typing import Any
 
 from hmz.flows import McpServer
 from hmz.flows.errors import HarnessError
 from hmz.plugins import (
     Json,
-    JsonRpc,
     Machine,
-    RpcError,
     Services,
     SessionSetup,
     failure_for_mcp_server,
@@ -18,9 +15,10 @@ from hmz.plugins import (
     run_shielded,
 )
 from hmz_driver_acp._profile import OpenSession
+from hmz_driver_acp._rpc_client import rpc_client
 
 _POLL_SECONDS = 0.1
-_HELLO = {
+_INITIALIZE_PARAMS = {
     "protocolVersion": "2025-06-18",
     "capabilities": {},
     "clientInfo": {"name": "hmz", "version": "1"},
@@ -31,8 +29,8 @@ _INTRODUCTION = "Call these tools with `use_tool`. Their schemas are here, so ne
 async def describe_tools(setup: SessionSetup, machine: Machine, services: Services) -> str:
     """Return rules that hold the schemas of the tools of the session's stdio servers.
 
-    Grok gives a schema to no one but a model that searches for it, so each server is started once
-    more, for a moment, and asked.
+    Grok shows a schema only to a model that searches for it, so hmz briefly starts a second copy
+    of each server and lists its tools.
     """
     lines = []
     for name, server in setup.mcp_servers.items():
@@ -72,16 +70,11 @@ async def _are_ready(session: OpenSession) -> bool:
 async def _list_tools(
     name: str, server: McpServer, setup: SessionSetup, machine: Machine, services: Services
 ) -> list[Json]:
-    rpc = JsonRpc(
-        await setup.launch(machine, server.command, variables=server.variables),
-        services,
-        name=name,
-        on_notification=lambda method, params: None,
-        on_request=_refuse,
-        on_end=lambda failure: None,
-    )
+    process = await setup.launch(machine, server.command, variables=server.variables)
+    rpc = rpc_client(process, services, name)
     try:
-        if "tools" not in (await rpc.call("initialize", _HELLO)).get("capabilities", {}):
+        reply = await rpc.call("initialize", _INITIALIZE_PARAMS)
+        if "tools" not in reply.get("capabilities", {}):
             return []
         rpc.notify("notifications/initialized", {})
         tools: list[Json] = []
@@ -94,7 +87,3 @@ async def _list_tools(
             params = {"cursor": page["nextCursor"]}
     finally:
         await run_shielded(rpc.aclose())
-
-
-async def _refuse(method: str, params: object) -> Any:
-    raise RpcError(f"hmz does not serve {method}", code=RpcError.METHOD_NOT_FOUND)

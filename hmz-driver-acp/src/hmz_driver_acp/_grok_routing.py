@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from hmz.flows.errors import EnvFileNotFound, UnsupportedOperation
 from hmz.plugins import FirstReading, Json, Machine, Provider, SessionSetup, no_proxy_for_loopback
-from hmz_driver_acp._profile import state_folder
+from hmz_driver_acp._files import state_folder
 
 _BASE_URL = "GROK_XAI_API_BASE_URL"
 _KEYS = ("XAI_API_KEY", "GROK_CODE_XAI_API_KEY")

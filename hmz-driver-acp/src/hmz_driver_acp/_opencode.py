@@ -1,11 +1,13 @@
-"""The opencode profile. Its ACP omits spend, HTTP statuses and subagents: the bridge adds them."""
+"""The opencode profile.
+
+Its ACP gives only the last request's usage, no HTTP status, and nothing about subagents. The
+bridge, a plugin that is loaded for each session, reports those on the same pipes.
+"""
 
 import json
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from importlib import resources
-from urllib.parse import quote
 
 from hmz.flows import PermissionKind
 from hmz.flows.errors import EnvFileNotFound, EnvPermissionDenied, HarnessMissing
@@ -18,10 +20,12 @@ from hmz.plugins import (
     SessionSetup,
     limits,
     no_proxy_for_loopback,
+    place_file,
     place_skills,
 )
 from hmz_driver_acp._driver import AcpDriver
-from hmz_driver_acp._profile import Launch, Profile, place_file
+from hmz_driver_acp._files import place_module, state_folder
+from hmz_driver_acp._profile import Launch, Profile
 
 _BRIDGE = "opencode_bridge.js"
 _ROUTER = "opencode_router.js"
@@ -56,10 +60,10 @@ class OpencodeDriver(AcpDriver):
 async def _probe(setup: SessionSetup, machine: Machine) -> RouteProbe:
     launch = await _prepare(await _with_router(setup, machine, {}), machine)
     model = [f"--model={setup.model}"] if setup.model else []
-    apart = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", "OPENCODE_DB": ":memory:"}
+    isolated = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", "OPENCODE_DB": ":memory:"}
     return RouteProbe(
         argv=("opencode", "run", *model, "--title=hmz", "Hello."),
-        variables={**launch.variables, **apart, **dict.fromkeys(_OTHER_TRANSPORTS, "false")},
+        variables={**launch.variables, **isolated, **dict.fromkeys(_OTHER_TRANSPORTS, "false")},
         writable=launch.writable,
     )
 
@@ -78,13 +82,8 @@ async def _with_router(
     """Return `setup` with more variables, and with the router among its config's plugins."""
     variables = {**setup.variables, **variables}
     config = _config_in({**machine.variables, **variables})
-    config["plugin"] = [*config.get("plugin", ()), await _place_plugin(machine, _ROUTER)]
+    config["plugin"] = [*config.get("plugin", ()), await place_module(machine, _ROUTER)]
     return replace(setup, variables={**variables, _CONFIG: json.dumps(config)})
-
-
-async def _place_plugin(machine: Machine, name: str) -> str:
-    source = resources.files("hmz_driver_acp").joinpath(name).read_bytes()
-    return f"file://{quote(await place_file(machine, name, source))}"
 
 
 async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
@@ -107,9 +106,12 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
         options["servers"] = list(setup.mcp_servers)
         timeout = {"mcp_timeout": limits.MCP_CALL_SECONDS * 1000}
         config["experimental"] = config.get("experimental", {}) | timeout
-    bridge = await _place_plugin(machine, _BRIDGE)
+    bridge = await place_module(machine, _BRIDGE)
     config["plugin"] = [*config.get("plugin", ()), [bridge, options]]
-    folders = [f"{variables.get(name) or default}/opencode" for name, default in _FOLDERS.items()]
+    folders = [
+        f"{state_folder(setup, machine, name, default)}/opencode"
+        for name, default in _FOLDERS.items()
+    ]
     return Launch(
         argv=("opencode", "acp"),
         # Its ACP server is a client of its own HTTP server.
@@ -124,7 +126,7 @@ async def _find_catalogue(setup: SessionSetup, machine: Machine) -> str | None:
     # A catalogue from another source is kept under another name.
     if not setup.fence.restricts(machine) or variables.get("OPENCODE_MODELS_URL"):
         return None
-    cache = variables.get("XDG_CACHE_HOME") or f"{machine.home}/.cache"
+    cache = state_folder(setup, machine, "XDG_CACHE_HOME", "~/.cache")
     path = f"{cache}/opencode/models.json"
     try:
         await machine.read(path)

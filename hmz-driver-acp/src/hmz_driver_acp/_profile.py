@@ -1,8 +1,5 @@
 """The differences between ACP CLIs."""
 
-import hashlib
-import posixpath
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -126,16 +123,3 @@ class Profile:
             readable=self.readable,
             writable=self.state,
         )
-
-
-def state_folder(setup: SessionSetup, machine: Machine, variable: str, default: str) -> str:
-    """Return the absolute path of the folder that a CLI takes from `variable`."""
-    folder = {**machine.variables, **setup.variables}.get(variable) or default
-    return posixpath.join(setup.workdir, re.sub(r"^~(?=/)", lambda _: machine.home, folder))
-
-
-async def place_file(machine: Machine, name: str, data: bytes) -> str:
-    """Write `data` into the run's folder, at a path unique to its content, and return the path."""
-    path = f"{machine.run_folder}/acp-{hashlib.sha256(data).hexdigest()[:12]}/{name}"
-    await machine.write(path, data)
-    return path

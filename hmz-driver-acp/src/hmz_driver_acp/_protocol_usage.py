@@ -46,11 +46,11 @@ def _tokens(usage: PromptUsage) -> Spend:
     read, write, thought = usage.cache_read or 0, usage.cache_write or 0, usage.thought or 0
     cached = read + write
     beyond = (usage.total or 0) - usage.input - usage.output
-    is_cache_apart = cached > usage.input or beyond in (cached, cached + thought)
-    is_thought_apart = thought > usage.output or beyond in (thought, cached + thought)
+    is_cache_separate = cached > usage.input or beyond in (cached, cached + thought)
+    is_thought_separate = thought > usage.output or beyond in (thought, cached + thought)
     return Spend(
-        input_tokens=usage.input - (0 if is_cache_apart else cached),
-        output_tokens=usage.output + (thought if is_thought_apart else 0),
+        input_tokens=usage.input - (0 if is_cache_separate else cached),
+        output_tokens=usage.output + (thought if is_thought_separate else 0),
         cache_read_tokens=read,
         cache_write_tokens=write,
     )

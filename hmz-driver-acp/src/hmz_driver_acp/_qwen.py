@@ -1,13 +1,10 @@
 """The Qwen Code profile."""
 
 import json
-import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from importlib import resources
-from urllib.parse import quote
 
 from hmz.flows import PermissionKind
 from hmz.flows.errors import UnsupportedOperation
@@ -18,10 +15,12 @@ from hmz.plugins import (
     RouteProbe,
     Services,
     SessionSetup,
+    place_file,
     place_skills,
 )
 from hmz_driver_acp._driver import AcpDriver
-from hmz_driver_acp._profile import Launch, Profile, place_file
+from hmz_driver_acp._files import place_module, state_folder
+from hmz_driver_acp._profile import Launch, Profile
 from hmz_driver_acp._qwen_images import ImageCheck
 from hmz_driver_acp._qwen_mcp import mcp_settings, require_servers
 from hmz_driver_acp._qwen_settings import read_settings
@@ -107,8 +106,7 @@ async def _prepare_routed(router: FetchRouter, setup: SessionSetup, machine: Mac
 
 async def _load_router(setup: SessionSetup, machine: Machine) -> dict[str, str]:
     """Return the variables that load the router into the process that makes the requests."""
-    source = resources.files("hmz_driver_acp").joinpath(_ROUTER).read_bytes()
-    option = f"--import=file://{quote(await place_file(machine, _ROUTER, source))}"
+    option = f"--import={await place_module(machine, _ROUTER)}"
     given = {**machine.variables, **setup.variables}.get("NODE_OPTIONS", "")
     return {
         "NODE_OPTIONS": f"{given} {option}".strip(),
@@ -119,7 +117,7 @@ async def _load_router(setup: SessionSetup, machine: Machine) -> dict[str, str]:
 
 async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
     offline = setup.fence.permission.online is PermissionKind.NONE
-    disabled = _INTERACTIVE_TOOLS + _WORKTREE_TOOLS + _WEB_TOOLS * offline
+    disabled = _INTERACTIVE_TOOLS + _WORKTREE_TOOLS + (_WEB_TOOLS if offline else ())
     settings = _SETTINGS | {"tools": {"disabled": disabled}}
     if setup.skills:
         settings["skills"] = {"directories": [await place_skills(machine, setup.skills)]}
@@ -129,9 +127,9 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
         mcp_variables["QWEN_CODE_MCP_TOOL_IDLE_TIMEOUT_MS"] = "0"
     defaults = await place_file(machine, "qwen.json", json.dumps(settings).encode())
     variables = {**machine.variables, **setup.variables}
-    folders = filter(
-        None, (variables.get("QWEN_HOME") or "~/.qwen", variables.get("QWEN_RUNTIME_DIR"))
-    )
+    folders = [state_folder(setup, machine, "QWEN_HOME", "~/.qwen")]
+    if runtime := variables.get("QWEN_RUNTIME_DIR"):
+        folders.append(state_folder(setup, machine, "QWEN_RUNTIME_DIR", runtime))
     options = {"model": setup.model, "append-system-prompt": setup.instructions}
     is_fenced = setup.fence.restricts(machine)
     return Launch(
@@ -146,9 +144,7 @@ async def _prepare(setup: SessionSetup, machine: Machine) -> Launch:
             **mcp_variables,
             **({"QWEN_SANDBOX": "false"} if is_fenced else {}),
         },
-        writable=[
-            one if one.startswith("~/") else posixpath.join(setup.workdir, one) for one in folders
-        ],
+        writable=folders,
     )
 
 

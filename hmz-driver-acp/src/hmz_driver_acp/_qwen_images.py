@@ -2,11 +2,11 @@
 
 import json
 import re
-from typing import Any
 
-from hmz.plugins import JsonRpc, RpcError, Services, failure_for_images, run_shielded
-from hmz_driver_acp._profile import OpenSession, place_file
+from hmz.plugins import JsonRpc, Services, failure_for_images, place_file, run_shielded
+from hmz_driver_acp._profile import OpenSession
 from hmz_driver_acp._qwen_settings import read_settings
+from hmz_driver_acp._rpc_client import rpc_client
 
 _HINT = "set its generationConfig.modalities.image in Qwen's settings"
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -49,14 +49,7 @@ class ImageCheck:
             },
             writable=[home],
         )
-        rpc = JsonRpc(
-            process,
-            self._services,
-            name="qwen",
-            on_notification=lambda method, params: None,
-            on_request=_refuse,
-            on_end=lambda failure: None,
-        )
+        rpc = rpc_client(process, self._services, "qwen")
         try:
             await rpc.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})
             return bool(await _listed(rpc, session.model))
@@ -85,7 +78,3 @@ async def _configured(session: OpenSession) -> bool | None:
             case {"model": {"generationConfig": {"modalities": dict(modalities)}}}:
                 return bool(modalities.get("image"))
     return None
-
-
-async def _refuse(method: str, params: object) -> Any:
-    raise RpcError(f"hmz does not serve {method}", code=RpcError.METHOD_NOT_FOUND)

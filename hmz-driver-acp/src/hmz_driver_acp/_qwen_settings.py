@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from hmz.flows.errors import EnvFileNotFound, EnvPermissionDenied
 from hmz.plugins import Machine, SessionSetup
-from hmz_driver_acp._profile import state_folder
+from hmz_driver_acp._files import state_folder
 
 
 async def read_settings(setup: SessionSetup, machine: Machine) -> list[bytes]:

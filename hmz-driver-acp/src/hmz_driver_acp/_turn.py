@@ -94,10 +94,8 @@ class Turn:
             case "_hmz/limited", _:
                 # The engine decides whether a wait this long fits the budget.
                 limit = BridgeLimit.parse(params, cli=cli, what="usage limit")
-                message, resets_at = (
-                    f"{cli}: {one_line(limit.message)}",
-                    time.time() + limit.seconds,
-                )
+                message = f"{cli}: {one_line(limit.message)}"
+                resets_at = time.time() + limit.seconds
                 self.status.failure = HarnessThrottled(message, resets_at=resets_at)
                 self.waiter.wake()
             case "_hmz/spent" | "_hmz/truncated", _:

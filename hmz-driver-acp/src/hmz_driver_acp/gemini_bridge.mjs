@@ -60,7 +60,7 @@ function reportUsage(model, usage) {
 }
 
 function watchRequests(core, { instructions, servers }) {
-  async function waitForLeave() {
+  async function askBeforeRequest() {
     const name = servers.find((name) => core.getMCPServerStatus(name) !== "connected")
     const refusal = await ask("_hmz/before_request", name ? { missingServer: { name } } : {})
     if (refusal !== null) throw new DOMException(refusal, "AbortError")
@@ -88,13 +88,13 @@ function watchRequests(core, { instructions, servers }) {
 
   const generator = core.LoggingContentGenerator.prototype
   wrap(generator, "generateContent", async (generate, request, ...rest) => {
-    await waitForLeave()
+    await askBeforeRequest()
     const response = await generate(request, ...rest).catch(reportFailure)
     reportUsage(request.model, response.usageMetadata)
     return response
   })
   wrap(generator, "generateContentStream", async (generate, request, promptId, role) => {
-    await waitForLeave()
+    await askBeforeRequest()
     if (role === "main" && instructions) {
       const systemInstruction = `${request.config.systemInstruction}\n\n${instructions}`
       request = { ...request, config: { ...request.config, systemInstruction } }

@@ -99,7 +99,8 @@ class Cli:
     async def _answer_permission(self, turn: Turn, data: Json) -> None:
         with suppress_and_log(logger, "answering a permission request", HarnessError, EnvError):
             reason = await turn.refusal(data["permissionRequest"])
-            if await self._is_over(turn):
+            await self._wait_if_stopping(turn)
+            if turn.status.is_stopping:
                 reason = TURN_STOPPED
             refusal = {"kind": "reject", "feedback": reason}
             result = {"kind": "approve-once"} if reason is None else refusal
@@ -114,7 +115,7 @@ class Cli:
             raise RpcError(f"hmz does not answer {method}", code=RpcError.METHOD_NOT_FOUND)
         choices = params.get("choices") or ()
         answer = await turn.listener.ask(params["question"], choices)
-        await self._is_over(turn)
+        await self._wait_if_stopping(turn)
         answer = _NO_ANSWER if answer is None else answer
         return {"answer": answer, "wasFreeform": answer not in choices}
 
@@ -122,17 +123,19 @@ class Cli:
         if hook == "preToolUse":
             # Every call then becomes a permission request, which unlike a hook has the call's id.
             return {"output": {"permissionDecision": "ask"}}
-        if turn and hook in ("postToolUse", "postToolUseFailure") and not await self._is_over(turn):
+        if turn and hook in ("postToolUse", "postToolUseFailure"):
+            await self._wait_if_stopping(turn)
+            if turn.status.is_stopping:
+                return {}
             # Copilot moves a running command to the background for a steer, so it waits until now.
             while turn.steers and turn.can_take_steers:
                 await self._try("session.send", prompt=turn.steers.pop(0), mode="immediate")
         return {}
 
-    async def _is_over(self, turn: Turn) -> bool:
-        """Return True if `turn` has stopped. While it is being aborted, wait.
+    async def _wait_if_stopping(self, turn: Turn) -> None:
+        """If `turn` is being aborted, wait until that is done.
 
         Any answer before the abort would let Copilot make another model request.
         """
         if turn.status.is_stopping:
             await self.waiter.until(lambda: turn.is_idle or self.rpc.lines.failure)
-        return turn.status.is_stopping

@@ -1,6 +1,8 @@
 """The Copilot driver.
 
-Each conversation has its own process, because only ending that ends a session's detached commands.
+Sessions run in `copilot --headless`, because `copilot --acp` returns a provider's failure as the
+answer. Each conversation has its own process, because only ending that ends a session's detached
+commands.
 """
 
 import asyncio
@@ -152,8 +154,8 @@ class CopilotConversation(Conversation):
         for _ in range(round(limits.MCP_START_SECONDS / _POLL_SECONDS)):
             listed = (await self._cli.call("session.mcp.list"))["servers"]
             servers = {one["name"]: one for one in listed}
-            roles = (servers.get(name, {}) for name in self._setup.mcp_servers)
-            if all(one.get("status") != "pending" for one in roles):
+            required = (servers.get(name, {}) for name in self._setup.mcp_servers)
+            if all(one.get("status") != "pending" for one in required):
                 break
             await asyncio.sleep(_POLL_SECONDS)
         for name in self._setup.mcp_servers:

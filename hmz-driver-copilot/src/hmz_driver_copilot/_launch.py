@@ -6,6 +6,7 @@ from hmz.flows import HarnessUnrecoverable, McpServer, PermissionKind
 from hmz.plugins import Json, Machine, Process, SessionSetup, keychain_folders, limits, place_skills
 from hmz_driver_copilot._routing import routed_provider, routed_variables
 
+_WEB_TOOLS = ("web_fetch", "web_search")
 _MCP_OPTIONS: Json = {
     "tools": ["*"],
     "deferTools": "never",
@@ -26,8 +27,9 @@ _PROVIDER_FIELDS = {
 
 async def launch(setup: SessionSetup, machine: Machine) -> Process:
     variables = {**machine.variables, **setup.variables}
-    home = variables.get("COPILOT_HOME") or f"{machine.home}/.copilot"
-    cache = variables.get("XDG_CACHE_HOME") or f"{machine.home}/.cache"
+    user_home = variables.get("HOME") or machine.home
+    home = variables.get("COPILOT_HOME") or f"{user_home}/.copilot"
+    cache = variables.get("XDG_CACHE_HOME") or f"{user_home}/.cache"
     packages = variables.get("COPILOT_PKG_CACHE_HOME") or f"{cache}/copilot"
     folders = [posixpath.join(setup.workdir, folder) for folder in (home, packages)]
     routed = routed_variables(variables) if setup.endpoint else {}
@@ -61,8 +63,8 @@ async def session_parameters(setup: SessionSetup, machine: Machine) -> Json:
         "mcpServers": {name: _mcp_server(one) for name, one in setup.mcp_servers.items()},
         "envValueMode": "direct",
         # A schedule would start turns that nobody asked for.
-        "excludedTools": ["manage_schedule", *["web_fetch", "web_search"] * is_offline],
-        "disabledMcpServers": ["github-mcp-server"] * is_offline,
+        "excludedTools": ["manage_schedule", *(_WEB_TOOLS if is_offline else ())],
+        "disabledMcpServers": ["github-mcp-server"] if is_offline else [],
         "enableConfigDiscovery": True,
         "streaming": True,
         "hooks": True,
