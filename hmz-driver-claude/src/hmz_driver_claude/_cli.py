@@ -4,7 +4,8 @@ import asyncio
 import itertools
 import logging
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import Protocol
 
 from hmz.flows.errors import FlowException, HarnessKilled
@@ -149,12 +150,8 @@ class Cli:
     async def request(self, request: Json) -> Json:
         """Send a control request, and return its reply, which may have the subtype "error"."""
         id = str(next(self._ids))
-        try:
+        async with self._explain_failure_to_start():
             return await self.lines.request(id, _control_request(id, request))
-        except HarnessKilled as error:
-            if self._has_sent_anything:
-                raise
-            raise await failure_to_start(self._process, error) from None
 
     def interrupt(self) -> None:
         self.send_request({"subtype": "interrupt", "cancel_queued": True})
@@ -178,17 +175,22 @@ class Cli:
 
     async def wait_until(self, condition: Callable[[], bool]) -> None:
         """Return once `condition()` is true, or raise why the process ended first."""
-        try:
+        async with self._explain_failure_to_start():
             await self.waiter.until(condition)
-        except HarnessKilled as error:
-            if self._has_sent_anything:
-                raise
-            raise await failure_to_start(self._process, error) from None
 
     async def aclose(self) -> None:
         if not self.is_idle:
             self.interrupt()
         await self.lines.aclose(_EXIT_SECONDS)
+
+    @asynccontextmanager
+    async def _explain_failure_to_start(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except HarnessKilled as error:
+            if self._has_sent_anything:
+                raise
+            raise await failure_to_start(self._process, error) from None
 
     async def _read_cost_summary(self) -> bool:
         """Report the rounded totals and return True, unless the summary is unreadable."""

@@ -1,4 +1,8 @@
-"""The Claude Code driver. Each conversation has its own process, started by its first turn."""
+"""The Claude Code driver. Each conversation has its own process, started by its first turn.
+
+The vendor's SDK is not used, because it bundles its own copy of the CLI, and starts it outside
+hmz's fence and only on this machine.
+"""
 
 import re
 from functools import partial

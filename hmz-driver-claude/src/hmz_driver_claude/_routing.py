@@ -18,7 +18,8 @@ logger = logging.getLogger("hmz.driver.claude")
 _BASE_URL = "ANTHROPIC_BASE_URL"
 _DEFAULT_URL = "https://api.anthropic.com"
 # In order of precedence. The first is sent as `Authorization`, and the second as `x-api-key`.
-_KEYS = _AUTH_TOKEN, _API_KEY = "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"
+_AUTH_TOKEN, _API_KEY = "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"
+_KEYS = (_AUTH_TOKEN, _API_KEY)
 _OTHER_ROUTES = {
     "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
     "CLAUDE_CODE_USE_MANTLE": "Amazon Bedrock",

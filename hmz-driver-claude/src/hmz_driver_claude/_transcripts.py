@@ -1,4 +1,7 @@
-"""Using Claude Code's transcript files to fork a session and to read a goal's outcome."""
+"""Using Claude Code's transcript files to fork a session and to read a goal's outcome.
+
+Their format is not a published interface.
+"""
 
 import json
 import logging

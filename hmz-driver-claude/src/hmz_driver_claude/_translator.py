@@ -15,7 +15,7 @@ _HOOK_ENDINGS = ("blocked_by_hook", "stopped_by_hook")
 
 
 @dataclass
-class _Pieces:
+class _ContinuedMessage:
     """A message that was cut at the output limit, and that the CLI had the model continue."""
 
     earlier: str = ""
@@ -45,7 +45,7 @@ class MessageTranslator:
         self._has_subscription = has_subscription
         self._result: Result | None = None
         self._cut_short = ""
-        self._pieces = _Pieces()
+        self._continued = _ContinuedMessage()
         self._hook_reason = ""
         self._overrode_stop_hook = False
         self._last_text = ""
@@ -63,8 +63,8 @@ class MessageTranslator:
             raise HarnessUnrecoverable("claude went idle without sending a result for the prompt")
         # A failed result's text is the CLI's own.
         result_text = self._result.result if self._result.is_success else None
-        earlier = self._pieces.earlier
-        text = earlier + (result_text or (self._pieces.latest if earlier else self._last_text))
+        earlier = self._continued.earlier
+        text = earlier + (result_text or (self._continued.latest if earlier else self._last_text))
         if self._schema is None:
             return Answer(text, cut_short=self._cut_short)
         # Also pass on a value that the CLI rejected, so that the engine can say what is wrong.
@@ -98,12 +98,12 @@ class MessageTranslator:
     def _handle_stream_event(self, event: Json) -> None:
         match event:
             case {"type": "message_start"}:
-                self._pieces.start_reply()
+                self._continued.start_reply()
             case {"delta": {"type": "text_delta", "text": text}}:
-                self._pieces.latest += text
+                self._continued.latest += text
                 self._listener.saying(text)
             case {"delta": {"stop_reason": str(reason)}}:
-                self._pieces.stop_reason = reason
+                self._continued.stop_reason = reason
 
     def _handle_system_message(self, message: Json) -> None:
         match message:

@@ -3,7 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Coroutine, Set
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from hmz.flows import HookKind
 from hmz.flows.errors import HarnessContended, HarnessKilled
@@ -37,13 +37,28 @@ _NEW_INSTRUCTIONS = (
 )
 
 
+class _Id(NamedTuple):
+    """A conversation's id, which is stored as `THREAD+TOKENS+CHECKSUM`."""
+
+    thread: str
+    tokens: int
+    """The thread's running total. Codex does not say how many tokens a fork inherited, and without
+    that number a repeat of the source's last response would look like the fork's first."""
+    checksum: int
+    """That of the instructions which the model was last given."""
+
+    @classmethod
+    def parse(cls, id: str | None) -> Self:
+        """Read `id`. A number that is missing is zero."""
+        thread, *numbers = (id or "").split("+")
+        tokens, checksum, *_ = (int(one) if one.isdecimal() else 0 for one in (*numbers, "", ""))
+        return cls(thread, tokens, checksum)
+
+    def __str__(self) -> str:
+        return f"{self.thread}+{self.tokens}+{self.checksum}"
+
+
 class CodexConversation(Conversation):
-    """`id` is `THREAD+TOKENS+CHECKSUM`: the thread, its running total and its instructions.
-
-    Codex does not say how many tokens a fork inherited. Without that number, a repeat of the
-    source's last response would look like the fork's first.
-    """
-
     def __init__(
         self,
         setup: SessionSetup,
@@ -60,7 +75,9 @@ class CodexConversation(Conversation):
         self._pool = pool
         self._services = services
         self._warnings = warnings
-        self._told = self._parse_id()[2] if self.id else _checksum(setup.instructions)
+        self._known_checksum = (
+            _Id.parse(self.id).checksum if self.id else _checksum(setup.instructions)
+        )
         self._server: Server | None = None
         self._threads: SessionThreads | None = None
         self._missing_key: str | None = None
@@ -90,7 +107,7 @@ class CodexConversation(Conversation):
             if not started.done():
                 started.set_result(None)
             if self._threads is not None and (main := self._threads.main).last_started:
-                self.id = f"{main.id}+{main.usage_tracker.total}+{self._told}"
+                self.id = str(_Id(main.id, main.usage_tracker.total, self._known_checksum))
 
     async def steer(self, text: str, *, queued: bool) -> bool:
         turn = await asyncio.shield(self._turn) if queued and self._turn else None
@@ -109,18 +126,18 @@ class CodexConversation(Conversation):
         return self._loading
 
     async def _fork(self) -> None:
-        source, total, told = self._parse_id()
+        source = _Id.parse(self.id)
         server = await self._ensure_server()
         config = await UserConfig.read(server)
         settings = await config.thread_settings(self._setup, set(), self._provider)
-        params = {"threadId": source, **self._resume_params, **settings}
+        params = {"threadId": source.thread, **self._resume_params, **settings}
         try:
             reply = await server.call("thread/fork", **params)
         except RpcError as error:
             if not is_about_routed_provider(error):
                 raise
             reply = await server.call("thread/fork", **with_users_provider(params, config.values))
-        self.id = f"{reply['thread']['id']}+{total}+{told}"
+        self.id = str(source._replace(thread=reply["thread"]["id"]))
         await SessionThreads(server, reply["thread"]["id"], UsageTracker(), set()).unload()
 
     async def _ensure_loaded(self, hooks: Set[HookKind]) -> SessionThreads:
@@ -143,10 +160,10 @@ class CodexConversation(Conversation):
     async def _update_instructions(self, threads: SessionThreads) -> None:
         """Add changed instructions to the history, as a resumed thread keeps its first ones."""
         text = self._setup.instructions
-        if self._told != _checksum(text):
+        if self._known_checksum != _checksum(text):
             note = message_item("developer", f"{_NEW_INSTRUCTIONS} {text}".strip())
             await threads.server.call("thread/inject_items", threadId=threads.main.id, items=[note])
-            self._told = _checksum(text)
+            self._known_checksum = _checksum(text)
 
     async def _start(self, server: Server, settings: Json, hooks: Set[HookKind]) -> SessionThreads:
         # Passing `cwd` would make Codex mark that folder as trusted in the user's config.toml.
@@ -167,7 +184,7 @@ class CodexConversation(Conversation):
     async def _load_without_goal(
         self, server: Server, settings: Json, hooks: Set[HookKind]
     ) -> SessionThreads:
-        id, _, _ = self._parse_id()
+        id = _Id.parse(self.id).thread
         if (await server.try_call("thread/goal/get", threadId=id)).get("goal"):
             # A goal left by a killed process would start turns by itself, so clear it. First load
             # the thread with goals off: that fails if another process is still working on the goal.
@@ -180,7 +197,7 @@ class CodexConversation(Conversation):
     async def _load_existing(
         self, server: Server, settings: Json, hooks: Set[HookKind]
     ) -> SessionThreads:
-        id, total, _ = self._parse_id()
+        id, total, _ = _Id.parse(self.id)
         if id in server.owners:
             raise HarnessContended("codex: another session of this run is using this conversation")
         threads = SessionThreads(server, id, UsageTracker(total=total), hooks)
@@ -198,11 +215,6 @@ class CodexConversation(Conversation):
     @property
     def _resume_params(self) -> Json:
         return {"cwd": self._setup.workdir, "excludeTurns": True}
-
-    def _parse_id(self) -> tuple[str, int, int]:
-        thread, *numbers = (self.id or "").split("+")
-        total, told, *_ = (int(one) if one.isdecimal() else 0 for one in (*numbers, "", ""))
-        return thread, total, told
 
     async def _ensure_server(self) -> Server:
         if self._server is not None and self._server.failure is not None:

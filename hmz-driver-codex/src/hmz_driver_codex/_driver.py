@@ -1,4 +1,8 @@
-"""The Codex driver. Each session is a thread in a shared `codex app-server`."""
+"""The Codex driver. Each session is a thread in a shared `codex app-server`.
+
+The vendor's SDK is not used, because it bundles its own copy of the CLI, and starts it outside
+hmz's fence and only on this machine.
+"""
 
 from dataclasses import replace
 from functools import partial

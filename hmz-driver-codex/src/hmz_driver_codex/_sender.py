@@ -11,7 +11,7 @@ from hmz_driver_codex._requests import message_item
 from hmz_driver_codex._threads import SessionThreads
 
 _SCHEMA_INSTRUCTION = "End with a message of JSON alone, valid under this schema:"
-_CARRY_ON = "Your context was full and has been compacted. Carry on with my last request."
+_CONTINUE = "Your context was full and has been compacted. Carry on with my last request."
 _MAX_OBJECTIVE_CHARACTERS = 4000
 _TRUNCATION_NOTE = "… (cut short: the whole objective is in the user's last message)"
 
@@ -40,10 +40,10 @@ class PromptSender:
         text = self._text
         self._spawn(self._set_goal(text) if self._is_goal else self._start(text, self._images))
 
-    def carry_on(self) -> None:
+    def compact_and_continue(self) -> None:
         """Start another Codex turn, which compacts a full context before its first request."""
         self._spawn(
-            self._activate_goal(status="active") if self._is_goal else self._start(_CARRY_ON)
+            self._activate_goal(status="active") if self._is_goal else self._start(_CONTINUE)
         )
 
     async def wait(self) -> None:

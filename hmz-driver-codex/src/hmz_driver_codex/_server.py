@@ -88,7 +88,9 @@ class Server:
 
     async def ready(self) -> None:
         await asyncio.wait([self._starting])
-        self.raise_if_failed()
+        if self.failure is not None:
+            # A copy, because the engine edits the message of the error that each turn raises.
+            raise copy.copy(self.failure) from self.failure
 
     async def should_retire(self) -> bool:
         """Return True if it has died, or its workdir was deleted: its fence excludes a new one."""
@@ -99,11 +101,6 @@ class Server:
                 await self.call("config/read", cwd=".")
                 return False
         return True
-
-    def raise_if_failed(self) -> None:
-        if self.failure is not None:
-            # A copy, because the engine edits the message of the error that each turn raises.
-            raise copy.copy(self.failure) from self.failure
 
     async def call(self, method: str, **params: object) -> Any:
         return await self._rpc.call(method, params)

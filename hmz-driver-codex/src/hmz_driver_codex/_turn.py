@@ -164,7 +164,7 @@ class Turn:
         ):
             self._compactions += 1
             self._listener.notice("codex is compacting its full context")
-            self._sender.carry_on()
+            self._sender.compact_and_continue()
         elif self._has_replied and (reason := reason_cut_short(error)):
             self._is_answered, self._cut_short = True, reason
         else:

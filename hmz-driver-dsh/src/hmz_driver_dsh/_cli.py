@@ -91,12 +91,11 @@ class Cli:
 
 
 def _server(name: str, server: McpServer) -> Json:
-    if server.url:
-        how: Json = {"transport": "streamable-http", "url": server.url}
-        how["headers"] = dict(server.headers)
-    else:
-        command, *args = server.command
-        how = {"transport": "stdio", "command": command, "args": args}
-        how["env"] = dict(server.variables)
     timeout = limits.MCP_CALL_SECONDS * 1000
-    return {"serverName": name, "toolCallTimeoutMs": timeout, "failOnStartupError": True, **how}
+    common: Json = {"serverName": name, "toolCallTimeoutMs": timeout, "failOnStartupError": True}
+    if server.url:
+        headers = dict(server.headers)
+        return common | {"transport": "streamable-http", "url": server.url, "headers": headers}
+    command, *args = server.command
+    variables = dict(server.variables)
+    return common | {"transport": "stdio", "command": command, "args": args, "env": variables}

@@ -23,7 +23,7 @@ from hmz.plugins import (
 from hmz_driver_dsh._cli import Cli
 from hmz_driver_dsh._messages import Ending, Message, Usage
 
-logger = logging.getLogger("hmz.driver")
+logger = logging.getLogger("hmz.driver.dsh")
 
 _DRAIN_SECONDS = 0.5
 _GOAL_POLL_SECONDS = 1.0

@@ -1,4 +1,5 @@
-// A plugin that runs inside dsh. It adds what the SDK's JSON-RPC lacks, on the same pipes.
+// A plugin that runs inside dsh. It adds what the SDK's JSON-RPC lacks, on the same pipes:
+// hooks, steering, goals and cancellation.
 import { randomUUID } from "node:crypto";
 import { StringDecoder } from "node:string_decoder";
 

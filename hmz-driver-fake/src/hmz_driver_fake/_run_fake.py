@@ -13,7 +13,7 @@ from hmz.sdk import AgentSpec, Hmz, Settings
 from hmz_driver_fake._agents import FakeAgentDriver
 from hmz_driver_fake._clis import Imitation, imitation_of
 from hmz_driver_fake._envs import ENV_MIXINS, RESOURCES, FakeEnvDriver
-from hmz_driver_fake._people import FakeOutworlder
+from hmz_driver_fake._outworlder import FakeOutworlder
 from hmz_driver_fake._replies import Reply
 
 

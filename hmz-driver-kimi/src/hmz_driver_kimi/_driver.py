@@ -1,4 +1,8 @@
-"""The Kimi Code driver. Each conversation is a session in a shared `kimi web` server."""
+"""The Kimi Code driver. Each conversation is a session in a shared `kimi web` server.
+
+`kimi acp` is not used: it reports most provider failures as a success, and has no usage, steering
+or goals. `relay/relay.mjs` serves `kimi web` over stdio, so its port and token stay on its machine.
+"""
 
 import re
 from dataclasses import replace

@@ -57,7 +57,7 @@ class Turn:
         self._round_reported = False
         self._result: TurnResult | None = None
         self._hit_output_limit = False
-        self._blocked_because = "it gave no reason"
+        self._hook_block_reason = "it gave no reason"
 
     async def run(self, preface: str, prompt: Prompt, settings: Json) -> Answer:
         try:
@@ -118,7 +118,7 @@ class Turn:
             case "turn.step.completed", {"agentId": "main"}:
                 self._hit_output_limit = payload.get("finishReason") == "max_tokens"
             case "hook.result", {"blocked": True, "content": reason}:
-                self._blocked_because = one_line(reason)
+                self._hook_block_reason = one_line(reason)
             case "turn.step.retrying", _ if self._status.failure is None:
                 retry = Retry.parse(payload, cli="kimi", what="retry")
                 self._status.failure = failure_instead_of_retry(retry)
@@ -210,7 +210,7 @@ class Turn:
                 raise translate_turn_error(error)
             case "blocked":
                 raise HarnessUnrecoverable(
-                    f"kimi: a UserPromptSubmit hook blocked the prompt: {self._blocked_because}"
+                    f"kimi: a UserPromptSubmit hook blocked the prompt: {self._hook_block_reason}"
                 )
             # The agent may give its own goal a deadline.
             case "cancelled" if self._goal is not None:

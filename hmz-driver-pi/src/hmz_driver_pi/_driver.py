@@ -83,10 +83,11 @@ class PiConversation(Conversation):
         )
         cli = Cli(self._name, process, self._services)
         try:
-            self._running = cli, (state := await cli.start(self._setup.mcp_servers))
+            state = await cli.start(self._setup.mcp_servers)
         except BaseException:
             await run_shielded(cli.lines.aclose(grace=0))
             raise
+        self._running = cli, state
         if file:
             self._set_id(state)
         return self._running

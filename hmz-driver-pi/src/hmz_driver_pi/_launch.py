@@ -65,12 +65,13 @@ async def launch(
         "servers": {name: _server(one) for name, one in setup.mcp_servers.items()},
         "callSeconds": limits.MCP_CALL_SECONDS,
     }
+    resume_flag = "--session" if cli == "pi" else "--resume"
     options = {
         "--mode": "rpc",
         "--extension": await _place_extension(machine, "extension.js", "hmz.js"),
         "--model": setup.model,
         "--thinking": setup.effort,
-        "--fork" if fork else "--session" if cli == "pi" else "--resume": resume,
+        "--fork" if fork else resume_flag: resume,
     }
     flags: list[str] = []
     if cli == "pi":

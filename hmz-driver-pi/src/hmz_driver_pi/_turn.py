@@ -43,8 +43,10 @@ class Turn:
 
     def send(self, text: str, images: Sequence[Image] = ()) -> None:
         """Send a prompt, which joins the agent's run if there is one, and else starts one."""
-        # A leading slash would make it one of the CLI's commands. Providers refuse a blank text.
-        text = f" {text}" if text.startswith("/") else text if text.strip() else "(no text)"
+        if text.startswith("/"):  # It would be taken for one of the CLI's commands.
+            text = f" {text}"
+        elif not text.strip():  # Providers refuse a blank text.
+            text = "(no text)"
         parts = [
             {"type": "image", "data": one.base64, "mimeType": one.media_type} for one in images
         ]

@@ -10,7 +10,7 @@ from hmz_notify._delivery import Delivery, deliver
 from hmz_notify._messages import Composer
 from hmz_notify._settings import NotifySettings
 
-_MAX_UNDER_WAY = 8
+_MAX_PENDING = 8
 
 
 class Notifier(RunObserver):
@@ -22,26 +22,26 @@ class Notifier(RunObserver):
         self._composer = Composer(self._settings.on)
         # A run adds its worktree's programs to PATH later, and an agent can write those.
         self._variables = dict(os.environ)
-        self._under_way: list[threading.Thread] = []
+        self._pending: list[threading.Thread] = []
         self._warnings: set[str] = set()
 
     def observe(self, event: events.Event) -> None:
         if (message := self._composer.message_for(event)) is None:
             return
-        self._under_way = [thread for thread in self._under_way if thread.is_alive()]
-        if len(self._under_way) >= _MAX_UNDER_WAY and not isinstance(event, events.RunEnded):
-            self._warn(f"some were left out, since {_MAX_UNDER_WAY} were still being sent")
+        self._pending = [thread for thread in self._pending if thread.is_alive()]
+        if len(self._pending) >= _MAX_PENDING and not isinstance(event, events.RunEnded):
+            self._warn(f"some were left out, since {_MAX_PENDING} were still being sent")
             return
         try:
             deliveries = deliver(message, self._settings, self._variables)
         except OSError as error:
             self._warn(f"cannot start a sender: {error.strerror}")
         else:
-            self._under_way.append(threading.Thread(target=self._wait, args=[deliveries]))
-            self._under_way[-1].start()
+            self._pending.append(threading.Thread(target=self._wait, args=[deliveries]))
+            self._pending[-1].start()
 
     async def aclose(self) -> None:
-        for thread in self._under_way:
+        for thread in self._pending:
             await anyio.to_thread.run_sync(thread.join)
 
     def _wait(self, deliveries: list[Delivery]) -> None:
