@@ -110,6 +110,8 @@ def test_every_view_shows_a_tasks_own_change(user):
     report = hmz("runs", "report")
     assert "/2-right` | 1 file, +0 -0 | no |" in report
     assert "--full --call 3`" in report
+    assert hmz("work", "remove", "--merged").count("removed backlog-") == 2
+    assert {row["label"] for row in json.loads(hmz("work", "list", "--json"))} == {"", "Right"}
     assert "# on" not in report
 
 

@@ -56,6 +56,21 @@ def test_work_is_listed_compared_merged_and_only_then_removed(project, work):
     )
 
 
+def test_merged_work_is_removed_at_once_unless_something_would_be_lost(project, work):
+    keep(project, "echo 1 > unmerged", label="unmerged")
+    assert work("remove", "--merged") == (0, "No kept work has both passed and been merged.\n")
+    for label in ("plain", "results"):
+        keep(project, f"echo 1 > {label}", label=label)
+        work("merge", label)
+    project.sh("echo weights >> .git/info/exclude")
+    project.sh("touch weights", next(r["folder"] for r in work.rows() if r["label"] == "results"))
+    for arguments in ([], ["--merged", "plain"], ["--merged", "--force"]):
+        assert work("remove", *arguments)[0] == 2
+    status, output = work("remove", "--merged")
+    assert (status, "weights" in output) == (1, True)
+    assert {row["label"] for row in work.rows()} == {"unmerged", "results"}
+
+
 def test_an_edit_made_after_the_merge_is_work_too(project, work):
     keep(project, "echo 2 > a")
     [row] = work.rows()

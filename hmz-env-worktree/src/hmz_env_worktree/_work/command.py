@@ -20,7 +20,7 @@ from hmz.sdk.display import brief, format_table
 from hmz_env_worktree._diffstat import diffstat_of
 from hmz_env_worktree._git import Git
 from hmz_env_worktree._paths import shorten
-from hmz_env_worktree._work.inspection import Inspection, inspect
+from hmz_env_worktree._work.inspection import inspect
 from hmz_env_worktree._work.listing import Work, find_work
 from hmz_env_worktree._work.losses import ignored_in_the_way, ignored_results, save_submodules
 
@@ -109,27 +109,57 @@ def merge(name: Name) -> None:
 
 @work.command()
 def remove(
-    name: Name,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="A branch, a label or a folder.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Remove work that is not merged.")] = False,
+    merged: Annotated[
+        bool,
+        typer.Option(
+            "--merged", help="Remove all work that passed and is merged, except result branches."
+        ),
+    ] = False,
 ) -> None:
     """Remove the work's branch and worktree."""
+    if name is not None and not merged:
+        _in_repository(lambda git, kept: _remove_checked(git, _choose(name, kept), kept, force))
+    elif name is not None or force or not merged:
+        raise InputError("give either a NAME, or --merged alone")
+    elif not _in_repository(_remove_merged):
+        raise typer.Exit(1)
 
-    async def remove_chosen(git: Git, kept: list[Work]) -> tuple[Work, Inspection]:
-        chosen = _finished(_choose(name, kept))
-        found = await inspect(git, chosen, kept)
-        if not (found.is_merged or force):
-            raise InputError(f"{chosen.name} has work that is not merged: merge it, or add --force")
-        if chosen.has_worktree:
-            await save_submodules(git.at(chosen.folder), chosen)
-            if not force and (paths := await ignored_results(git.at(chosen.folder))):
-                raise InputError(
-                    f"{shorten(paths)} in {chosen.folder} is ignored, so no branch has it: "
-                    "move what you want to keep, or add --force"
-                )
-        await _remove(git, chosen)
-        return chosen, found
 
-    chosen, found = _in_repository(remove_chosen)
+async def _remove_merged(git: Git, kept: list[Work]) -> bool:
+    """Remove each piece that passed and is merged. Return False if one had to be kept."""
+    # A result branch may be the user's own, as with backlog's `into`.
+    passed = [one for one in kept if one.passed and one.name != one.gathered_on]
+    local = [one for one in passed if not (one.is_live or one.host)]
+    merged = [one for one in local if (await inspect(git, one, kept)).is_merged]
+    if not merged:
+        _print("No kept work has both passed and been merged.")
+    is_all_removed = True
+    for one in merged:
+        try:
+            await _remove_checked(git, one, kept, force=False)
+        except (InputError, WorktreeError) as error:
+            _print(f"kept {one.name}: {error}", err=True)
+            is_all_removed = False
+    return is_all_removed
+
+
+async def _remove_checked(git: Git, chosen: Work, kept: list[Work], force: bool) -> None:
+    """Remove the work and say so. Unless forced, raise `InputError` if any would be lost."""
+    found = await inspect(git, _finished(chosen), kept)
+    if not (found.is_merged or force):
+        raise InputError(f"{chosen.name} has work that is not merged: merge it, or add --force")
+    if chosen.has_worktree:
+        await save_submodules(git.at(chosen.folder), chosen)
+        if not force and (paths := await ignored_results(git.at(chosen.folder))):
+            raise InputError(
+                f"{shorten(paths)} in {chosen.folder} is ignored, so no branch has it: "
+                "move what you want to keep, or add --force"
+            )
+    await _remove(git, chosen)
     _print(f"removed {' and '.join(filter(None, (chosen.branch, chosen.folder)))}")
     if not found.is_merged and found.tip != found.start:
         _print(f"To get it back, until git cleans up: git branch recovered {found.tip[:12]}")
