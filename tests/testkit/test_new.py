@@ -42,8 +42,8 @@ def test_a_name_that_is_taken_is_refused(kind, name, here, capsys):
         ("flowverse", "hmz-flowverse-walrus"),
         ("flow", ".hmz/flows/walrus/notes"),
         ("flow", ".hmz/flows/walrus.py"),
-        ("flow", "tests/test_walrus_flow.py"),
-        ("flow", "tests"),
+        ("flow", ".hmz/tests/test_walrus_flow.py"),
+        ("flow", ".hmz/tests"),
     ],
 )
 def test_nothing_is_overwritten_or_half_written(kind, mine, here, capsys):
@@ -92,10 +92,14 @@ def test_a_new_acp_profile_drives_a_real_cli(author, sealed):
 
 
 @pytest.mark.slow
-def test_a_new_flow_passes_its_test_and_runs(author):
+def test_a_new_flow_passes_its_test_apart_from_the_projects_and_runs(author, sealed):
     author.new("flow", "tidy_up")
-    author.lint(".hmz/flows/tidy_up", "tests")
-    assert "2 passed" in author.pytest()
+    author.lint(".hmz/flows/tidy_up", ".hmz/tests")
+    author.new("flow", "second")
+    (sealed.project / "test_mine.py").write_text("def test_mine(): pass")
+    assert "1 passed" in author.pytest()
+    (sealed.project / "conftest.py").write_text("import a_dependency_of_the_project")
+    assert "4 passed" in author.pytest(".hmz/tests")
     author.hmz("exec", "-f", "tidy_up", "-a", "fake", "-p", "check=ls made", "[[bash: touch made]]")
 
 

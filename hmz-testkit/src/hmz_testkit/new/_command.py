@@ -21,7 +21,13 @@ def flow(name: _Name) -> None:
     """Create a flow in .hmz/flows/NAME, with a test that runs it on fake agents."""
     templates.check_name("flow", name)
     flows = Path(".hmz/flows")
-    written = templates.write("flow", name, must_not_exist=[flows / name, flows / f"{name}.py"])
+    # The test is not in the project's own tests/, whose Python may be unable to import hmz.
+    written = templates.write(
+        "flow",
+        name,
+        must_not_exist=[flows / name, flows / f"{name}.py"],
+        may_exist=[Path(".hmz/tests/pytest.ini")],
+    )
     # A pytest on PATH that belongs to another Python could not import hmz.
     install = [] if find_spec("pytest") else ["pip install pytest"]
     _print_summary(written, *install, f"pytest {written[-1]}", f'hmz exec -f {name} -a CLI "TASK"')

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from string import Template
 
@@ -27,9 +28,16 @@ def check_name(kind: str, name: str) -> None:
 
 
 def write(
-    kind: str, name: str, *, must_not_exist: list[Path], template: str | None = None
+    kind: str,
+    name: str,
+    *,
+    must_not_exist: list[Path],
+    may_exist: Collection[Path] = (),
+    template: str | None = None,
 ) -> list[Path]:
     """Write `template`, by default that of `kind`, into the working folder. Return the paths.
+
+    A file in `may_exist` is written only if it is missing.
 
     Raises:
         InputError: One of its files or of `must_not_exist` exists, or a file cannot be written.
@@ -52,6 +60,8 @@ def write(
         Path(fill(str(path.relative_to(root).with_suffix("")))): fill(path.read_text("utf-8"))
         for path in sorted(root.rglob("*.in"))
     }
+    for path in filter(os.path.lexists, may_exist):
+        del files[path]
     new_folders = [folder for path in files for folder in path.parents if not folder.is_dir()]
     for path in (*must_not_exist, *new_folders, *files):
         if os.path.lexists(path):
