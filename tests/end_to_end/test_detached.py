@@ -185,6 +185,16 @@ def test_a_check_that_fails_is_reported_by_the_command(user, sealed, detach, arg
     user.wait_until(lambda: not user.processes())
 
 
+def test_a_mistyped_list_is_reported_before_the_user_walks_away(sealed, detach):
+    done = sealed.hmz("exec", "--detach", "-f", "backlog", "-a", "fake", "-p", "check=true", "TODO")
+    assert (done.returncode, "goes on" in done.stderr) == (1, False)
+    assert "hmz exec: error: there is no file or folder 'TODO'" in done.stderr
+    sealed.hmz("runs", "wait", done.stdout.strip())
+    (sealed.project / "TODO").write_text("- [ ] Add it [[bash: touch it]]")
+    assert sealed.hmz("resume").returncode == 0
+    assert sealed.hmz("runs", "wait", done.stdout.strip()).returncode == 0
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_run_goes_on_whose_id_was_never_printed(user, sealed, detach, number):
     slow = (

@@ -165,7 +165,7 @@ def exec_flow(
     hmz, arguments = Hmz(), (flow, text, agents, envs, params)
     if detach:
         start = partial(hmz.start_detached, *arguments, resume=resume, **options)
-        detach_and_exit(start, as_json, quiet)
+        detach_and_exit("hmz exec", start, as_json, quiet)
     _run_and_exit(
         "hmz exec", partial(hmz.run, *arguments, resume=resume, **options), as_json, quiet
     )
@@ -208,7 +208,8 @@ def resume_run(
     if detach is None and not as_json:
         detach = was_detached(hmz, run)
     if detach:
-        detach_and_exit(partial(hmz.resume_detached, run, params=params, **options), as_json, quiet)
+        start = partial(hmz.resume_detached, run, params=params, **options)
+        detach_and_exit("hmz resume", start, as_json, quiet)
     if run is not None:
         # Keep the flow's relative paths valid. If the folder is gone, the run reports that.
         with suppress(OSError):
