@@ -92,6 +92,7 @@ async def test_only_what_passes_is_merged_and_no_task_stops_another(night):
             "TypeError: null",
         ),
         ("FAILED a.py\n1 failed, 2 passed", "warning: old pip", "1 failed, 2 passed"),
+        ("======= 1 failed in 2.94s ========", "", "1 failed in 2.94s"),
         ("", "Tests: 1 failed, 3 total\nRan all test suites.", "Tests: 1 failed, 3 total"),
         ("ok. 3 passed; 0 failed\n# fail  0\nerrors.py 40%", "Low coverage", "Low coverage"),
         ("\x1b[1;31m5 is not 1\x1b[0m\n", "", "5 is not 1"),

@@ -218,6 +218,7 @@ def test_with_no_real_test_command_it_says_so_and_writes_no_check(init, files):
     done = init(files)
     assert done.check is None
     assert "Found no test command" in done.said
+    assert 'hmz exec -f backlog -p check="COMMAND" --detach' in done.said
 
 
 def test_pip_stands_in_for_a_missing_uv(init):

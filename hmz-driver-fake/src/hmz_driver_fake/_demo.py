@@ -27,8 +27,9 @@ Now a backlog. Each task gets a branch, and is merged only if the check passes o
 _NEXT_STEP = """
 To run them on a real agent, in a project of your own (`hmz doctor` lists the CLIs you have):
 
-  hmz exec -f until -a agent=claude -p check="pytest -q" --max-cost 1 "Make the tests pass."
-  hmz exec -f backlog -a coder=claude -p check="pytest -q" --max-cost 20 BACKLOG.md\
+  hmz init  # finds your test command and your agent, and sets a cost limit
+  hmz exec -f until "Make the tests pass."
+  hmz exec -f backlog BACKLOG.md\
 """
 # A user's own settings could ask for a signature, or run a hook.
 _GIT_SETTINGS = (

@@ -13,6 +13,11 @@ from hmz_flowverse_official.init._survey import survey
 
 # They support the most, and their usual models have known prices, which `max_cost` needs.
 _PREFERRED_CLIS = ("claude", "codex", "kimi")
+_NEXT_STEPS = """\
+Next:
+  hmz exec -f until{check} "TASK"
+  hmz exec -f until{check} -e workspace=worktree "TASK"
+  hmz exec -f backlog{check} --detach BACKLOG.md  # one `- [ ] TASK` to a line"""
 
 
 def init() -> None:
@@ -29,8 +34,7 @@ def init() -> None:
     text = settings_text(found, agent, users_agent=hmz.settings.agent)
     _create(file, text)
 
-    command = "hmz exec -f until" if found.check else 'hmz exec -f until -p check="COMMAND"'
-    next_steps = f'Next:\n  {command} "TASK"\n  {command} -e workspace=worktree "TASK"'
+    next_steps = _NEXT_STEPS.format(check="" if found.check else ' -p check="COMMAND"')
     parts = [f"Wrote {os.path.relpath(file)}:", text.rstrip(), "\n".join(notes), next_steps]
     print(strip_control_codes("\n\n".join(filter(None, parts))))
 

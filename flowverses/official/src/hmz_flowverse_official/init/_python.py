@@ -106,7 +106,7 @@ def _pip(project: Project, pyproject: Mapping[str, Any], arguments: str) -> Tool
     prefix += "PYTHONPATH=src " * any(project.folder.glob("src/**/*.py"))
     notes = []
     if arguments and not (venv or os.environ.keys() & {"VIRTUAL_ENV", "CONDA_PREFIX"}):
-        notes.append("To work in this folder, not a worktree, python3 needs the dependencies.")
+        notes.append("To work in this folder, not a worktree, first install the test dependencies.")
     return Toolchain(
         program="python3",
         setup=" && ".join(setup),

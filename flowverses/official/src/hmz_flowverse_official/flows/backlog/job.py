@@ -30,6 +30,8 @@ COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 FAILURE = re.compile(
     r"(?<![/_])(?<!\b0 )(errors?|exception|fail(ed|ing|ures?)?)\b(?!\.\w|:? +0\b)", re.IGNORECASE
 )
+# The rule that pytest draws on each side of its summary.
+RULE = re.compile(r"^[=!]{3,} | [=!]{3,}$")
 CODE = """\
 {task}
 
@@ -90,7 +92,7 @@ async def failure_of(command: Sequence[str] | str, where: Workspace, timeout: fl
     # The very last line is often a version, a timing or a warning.
     lines = output.splitlines() or [""]
     line = next(filter(FAILURE.search, reversed(lines)), lines[-1])
-    summary = f"failed with status {status}: {line.strip()}".removesuffix(": ")
+    summary = f"failed with status {status}: {RULE.sub('', line.strip())}".removesuffix(": ")
     return f"{summary}\n\n{output}" if status else ""
 
 
