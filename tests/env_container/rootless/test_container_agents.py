@@ -1,6 +1,8 @@
 """Real CLIs, mounted from this machine into an image that has neither them nor Node.js."""
 
 import json
+import os
+import signal
 import subprocess
 
 import pytest
@@ -133,3 +135,42 @@ def test_a_cli_that_the_image_cannot_run_is_refused_unless_it_has_its_own(
     configure(f'mounts = ["{real}:/usr/bin/claude"]\n')
     done = sealed.hmz(*command)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.real("claude")
+def test_a_detached_offline_backlog_resumes_after_its_cap_a_stop_and_a_kill(sealed, podman):
+    sealed.require("claude")
+    # The git folder is the one place that this test and the task's worktree both see.
+    hold, working = sealed.project / ".git/hold", sealed.project / ".git/working"
+    work = f"echo >> rounds; touch {working}; test ! -e {hold} || sleep 600"
+    run = sealed.hmz(
+        *("exec", "--detach", "-f", "backlog", "-a", "claude/claude-sonnet-5-5", "--max-cost=0.01"),
+        *("-e", "workspace=podman@offline", "-p", "check=test -d /hmz,into=night"),
+        *("--", f"- [ ] Count [[bash: {work}]]"),
+    ).stdout.strip()
+
+    def wait():
+        done = sealed.hmz("runs", "wait", run)
+        podman.wait_until(lambda: not podman.containers(), "the container to go")
+        return done.returncode
+
+    def resume_until_the_turn(*options):
+        working.unlink(missing_ok=True)
+        assert sealed.hmz("resume", *options).returncode == 0
+        podman.wait_until(working.exists, "the turn", seconds=120)
+
+    try:
+        assert (wait(), sealed.model.served) == (3, [])
+        hold.touch()
+        resume_until_the_turn("--max-cost=5")
+        sealed.hmz("runs", "stop", run)
+        assert wait() == 128 + signal.SIGTERM
+        resume_until_the_turn()
+        os.kill(int((sealed.hmz_home / f"runs/{run}.pid").read_text().split()[1]), signal.SIGKILL)
+        assert wait() == 1
+        hold.unlink()
+        resume_until_the_turn()
+        assert wait() == 0, sealed.hmz("runs", "show", run).stdout
+    finally:
+        sealed.hmz("runs", "stop", run)
+    assert sealed.run("git", "show", "night:rounds").stdout == "\n" * 3
