@@ -218,6 +218,7 @@ class Runtime:
 
     def _on_task_done(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
+        # Retrieve the error, or asyncio would log it for a step whose reply nobody waits for.
         with suppress(asyncio.CancelledError):
             task.exception()
 

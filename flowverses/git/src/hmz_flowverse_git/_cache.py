@@ -54,10 +54,10 @@ class Cache:
         with self._draft(str(remote)) as temp_dir:
             commit = self._download(remote, rev, temp_dir)
             self._move_into_cache(temp_dir / "files", self.checkout(remote, commit))
-            record = temp_dir / "note"
-            record.write_text(commit)
-            self._revision_file(remote, rev).parent.mkdir(exist_ok=True)
-            record.replace(self._revision_file(remote, rev))
+            temp_file, revision_file = temp_dir / "revision", self._revision_file(remote, rev)
+            temp_file.write_text(commit)
+            revision_file.parent.mkdir(exist_ok=True)
+            temp_file.replace(revision_file)
         return commit
 
     def releases(self, verse: str) -> Path:

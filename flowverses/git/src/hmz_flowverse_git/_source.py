@@ -1,4 +1,4 @@
-"""The flow source for git refs and added flowverses. A run pins each to one commit, for good."""
+"""The flow source for git refs and added flowverses. A run keeps each at one commit."""
 
 import threading
 from collections import defaultdict

@@ -51,13 +51,14 @@ def _uv(pyproject: Mapping[str, Any], arguments: str) -> Toolchain:
     groups = table(pyproject, "dependency-groups")
     extra, group = _for_tests(extras), _for_tests(groups)
     options = _option("--extra", extra) + _option("--group", "" if group == "dev" else group)
-    options += " --all-packages" * bool(table(pyproject, "tool", "uv", "workspace"))
+    if table(pyproject, "tool", "uv", "workspace"):
+        options += " --all-packages"
     installed = (
         table(pyproject, "project").get("dependencies"),
         table(pyproject, "tool", "uv").get("dev-dependencies"),
         [extras.get(extra), groups.get(group), groups.get("dev")],
     )
-    pytest = " --with pytest" * _lacks_pytest(arguments, installed)
+    pytest = " --with pytest" if _lacks_pytest(arguments, installed) else ""
     return Toolchain(
         program="uv",
         setup=f"uv sync{options}",
@@ -92,7 +93,9 @@ def _pip(project: Project, pyproject: Mapping[str, Any], arguments: str) -> Tool
     # On their own, because pip refuses any other requirement beside ones that have hashes.
     files = (project.first("requirements.txt"), project.first(*_TEST_REQUIREMENTS))
     setup += [f"{_PIP} -r {file}" for file in files if file]
-    packages = _pip_packages(project, pyproject) + ["pytest"] * ("pytest" in arguments)
+    packages = _pip_packages(project, pyproject)
+    if "pytest" in arguments:
+        packages.append("pytest")
     if group := _for_tests(table(pyproject, "dependency-groups")):
         setup.append(f"{_PIP} 'pip>=25.1'")
         packages += ["--group", group]
@@ -101,9 +104,10 @@ def _pip(project: Project, pyproject: Mapping[str, Any], arguments: str) -> Tool
 
     venvs = (name for name in (".venv", "venv", "env") if project.has(f"{name}/pyvenv.cfg"))
     venv = next(venvs, "")
-    prefix = f'PATH="$PWD/{venv}/bin:$PATH" ' * bool(venv)
-    # Otherwise the tests could pass on an installed copy of the package.
-    prefix += "PYTHONPATH=src " * any(project.folder.glob("src/**/*.py"))
+    prefix = f'PATH="$PWD/{venv}/bin:$PATH" ' if venv else ""
+    if any(project.folder.glob("src/**/*.py")):
+        # Otherwise the tests could pass on an installed copy of the package.
+        prefix += "PYTHONPATH=src "
     notes = []
     if arguments and not (venv or os.environ.keys() & {"VIRTUAL_ENV", "CONDA_PREFIX"}):
         notes.append("To work in this folder, not a worktree, first install the test dependencies.")

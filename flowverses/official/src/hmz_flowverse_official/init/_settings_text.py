@@ -11,7 +11,7 @@ def settings_text(found: Survey, agent: str, *, users_agent: str | None) -> str:
     """Return the file's text. A key with no value is left as a comment that shows its form."""
     lines = [
         _line("agent", agent, example="claude")
-        + ("  # your own settings choose" * bool(users_agent)),
+        + ("  # your own settings choose" if users_agent else ""),
         f"max_cost = {_MAX_COST}  # US dollars, at which a run is cut off",
         "",
         "[flows.until.params]  # the work is done once this command exits 0",

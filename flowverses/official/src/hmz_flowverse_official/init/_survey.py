@@ -37,7 +37,7 @@ def survey(project: Project) -> Survey:
 
     if not check:
         notes.append("Found no test command, so wrote no check: add one that fails on bad work.")
-    programs = [toolchain.program for toolchain in toolchains] + ["make"] * bool(make)
+    programs = [toolchain.program for toolchain in toolchains] + (["make"] if make else [])
     notes += [f"{name} is not on PATH: install it." for name in programs if not shutil.which(name)]
     if not project.git_says("rev-parse", "--verify", "HEAD"):
         notes.append("A worktree needs a git repository with a commit, and this folder has none.")
@@ -57,6 +57,7 @@ def _toolchains(project: Project) -> Iterator[Toolchain]:
     yield from filter(None, (python_toolchain(project), javascript_toolchain(project)))
     if project.has("Cargo.toml"):
         is_workspace = "workspace" in project.toml("Cargo.toml")
-        yield Toolchain(program="cargo", test="cargo test" + " --workspace" * is_workspace)
+        test = "cargo test --workspace" if is_workspace else "cargo test"
+        yield Toolchain(program="cargo", test=test)
     if project.has("go.mod"):
         yield Toolchain(program="go", test="go test ./...")

@@ -1,3 +1,5 @@
+"""Asks several agents the same question, as an example of `ParallelFlow`."""
+
 from typing import Literal, NotRequired
 
 from pydantic import Field

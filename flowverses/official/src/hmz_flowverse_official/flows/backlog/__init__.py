@@ -45,30 +45,28 @@ async def backlog(
     ctx.artifact("branch", into)
     if workspace.backend in ("ssh", "slurm"):
         ctx.artifact("branch_host", f"{workspace.backend}@{workspace.provider}".rstrip("@"))
-    shared, slots = (
-        Shared(params, board, into, start, asyncio.Lock()),
-        asyncio.Semaphore(params.jobs),
-    )
-    halts: list[Exception] = []
+    shared = Shared(params, board, into, start, asyncio.Lock())
+    slots = asyncio.Semaphore(params.jobs)
+    fatal_errors: list[Exception] = []
 
     async def when_ready(one: Task) -> None:
         for id in one.after:
             await running[id]
         async with slots:
-            if halts or board.tasks[one.id].step == "done":
+            if fatal_errors or board.tasks[one.id].step == "done":
                 return None
             if blockers := [str(id) for id in one.after if board.tasks[id].status != "merged"]:
                 return board.update(one.id, reason=f"waits for task {', '.join(blockers)}")
             try:
                 await work_on(one, shared, agents, envs, ctx)
             except Exception as error:
-                halts.append(error)
+                fatal_errors.append(error)
 
     # Let the running tasks go as far as they can before a spent budget ends the run.
     async with asyncio.TaskGroup() as group:
         running = {one.id: group.create_task(when_ready(one)) for one in tasks}
-    if halts:
-        raise halts[0]
+    if fatal_errors:
+        raise fatal_errors[0]
     merged = sum(one.status == "merged" for one in board.tasks.values())
     print(f"{merged} of {len(tasks)} merged into {into}")
     return merged == len(tasks)
@@ -94,14 +92,14 @@ async def work_on(task: Task, shared: Shared, agents: Agents, envs: Envs, run: F
     async def job(
         _: str, *, agents: Agents, envs: Envs, params: FlowParams, ctx: FlowContext
     ) -> bool:
-        job = Job(task, shared, agents, envs.get("workspace", envs["here"]), ctx)
+        work = Job(task, shared, agents, envs.get("workspace", envs["here"]), ctx)
         try:
-            await job.run()
+            await work.run()
         except Exception as error:
-            if job.progress.status == "merged" or ends_the_run(error, job.workspace, run):
+            if work.progress.status == "merged" or ends_the_run(error, work.workspace, run):
                 raise
-            await job.abandon(error)
-        return job.progress.status == "merged"
+            await work.abandon(error)
+        return work.progress.status == "merged"
 
     each, spent = shared.params.each, shared.board.tasks[task.id].cost
     budget = Budget(cost=max(each - spent, 0), graceful=False) if each else None
