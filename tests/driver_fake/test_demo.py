@@ -24,7 +24,7 @@ def test_the_demo_fixes_the_file_in_two_rounds_and_then_does_a_backlog(tmp_path,
     )
 
     assert demo.returncode == 0, demo.stderr
-    for said in ("is scripted", "should be 2.5, but is 3", "passed in round 2", "-a agent=claude"):
+    for said in ("is scripted", "should be 2.5, but is 3", "passed in round 2", "hmz init"):
         assert said in demo.stdout + demo.stderr
     [folder] = tmp_path.glob("hmz-demo-*")
     assert subprocess.check_output([sys.executable, "check.py"], cwd=folder) == b"ok\n"
