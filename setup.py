@@ -24,8 +24,10 @@ def requirements() -> list[str]:
         for pattern in uv["workspace"]["members"]
         for file in ROOT.glob(f"{pattern}/pyproject.toml")
     }
+    # Without the last dot, pip reads `hmz-core` as a name and a version, and caches its wheel by
+    # the folder's path. After a `git pull`, it would install the old code again.
     return [
-        f"{name} @ {folders[name].as_uri()}" if name in folders else f"{name}~={version}"
+        f"{name} @ {folders[name].as_uri()}/." if name in folders else f"{name}~={version}"
         for name in uv["sources"]
     ]
 

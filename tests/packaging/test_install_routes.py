@@ -96,6 +96,8 @@ def assert_the_demo_runs(user, venv, *hmz):
 
 def test_pip_installs_from_a_checkout(installer, venv, user):
     installer.pip_install(venv, ".")
+    # A cached wheel would be installed again after the checkout had changed.
+    assert not list(installer.tree.parent.glob(".cache/pip/wheels/**/hmz_*.whl"))
     assert_the_demo_runs(user, venv, venv / "bin/hmz")
 
 
