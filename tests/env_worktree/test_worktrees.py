@@ -298,11 +298,12 @@ async def test_uncommitted_settings_are_not_warned_of_since_they_apply(project):
     assert project.notices_at("warning") == []
 
 
-async def test_a_worktree_with_a_read_only_folder_is_removed(project):
+@pytest.mark.parametrize("folder", [None, "../beside"])
+async def test_a_worktree_with_a_read_only_folder_is_removed(project, folder):
     async def body(workspace):
-        tree = await workspace.derive_worktree()
+        tree = await workspace.derive_worktree(dir=folder)
         await tree.exec("mkdir -p cache.log/module; chmod -R a-w cache.log", check=True)
         await workspace.remove_worktree(tree)
 
     await project.run(body)
-    assert (project.worktrees(), list(project.store.iterdir())) == ([], [])
+    assert (project.worktrees(), list(project.store.glob("*"))) == ([], [])

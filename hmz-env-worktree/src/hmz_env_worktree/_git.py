@@ -152,6 +152,14 @@ class Git:
             return None
         return await self.try_run("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}")
 
+    async def remove_worktree(self, folder: str) -> None:
+        """Remove a worktree with all that it holds, unless git says that it is locked."""
+        # git cannot empty a read-only folder, such as Go makes for its modules.
+        read_only = ("-type", "d", "!", "-perm", "-u=w")
+        unlock = ["find", folder, *read_only, "-exec", "chmod", "u+w", "{}", "+"]
+        await self.machine.run(unlock, cwd="/")
+        await self("worktree", "remove", "--force", folder)
+
     async def is_ancestor(self, older: str, newer: str) -> bool:
         return await self.try_run("merge-base", "--is-ancestor", older, newer) is not None
 

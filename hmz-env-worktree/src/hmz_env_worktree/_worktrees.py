@@ -287,7 +287,7 @@ class Worktrees:
             await remove_folders(self._machine, worktree.folder, error_type=WorktreeError)
             await git.try_run("worktree", "remove", "--force", "--force", worktree.folder)
         else:
-            await git("worktree", "remove", "--force", worktree.folder)
+            await git.remove_worktree(worktree.folder)
         worktree.is_removed, worktree.is_disposable = True, False
         self._registry.write(worktree)
 

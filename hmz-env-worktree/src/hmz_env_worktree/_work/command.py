@@ -219,7 +219,7 @@ async def _remove(git: Git, chosen: Work) -> None:
         if ref == chosen.ref and folder != chosen.folder:
             raise InputError(f"{chosen.branch} is checked out in {folder}: switch branch there")
     if chosen.folder:
-        await git("worktree", "remove", "--force", chosen.folder)
+        await git.remove_worktree(chosen.folder)
         if Path(chosen.folder).parent.name == chosen.run:
             with suppress(OSError):
                 os.rmdir(Path(chosen.folder).parent)
