@@ -11,6 +11,7 @@ import pytest
 from hmz import flows
 from hmz.flows import Budget
 from hmz.plugins import events
+from hmz.sdk.display._advice import larger_limits
 
 
 async def ask_until_stopped(cli, script, dialect="messages"):
@@ -45,7 +46,17 @@ async def test_input_is_reserved_as_a_cache_write_at_published_prices(bench):
     assert str(run.error) == (
         "the run has spent $0.15 of its $0.20 max cost, and the next model request could take $0.05"
     )
-    assert bench.seen[-1].refusing_limits == ["max_cost"]
+    assert bench.seen[-1].refusing_limits == {"max_cost": pytest.approx(0.202, abs=0.002)}
+
+
+async def test_the_suggested_limit_admits_the_request_that_was_refused(bench):
+    async def act(cli):
+        await cli.ask("7" * 20_000, model="claude-sonnet-5-5")
+
+    await bench.run(act, max_cost=0.02)
+    started, *_, ended = bench.seen
+    assert larger_limits(started, ended.usage, ended.refusing_limits) == " --max-cost 0.06"
+    await bench.passes(act, max_cost=0.06)
 
 
 async def test_a_cut_reply_is_never_an_answer(bench, dialect):

@@ -112,6 +112,6 @@ def ceiling_in(response):
 def test_a_limit_that_refused_a_request_is_raised_though_usage_is_below_it():
     started = SimpleNamespace(budget={"output_tokens": 900}, options={"max_cost": 1})
     usage = {"cost": 0.9, "output_tokens": 800}
-    run = RunSummary(id="a", status="spent", usage=usage, refusing_limits=["max_cost"])
+    run = RunSummary(id="a", status="spent", usage=usage, refusing_limits={"max_cost": 2.5})
     values = {field.name: field.value for field in resume_fields(started, run)}
-    assert (values["max_cost"], values["budget.output_tokens"]) == ("2", "900")
+    assert (values["max_cost"], values["budget.output_tokens"]) == ("4", "900")

@@ -76,6 +76,12 @@ class HardLimit:
         """How many turns are running under it."""
         return len(self.ledger._turns)
 
+    @property
+    def least_to_continue(self) -> float:
+        """The limit, in dollars or tokens, that would admit the request that was refused."""
+        least = self.amount - self.left + (self.needed or 0)
+        return least / _UNITS_PER_DOLLAR if self.name == "cost" else least
+
     def mark_spent(self, *, needed: int) -> None:
         if self.needed is None:
             self.needed = needed
@@ -201,13 +207,14 @@ class Ledger:
         return [limit for node in self._limited for limit in node._hard.values()]
 
     @property
-    def refusing_limits(self) -> list[str]:
+    def refusing_limits(self) -> dict[str, float]:
         """For the run's ledger: the limits that have refused a request, as `RunEnded` has them."""
-        return [
-            "max_cost" if isinstance(limit.ledger, CostCeiling) else limit.name
+        spent = {
+            "max_cost" if isinstance(limit.ledger, CostCeiling) else limit.name: limit
             for limit in self.hard_limits
             if limit.is_spent
-        ]
+        }
+        return {name: limit.least_to_continue for name, limit in spent.items()}
 
     def is_enforceable_with(self, measured: Collection[str]) -> bool:
         """Return True if an agent with no price can be stopped by a `measured` quantity."""

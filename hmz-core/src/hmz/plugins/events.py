@@ -121,9 +121,9 @@ class RunEnded(Event, type="run_ended"):
     """Set if the status is `failed`."""
     exit_status: int | None = None
     """What `hmz exec` exits with. An earlier version's record has None."""
-    refusing_limits: list[str] = field(default_factory=list)
-    """Those of `max_cost`, `cost` and `output_tokens` that had too little left for a model request.
-    They are spent, although `usage` has not reached them."""
+    refusing_limits: dict[str, float] = field(default_factory=dict)
+    """Those of `max_cost`, `cost` and `output_tokens` that had too little left for a model request,
+    each with the least that would admit it. They are spent, though `usage` is below them."""
 
 
 @dataclass(kw_only=True)

@@ -68,7 +68,7 @@ class RunSummary:
     """Whether all of `usage` had a price. If not, its `cost` is too low."""
     questions: list[dict[str, Any]] = field(default_factory=list)
     """The unanswered questions, each with `id`, `text`, `options`, `role` and `schema`."""
-    refusing_limits: list[str] = field(default_factory=list)
+    refusing_limits: dict[str, float] = field(default_factory=dict)
     """As in `RunEnded`."""
 
 
@@ -284,7 +284,7 @@ def _read_ending(summary: RunSummary, data: bytes | mmap.mmap, is_live: bool) ->
         summary.usage = read_usage(last["usage"])
         if not is_live:
             vars(summary).update(status=last["status"], result=last["result"], error=last["error"])
-            summary.refusing_limits = last.get("refusing_limits", [])
+            summary.refusing_limits = last.get("refusing_limits", {})
         summary.priced = last["priced"] if "priced" in last else _is_priced(data)
         return "priced" in last or is_whole
     start = -1

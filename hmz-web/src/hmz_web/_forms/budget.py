@@ -24,7 +24,7 @@ def resume_fields(started: events.RunStarted, run: RunSummary) -> list[Field]:
 
     def used(name: str, limit: float) -> float:
         amount: float = run.usage[name.removeprefix("max_")]
-        return max(amount, limit) if name in run.refusing_limits else amount
+        return max(limit, run.refusing_limits[name]) if name in run.refusing_limits else amount
 
     limits = {
         name: _above(used(name, started.budget[name]), started.budget[name])

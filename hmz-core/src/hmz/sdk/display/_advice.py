@@ -1,7 +1,7 @@
 """How a run ended, and what to do next. The closing summary and the report both use these."""
 
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -64,13 +64,13 @@ def without_merge_advice(note: str) -> str:
 
 
 def larger_limits(
-    started: events.RunStarted, usage: Mapping[str, Any], refusing: Collection[str]
+    started: events.RunStarted, usage: Mapping[str, Any], refusing: Mapping[str, float]
 ) -> str:
     """Return the options that raise each limit that has been reached, or is `refusing` requests."""
     limits = [(name, f"-p budget.{name}=", usage[name], started.budget.get(name)) for name in usage]
     limits.append(("max_cost", "--max-cost ", usage["cost"], started.options.get("max_cost")))
     return "".join(
-        f" {option}{_next_limit(max(used, limit), limit):.10g}"
+        f" {option}{_next_limit(max(used, limit, refusing.get(name, 0)), limit):.10g}"
         for name, option, used, limit in limits
         if limit is not None and (used >= limit or name in refusing)
     )
