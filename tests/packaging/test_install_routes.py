@@ -1,4 +1,6 @@
+import html
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -6,6 +8,7 @@ import sysconfig
 import tomllib
 from pathlib import Path
 
+import httpx
 import pytest
 
 pytestmark = [
@@ -94,6 +97,20 @@ def assert_the_demo_runs(user, venv, *hmz):
     assert "scripted" in done.stdout + done.stderr
 
 
+def assert_the_web_page_is_served(user, hmz):
+    argv, out = [hmz, "web", "--no-open"], subprocess.PIPE
+    with subprocess.Popen(argv, cwd=user.project, env=user.variables, stdout=out) as server:
+        try:
+            url = httpx.URL(server.stdout.readline().decode().strip())
+            page = httpx.get(url, trust_env=False, timeout=60).raise_for_status().text
+            files = re.findall(r'(?:href|src)="(/static/[^"]+)"', page)
+            assert files
+            for file in files:
+                httpx.get(url.join(html.unescape(file)), trust_env=False).raise_for_status()
+        finally:
+            server.terminate()
+
+
 def test_pip_installs_from_a_checkout(installer, venv, user):
     installer.pip_install(venv, ".")
     # A cached wheel would be installed again after the checkout had changed.
@@ -125,6 +142,7 @@ def test_pip_installs_wheels_built_from_the_sdists(installer, tmp_path, venv, us
     [metadata] = venv.glob("lib/*/site-packages/hmz_all-*.dist-info/METADATA")
     assert "Requires-Dist: hmz-core~=" in metadata.read_text()
     assert_the_demo_runs(user, venv, venv / "bin/hmz")
+    assert_the_web_page_is_served(user, venv / "bin/hmz")
 
 
 def test_the_core_alone_runs_and_says_what_to_install(installer, venv, user):
