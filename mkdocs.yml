@@ -26,8 +26,9 @@ plugins:
           options:
             filters: ["!^_", "^_(forward|derive|clis|cpu_count|gpu_count|gpu_memory|hosts|image|instructions|mcp_servers|memory|permission|skills|tools|writable|asks_person)$"]
             merge_init_into_class: true
-            members_order: source
+            members_order: alphabetical
             show_if_no_docstring: true
+            show_labels: false
             show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false
