@@ -52,11 +52,9 @@ class TerminalPerson:
             self._output.line(f"? {question.prompt}", "bold")
         if question.output_schema is not None:
             return await self._ask_fields(question.output_schema)
-        choices = {str(number): option for number, option in enumerate(question.options, 1)}
-        for number, option in choices.items():
+        for number, option in enumerate(question.options, 1):
             self._output.line(f"  {number}. {option}")
-        answer = await self._read_line("")
-        return answer if answer in question.options else choices.get(answer, answer)
+        return question.resolve_option(await self._read_line(""))
 
     async def _ask_fields(self, schema: type[BaseModel]) -> BaseModel:
         while True:

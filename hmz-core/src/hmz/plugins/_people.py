@@ -16,6 +16,11 @@ class Question:
     options: tuple[str, ...] = ()
     output_schema: type[BaseModel] | None = None
 
+    def resolve_option(self, text: str) -> str:
+        """Return the option that `text` numbers, from 1, unless it is an option. Else `text`."""
+        by_number = {str(number): option for number, option in enumerate(self.options, 1)}
+        return text if text in self.options else by_number.get(text, text)
+
 
 class Person(Protocol):
     """Whoever answers a run's questions: a terminal, the prompt or a fake."""

@@ -117,8 +117,7 @@ def _asked(number: int, question: Question) -> events.Asked:
 
 def _read_reply(question: Question, text: str) -> str | BaseModel:
     if question.output_schema is None:
-        by_number = {str(number): option for number, option in enumerate(question.options, 1)}
-        return text if text in question.options else by_number.get(text, text)
+        return question.resolve_option(text)
     try:
         return question.output_schema.model_validate_json(text)
     except ValidationError as error:
